@@ -1,0 +1,39 @@
+"""Spiking networks that compute with the time of each neuron's first spike."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from firstspike import order, regions, theory
+    from firstspike.network import SpikeGraph, SpikeLayer, causal_sets, classifier, load, save
+    from firstspike.neuron import spike_times
+
+__all__ = [
+    "SpikeGraph",
+    "SpikeLayer",
+    "causal_sets",
+    "classifier",
+    "load",
+    "order",
+    "regions",
+    "save",
+    "spike_times",
+    "theory",
+]
+
+_PACKAGES = ("lab", "network", "neuron", "order", "regions", "report", "theory")
+_HOMES = {"spike_times": "neuron"}
+
+
+def __getattr__(name: str) -> Any:
+    # Names load on first use, so that the command line starts without torch.
+    if name in _PACKAGES:
+        return import_module(f"{__name__}.{name}")
+    if name in __all__:
+        globals()[name] = getattr(import_module(f"{__name__}.{_HOMES.get(name, 'network')}"), name)
+        return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_PACKAGES})
