@@ -1,0 +1,22 @@
+"""Layers, graphs, classifiers, their plain description and their files."""
+
+from firstspike.network.causality import causal_sets
+from firstspike.network.conversion import build, describe
+from firstspike.network.description import Description
+from firstspike.network.files import load, save
+from firstspike.network.graph import SpikeGraph
+from firstspike.network.layer import SpikeLayer
+from firstspike.network.sequence import Network, Rescale
+
+__all__ = [
+    "Description",
+    "Network",
+    "Rescale",
+    "SpikeGraph",
+    "SpikeLayer",
+    "build",
+    "causal_sets",
+    "describe",
+    "load",
+    "save",
+]

@@ -1,0 +1,44 @@
+"""Which inputs made each neuron fire."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from firstspike.network.conversion import build, describe, leaves
+from firstspike.network.description import Description
+from firstspike.network.graph import SpikeGraph
+from firstspike.network.layer import SpikeLayer
+from firstspike.network.parameters import as_floats
+from firstspike.network.sequence import check_affine_input
+from firstspike.neuron import causal_mask
+
+
+@torch.no_grad()
+def causal_sets(network: nn.Module | Description, x: Any) -> list[Tensor]:
+    """For each spiking layer, a bool tensor `[..., out, in]`: did that input arrive before the spike?
+
+    A `SpikeGraph` gives `[..., neurons, nodes]`. Like all geometry, this is computed in float64.
+    """
+    description = describe(network)
+    x = as_floats("x", x, torch.float64)
+    device, x = x.device, x.cpu()
+    if isinstance(network, nn.Module) and x.ndim > 1:
+        first = next(leaves(network))
+        x = first(x) if isinstance(first, nn.Flatten) else x
+    if x.shape[-1:] != (description.inputs,):
+        raise ValueError(f"x has shape {list(x.shape)}, but needs [..., {description.inputs}]")
+    if x.isnan().any() or x.isneginf().any():
+        raise ValueError("x holds NaN or -inf")
+    masks = []
+    for index, layer in enumerate(build(description)):
+        if isinstance(layer, SpikeLayer):
+            masks.append(causal_mask(x, layer.weight, layer.threshold, layer.delay, layer.deadline))
+        elif isinstance(layer, SpikeGraph):
+            weight = layer.matrix(layer.weight)
+            delay = None if layer.delay is None else layer.matrix(layer.delay)
+            masks.append(causal_mask(layer.node_times(x), weight, layer.threshold, delay, layer.deadline))
+        elif isinstance(layer, nn.Linear):
+            check_affine_input(x, index)
+        x = layer(x)
+    return [mask.to(device) for mask in masks]

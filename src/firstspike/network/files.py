@@ -1,0 +1,173 @@
+"""The network file, as JSON or safetensors. docs/file-format.md defines it."""
+
+import codecs
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from firstspike._atomic import check_writable, replacing
+from firstspike.network.conversion import build, describe
+from firstspike.network.description import Affine, Description, Graph, Layer, Relu, Spike
+from firstspike.network.parameters import as_floats
+from firstspike.network.sequence import Network, network_dtype
+
+FORMAT = 1
+MAX_JSON_BYTES = 256 * 2**20
+
+# In a safetensors file, an array is given by the name of a tensor.
+_Matrix = list[list[float]] | str
+_Vector = list[float] | str
+
+
+class _Entry(msgspec.Struct, tag_field="type", forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class _AffineEntry(_Entry, tag="affine"):
+    weight: _Matrix
+    bias: _Vector
+
+
+class _ReluEntry(_Entry, tag="relu"):
+    pass
+
+
+class _SpikeEntry(_Entry, tag="spike"):
+    weight: _Matrix
+    threshold: _Vector
+    delay: _Matrix | None = None
+    deadline: float | None = None
+
+
+class _GraphEntry(_SpikeEntry, tag="graph", kw_only=True):
+    outputs: list[int]
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+class _Document(_Version):
+    inputs: int
+    layers: list[_AffineEntry | _ReluEntry | _SpikeEntry | _GraphEntry]
+
+
+_ENTRY_OF: dict[type, type] = {Affine: _AffineEntry, Relu: _ReluEntry, Spike: _SpikeEntry, Graph: _GraphEntry}
+_LAYER_OF = {entry: layer for layer, entry in _ENTRY_OF.items()}
+
+
+def load(path: str | os.PathLike[str]) -> Network:
+    """Read a network, in eval mode: float64 from `.json`, the saved dtype from `.safetensors`."""
+    path = Path(path)
+    is_json = _is_json(path)
+    size = path.stat().st_size
+    try:
+        if is_json:
+            _check_json_size(size)
+            return build(_parse(path.read_bytes().removeprefix(codecs.BOM_UTF8), {}))
+        with safetensors.safe_open(path, "pt") as file:
+            header = (file.metadata() or {}).get("network")
+            if header is None:
+                raise ValueError("it holds tensors but no network; write one with firstspike.save")
+            names = file.keys()
+            tensors = {name: file.get_tensor(name) for name in names}
+        single = bool(tensors) and all(tensor.dtype != torch.float64 for tensor in tensors.values())
+        return build(_parse(header.encode(), tensors), torch.float32 if single else torch.float64)
+    except (
+        ValueError,
+        OverflowError,
+        RecursionError,
+        msgspec.DecodeError,
+        safetensors.SafetensorError,
+    ) as error:
+        raise ValueError(f"cannot load {path}: {error}") from None
+
+
+def save(network: nn.Module | Description, path: str | os.PathLike[str]) -> None:
+    """Write a network as `.json` or `.safetensors`, by suffix. An existing file is replaced whole.
+
+    Normalisation is folded into affine layers, so the network must be in eval mode if it has any.
+    """
+    check_destination(path)
+    description = describe(network)
+    if _is_json(Path(path)):
+        content = _encode(description, lambda name, values: values.tolist())
+        _check_json_size(len(content))
+    else:
+        double = isinstance(network, Description) or network_dtype(network) == torch.float64
+        tensors: dict[str, Tensor] = {}
+
+        def store(name: str, values: np.ndarray) -> str:
+            tensors[name] = as_floats(name, values, torch.float64 if double else torch.float32).contiguous()
+            return name
+
+        header = _encode(description, store).decode()
+        content = safetensors.torch.save(tensors, {"network": header})
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def check_destination(path: str | os.PathLike[str]) -> None:
+    """Refuse a path that `save` would refuse, before any long work is done for it."""
+    _is_json(Path(path))
+    check_writable(path)
+
+
+def _is_json(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    if suffix not in (".json", ".safetensors"):
+        raise ValueError(f"{path}: a network file must end in .json or .safetensors")
+    return suffix == ".json"
+
+
+def _check_json_size(size: int) -> None:
+    if size > MAX_JSON_BYTES:
+        raise ValueError(f"a .json network is limited to {MAX_JSON_BYTES >> 20} MiB; use .safetensors")
+
+
+def _encode(description: Description, store: Callable[[str, np.ndarray], Any]) -> bytes:
+    lines = []
+    for index, layer in enumerate(description.layers):
+        fields = dict(vars(layer))
+        for name, value in fields.items():
+            if name == "outputs":
+                fields[name] = value.tolist()
+            elif isinstance(value, np.ndarray):
+                fields[name] = store(f"{index}.{name}", value)
+            elif value is not None:
+                fields[name] = float(value)
+        lines.append(b"  " + msgspec.json.encode(_ENTRY_OF[type(layer)](**fields)))
+    head = f'{{"format": {FORMAT}, "inputs": {description.inputs}, "layers": [\n'
+    return head.encode() + b",\n".join(lines) + b"\n]}\n"
+
+
+def _parse(text: bytes, tensors: Mapping[str, Tensor]) -> Description:
+    # The number comes first, because a newer file may be laid out in any way.
+    version = msgspec.json.decode(text, type=_Version).format
+    if version != FORMAT:
+        advice = "; it is newer, so upgrade firstspike" if version > FORMAT else ""
+        raise ValueError(f"the file has format {version}, and this version reads format {FORMAT}{advice}")
+    document = msgspec.json.decode(text, type=_Document)
+    layers = tuple(_layer(index, entry, tensors) for index, entry in enumerate(document.layers))
+    return Description(document.inputs, layers)
+
+
+def _layer(index: int, entry: _Entry, tensors: Mapping[str, Tensor]) -> Layer:
+    fields = msgspec.structs.asdict(entry)
+    for name, value in fields.items():
+        if isinstance(value, str):
+            if value not in tensors:
+                raise ValueError(f"layer {index}: {name} is {value!r}, which is no array in this file")
+            fields[name] = tensors[value].double().numpy()
+        elif isinstance(value, list):
+            if len({len(row) for row in value if isinstance(row, list)}) > 1:
+                raise ValueError(f"layer {index}: the rows of {name} differ in length")
+            fields[name] = np.array(value, dtype=np.int64 if name == "outputs" else np.float64)
+    return _LAYER_OF[type(entry)](**fields)

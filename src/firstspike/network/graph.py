@@ -1,0 +1,140 @@
+"""Any acyclic graph of first-spike neurons (Definition 3.1 of the paper)."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from firstspike.network.description import Indices, graph_levels
+from firstspike.network.parameters import SpikeParameters, as_floats
+from firstspike.network.silence import guard_silence
+from firstspike.neuron import spike_times
+
+MAX_NODES = 8192
+
+
+class SpikeGraph(SpikeParameters):
+    """Maps the spike times of the input nodes to those of the output nodes.
+
+    Nodes are numbered from 0: first the inputs, then the neurons, in any order. `.weight` and
+    `.delay` hold one value for each edge, and `.threshold` one for each neuron.
+
+    Args:
+        inputs: The number of input nodes.
+        edges: Pairs `(source, target)`. They may skip levels, but not form a cycle.
+        outputs: The nodes to return. By default, the neurons that feed no other.
+        weight, threshold, delay: Values to hold bit for bit. The graph is float32 if `weight` is,
+            and float64 for any other `weight`. Without one it has torch's default dtype.
+        signed, delays, deadline: As in `SpikeLayer`. A negative weight implies `signed`, and a
+            `delay` implies `delays`.
+
+    Example:
+        Neuron 3 hears neuron 2 and, by a skip connection, input 0:
+
+        >>> graph = SpikeGraph(2, [(0, 2), (1, 2), (2, 3), (0, 3)], weight=[1] * 4, threshold=[1, 2])
+        >>> graph(torch.zeros(2, dtype=torch.float64)).tolist()
+        [1.25]
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        edges: Any,
+        outputs: Any = None,
+        *,
+        weight: Any = None,
+        threshold: Any = None,
+        delay: Any = None,
+        signed: bool = False,
+        delays: bool = False,
+        deadline: float | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        if inputs < 1:
+            raise ValueError(f"inputs must be at least 1, not {inputs}")
+        edges = _node_numbers("edges", edges)
+        if edges.ndim != 2 or edges.shape[1] != 2:
+            raise ValueError("edges must be a list of (source, target) pairs")
+        nodes = int(edges.max(initial=0)) + 1 if threshold is None else inputs + len(threshold)
+        synapses = _synapses(inputs, nodes, edges)
+        sources, targets = edges.T
+        if outputs is None:
+            outputs = np.setdiff1d(np.arange(inputs, nodes), sources)
+        outputs = _node_numbers("outputs", outputs)
+        levels = graph_levels(synapses)
+        if outputs.ndim != 1 or not outputs.size or outputs.max() >= nodes:
+            raise ValueError(f"outputs must list at least one node from 0 to {nodes - 1}")
+
+        if weight is None:
+            drawn = torch.randn(len(edges), dtype=dtype).exp()
+            weight = drawn / torch.bincount(torch.tensor(targets), drawn)[targets]
+        weight = as_floats("weight", weight, dtype)
+        per_edge = weight.new_zeros(len(edges))
+        super().__init__(
+            per_edge,
+            weight.new_ones(nodes - inputs),
+            per_edge if delays or delay is not None else None,
+            deadline,
+            signed or bool((weight < 0).any()),
+        )
+        self.assign(weight=weight, threshold=threshold, delay=delay)
+        self.in_features, self.out_features, self.nodes = inputs, len(outputs), nodes
+        self.edges, self.outputs = edges, outputs
+        # A level with no synapse at all still needs one (unconnected) input.
+        self._levels = [(rows, np.union1d(np.flatnonzero(synapses[rows].any(0)), [0])) for rows in levels]
+
+    def matrix(self, per_edge: Tensor) -> Tensor:
+        """Lay out one value for each edge as `[neurons, nodes]`, with zero where there is no edge."""
+        matrix = per_edge.new_zeros(self.nodes - self.in_features, self.nodes)
+        matrix[self.edges[:, 1] - self.in_features, self.edges[:, 0]] = per_edge
+        return matrix
+
+    def node_times(self, t: Tensor) -> Tensor:
+        """The spike time of every node, inputs first: `[..., nodes]`."""
+        if t.shape[-1:] != (self.in_features,):
+            raise ValueError(f"t has shape {list(t.shape)}, but needs [..., {self.in_features}]")
+        weight, threshold = self.matrix(self.weight), self.threshold
+        delay = None if self.delay is None else self.matrix(self.delay)
+        t = t.to(torch.promote_types(t.dtype, weight.dtype))
+        times = torch.nn.functional.pad(t, (0, len(threshold)), value=math.inf)
+        for rows, columns in self._levels:
+            block = np.ix_(rows, columns)
+            times[..., self.in_features + rows] = spike_times(
+                times[..., columns],
+                weight[block],
+                threshold[rows],
+                None if delay is None else delay[block],
+                self.deadline,
+            )
+        return times
+
+    def forward(self, t: Tensor) -> Tensor:
+        return guard_silence(self.node_times(t)[..., self.outputs])
+
+    def extra_repr(self) -> str:
+        sizes = f"inputs={self.in_features}, nodes={self.nodes}, edges={len(self.edges)}"
+        return f"{sizes}, outputs={self.out_features}{super().extra_repr()}"
+
+
+def _node_numbers(name: str, values: Any) -> Indices:
+    numbers = as_floats(name, values, torch.float64)
+    if not ((numbers == numbers.round()) & (numbers >= 0) & (numbers < MAX_NODES)).all():
+        raise ValueError(f"{name} must hold whole node numbers from 0 to {MAX_NODES - 1}")
+    return numbers.long().cpu().numpy()
+
+
+def _synapses(inputs: int, nodes: int, edges: Indices) -> np.ndarray:
+    if not inputs < nodes <= MAX_NODES:
+        raise ValueError(f"a graph needs at least one neuron and at most {MAX_NODES} nodes")
+    synapses = np.zeros((nodes - inputs, nodes), dtype=bool)
+    for source, target in edges.tolist():
+        if target < inputs:
+            raise ValueError(f"edges: ({source}, {target}) ends at an input")
+        if max(source, target) >= nodes:
+            raise ValueError(f"edges: ({source}, {target}) names a neuron that has no threshold")
+        if synapses[target - inputs, source]:
+            raise ValueError(f"edges: ({source}, {target}) is listed twice")
+        synapses[target - inputs, source] = True
+    return synapses

@@ -1,0 +1,78 @@
+"""The module that `load` and `classifier` return."""
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from firstspike.network.description import silent_input_error
+
+
+class Rescale(nn.Module):
+    """A fixed `scale · x + shift` for each feature: preprocessing, or a calibration of spike times."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, scale: Tensor, shift: Tensor) -> None:
+        super().__init__()
+        if scale.ndim != 1 or scale.shape != shift.shape:
+            raise ValueError("scale and shift must be vectors of one length")
+        self.in_features = len(scale)
+        self.register_buffer("scale", scale.detach().clone())
+        self.register_buffer("shift", shift.detach().clone())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addcmul(self.shift, x, self.scale)
+
+    def extra_repr(self) -> str:
+        return str(self.in_features)
+
+
+class Network(nn.Sequential):
+    """A `Sequential` over `[..., inputs]` that raises an error where a plain one would return NaN.
+
+    It converts its input to its own dtype.
+    """
+
+    def __init__(self, *layers: Any, inputs: int | None = None) -> None:
+        super().__init__(*layers)
+        self.inputs = inputs or input_width(self)
+
+    def forward(self, input: Tensor) -> Tensor:
+        x = torch.as_tensor(input, dtype=network_dtype(self))
+        if x.ndim == 0 or self.inputs not in (None, x.shape[-1]):
+            raise ValueError(f"the input has shape {list(x.shape)}, but needs [..., {self.inputs}]")
+        batch = x.shape[:-1]
+        x = x.reshape(-1, x.shape[-1])
+        for index, layer in enumerate(self):
+            if isinstance(layer, nn.Linear | nn.BatchNorm1d | Rescale):
+                check_affine_input(x, index)
+            x = layer(x)
+        return x if len(batch) == 1 else x.reshape(*batch, x.shape[-1])
+
+
+def check_affine_input(x: Tensor, layer: int) -> None:
+    # One sum is the cheapest pass that notices NaN or infinity.
+    if torch.compiler.is_compiling() or x.detach().sum().isfinite() or x.isfinite().all():
+        return
+    if layer == 0:
+        raise ValueError("the input holds NaN or infinity, and layer 0 is affine")
+    if x.isnan().any() or x.isneginf().any():
+        raise ValueError(f"the input of layer {layer} holds NaN or -inf")
+    raise silent_input_error(layer)
+
+
+def input_width(modules: Iterable[nn.Module]) -> int | None:
+    for module in modules:
+        if width := getattr(module, "in_features", None) or getattr(module, "num_features", None):
+            return int(width)
+    return None
+
+
+def network_dtype(network: nn.Module) -> torch.dtype:
+    """The dtype of the first stored float, or float64 if there is none."""
+    tensors = chain(network.parameters(), network.buffers())
+    return next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float64)

@@ -1,0 +1,40 @@
+"""An error, in place of NaN, when a silent neuron reaches an affine layer in a user's own module.
+
+`nn.Linear` cannot be asked to check its input. So a spiking layer returns a tensor subclass when,
+and only when, one of its neurons is silent. Any other operation on it gives a plain tensor.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from firstspike.network.description import silent_input_error
+
+_KEEP_SILENCE = (functional.relu, functional.dropout, Tensor.flatten)
+_SEE_THE_TYPE = (Tensor.__repr__, Tensor.__deepcopy__, Tensor.__reduce_ex__)
+
+
+class _TimesWithSilence(Tensor):
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            if func in (functional.linear, functional.batch_norm) and args and args[0].isposinf().any():
+                if func is functional.linear and len(args) > 1:
+                    raise silent_input_error(f"Linear({args[0].shape[-1]}, {len(args[1])})")
+                raise silent_input_error(func.__name__)
+            if func in _SEE_THE_TYPE:
+                args = (args[0].as_subclass(Tensor), *args[1:])
+            result = func(*args, **(kwargs or {}))
+        return result.as_subclass(cls) if func in _KEEP_SILENCE else result
+
+
+def guard_silence(times: Tensor) -> Tensor:
+    if torch.compiler.is_compiling() or not times.numel() or times.detach().max() < math.inf:
+        return times
+    return times.as_subclass(_TimesWithSilence)
