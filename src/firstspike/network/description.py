@@ -90,7 +90,9 @@ def graph_levels(synapses: NDArray[np.bool_]) -> list[Indices]:
     try:
         sorter.prepare()
     except CycleError as error:
-        raise ValueError(f"the graph has a cycle through nodes {[inputs + j for j in error.args[1]]}") from None
+        raise ValueError(
+            f"the graph has a cycle through nodes {[inputs + j for j in error.args[1]]}"
+        ) from None
     levels = []
     while ready := sorter.get_ready():
         levels.append(np.array(sorted(ready), dtype=np.int64))
@@ -109,7 +111,9 @@ def _check_layer(layer: Layer, inputs: int) -> None:
     if isinstance(layer, Relu):
         return
     if layer.weight.ndim != 2 or not layer.weight.size:
-        raise ValueError(f"weight must be a matrix with at least one entry, not of shape {layer.weight.shape}")
+        raise ValueError(
+            f"weight must be a matrix with at least one entry, not of shape {layer.weight.shape}"
+        )
     units = len(layer.weight)
     sources = inputs + units if isinstance(layer, Graph) else inputs
     _check_array("weight", layer.weight, (units, sources))

@@ -12,14 +12,8 @@ def spike_times(
     """`firstspike.spike_times` through `[..., out, in]` tensors, differentiated by autograd."""
     arrival = arrivals(t, weight, delay)
     last = last_causal_arrival(arrival.detach(), weight.detach(), threshold.detach(), deadline)
-    fired = last > -math.inf
-    causal = (arrival <= last[..., None]) & (weight != 0)
-    # Counting from the last causal arrival keeps small gaps between large times.
-    origin = last.where(fired, 0)
-    causal_weight = weight.where(causal, 0)
-    charge = (causal_weight * (arrival - origin[..., None]).where(causal, 0)).sum(-1)
-    time = origin + (threshold + charge) / causal_weight.sum(-1).where(fired, 1)
-    return time.where(fired, math.inf if deadline is None else deadline)
+    lag, _ = lag_and_slope(arrival, weight, threshold, last)
+    return (last + lag).where(last > -math.inf, math.inf if deadline is None else deadline)
 
 
 def arrivals(t: Tensor, weight: Tensor, delay: Tensor | None) -> Tensor:
@@ -40,3 +34,36 @@ def last_causal_arrival(arrival: Tensor, weight: Tensor, threshold: Tensor, dead
     crossed = (potential > threshold) | ((potential == threshold) & (following < end))
     first = crossed.to(torch.uint8).argmax(-1, keepdim=True)
     return arrival.gather(-1, first)[..., 0].where(crossed.any(-1), -math.inf)
+
+
+def causal(arrival: Tensor, weight: Tensor, last: Tensor) -> Tensor:
+    return (arrival <= last[..., None]) & (weight != 0)
+
+
+def lag_and_slope(arrival: Tensor, weight: Tensor, threshold: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
+    """The time from the last causal arrival to the spike, and the causal weight; zeros where none fired."""
+    fired, members = last > -math.inf, causal(arrival, weight, last)
+    causal_weight = weight.where(members, 0)
+    # Counting from the last causal arrival keeps small gaps between large times.
+    charge = (causal_weight * (arrival - last[..., None]).where(members, 0)).sum(-1)
+    slope = causal_weight.sum(-1)
+    return ((threshold + charge) / slope.where(fired, 1)).where(fired, 0), slope
+
+
+def gradients(
+    grad: Tensor, t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None, last: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """The backward pass for `t [batch, in]` in differentiable steps, for second derivatives."""
+    arrival = arrivals(t, weight, delay)
+    lag, slope = lag_and_slope(arrival, weight, threshold, last)
+    fired, members = last > -math.inf, causal(arrival, weight, last)
+    scaled = grad.where(fired, 0) / slope.where(fired, 1)
+    through = scaled[..., None].where(members, 0)
+    grad_weight = through * (arrival - last[..., None] - lag[..., None]).where(members, 0)
+    grad_arrival = through * weight
+    return (
+        grad_arrival.sum(1),
+        grad_weight.sum(0),
+        scaled.sum(0),
+        None if delay is None else grad_arrival.sum(0),
+    )

@@ -1,0 +1,44 @@
+"""How compiled code is built and spread over threads."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import Any
+
+import numba
+import torch
+
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+kernel: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)
+"""A function that Python calls."""
+
+subroutine: Any = numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
+"""A function that only kernels call. It cannot allocate, and so counts no references to its arrays."""
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    # Plain threads: a second OpenMP runtime would clash with torch's and hang after a fork.
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="firstspike")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def run_together(work: Callable[[Any], Any], shares: Sequence[Any]) -> list[Any]:
+    """Call `work` on every share at once, the first in this thread."""
+    others = [_pool().submit(work, share) for share in shares[1:]]
+    try:
+        return [work(shares[0]), *(other.result() for other in others)]
+    finally:
+        if others:
+            wait(others)
+
+
+def split(count: int, cost: int) -> list[range]:
+    """Share `count` items, of `cost` operations in all, among as many of torch's threads as pay their way."""
+    threads = max(1, min(torch.get_num_threads(), count, cost >> 21))
+    return [range(count * k // threads, count * (k + 1) // threads) for k in range(threads)]

@@ -1,0 +1,173 @@
+"""Explicit SIMD for Numba: a `Lanes` value is 128 bytes of floats that stay in registers.
+
+LLVM splits it into the processor's own vectors (four under AVX2), so one value is a register tile and the
+same source runs everywhere. Nothing here relaxes IEEE arithmetic beyond fusing a multiply with an add.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+TILE_BYTES = 128
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.count = 8 * TILE_BYTES // dtype.bitwidth
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    vector = context.get_value_type(Lanes(array_type.dtype))
+    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+
+
+def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+    vector = arguments[-1].type
+    suffix = f"v{vector.count}{vector.element.intrinsic_name}"
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, f"{name}.{suffix}"), arguments
+    )
+
+
+def _broadcast(context: Any, builder: Any, value: Any, source: Any, lanes: Lanes) -> Any:
+    if isinstance(source, Lanes):
+        return value
+    vector = context.get_value_type(lanes)
+    scalar = context.cast(builder, value, source, lanes.dtype)
+    first = builder.insert_element(vector(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes.count)(None))
+
+
+def _lanewise(operands: tuple[Any, ...], emit: Any, result: Any = None) -> Any:
+    """Signature and code for an operation on lanes, in which scalar operands are broadcast."""
+    lanes = next(operand for operand in operands if isinstance(operand, Lanes))
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args, strict=True)
+        return emit(builder, *(_broadcast(context, builder, value, kind, lanes) for value, kind in pairs))
+
+    return (result or lanes)(*operands), generate
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    """The lanes at a flat offset into a contiguous array. Bounds are not checked."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, *values), align=array.dtype.bitwidth // 8)
+
+    return Lanes(array.dtype)(array, types.intp), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, array, values[0], values[1])
+        builder.store(values[2], address, align=array.dtype.bitwidth // 8)
+
+    return types.void(array, types.intp, Lanes(array.dtype)), generate
+
+
+@intrinsic
+def full(_: Any, array: Any, value: Any) -> Any:
+    """`value` in every lane, with the dtype of `array`."""
+    lanes = Lanes(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _broadcast(context, builder, values[1], value, lanes)
+
+    return lanes(array, value), generate
+
+
+@intrinsic
+def lane_count(_: Any, array: Any) -> Any:
+    """How many of the array's elements make one `Lanes` value, as a constant."""
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, Lanes(array.dtype).count)
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    return _lanewise(
+        (a, b, c), lambda builder, *values: _call(builder, "llvm.fmuladd", values[0].type, [*values])
+    )
+
+
+def _selection(comparison: str) -> Any:
+    @intrinsic
+    def where(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+        def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(comparison, a, b), then, otherwise)
+
+        return _lanewise((a, b, then, otherwise), emit)
+
+    return where
+
+
+where_less = _selection("<")
+where_at_most = _selection("<=")
+where_equal = _selection("==")
+
+
+@intrinsic
+def minimum(_: Any, a: Any, b: Any) -> Any:
+    return _lanewise((a, b), lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+
+
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    return _lanewise((a, b), lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+def _reduction(combine: Any) -> Any:
+    @intrinsic
+    def reduce(_: Any, lanes: Any) -> Any:
+        def emit(builder: Any, vector: Any) -> Any:
+            while (half := vector.type.count // 2) > 0:
+                picks = ir.VectorType(ir.IntType(32), half)
+                low = builder.shuffle_vector(vector, vector, picks(list(range(half))))
+                high = builder.shuffle_vector(vector, vector, picks(list(range(half, 2 * half))))
+                vector = combine(builder, low, high)
+            return builder.extract_element(vector, ir.IntType(32)(0))
+
+        return _lanewise((lanes,), emit, lanes.dtype)
+
+    return reduce
+
+
+total = _reduction(lambda builder, a, b: builder.fadd(a, b))
+smallest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+def _register(operation: Any, instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        return _lanewise((a, b), lambda builder, a, b: getattr(builder, instruction)(a, b))
+
+    @overload(operation)
+    def on_lanes(a: Any, b: Any) -> Any:
+        def implementation(a: Any, b: Any) -> Any:
+            return apply(a, b)
+
+        return implementation if isinstance(a, Lanes) or isinstance(b, Lanes) else None
+
+
+_register(operator.add, "fadd")
+_register(operator.sub, "fsub")
+_register(operator.mul, "fmul")
+_register(operator.truediv, "fdiv")

@@ -1,0 +1,47 @@
+"""Errors for arguments that have no spike time."""
+
+import math
+
+from torch import Tensor
+
+
+def check_shapes(t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None) -> None:
+    if weight.ndim != 2 or weight.numel() == 0:
+        raise ValueError(f"weight must have shape [out, in] and not be empty, but has {list(weight.shape)}")
+    outputs, inputs = weight.shape
+    if t.ndim == 0 or t.shape[-1] != inputs:
+        raise ValueError(f"t must have shape [..., {inputs}] to match weight, but has {list(t.shape)}")
+    if threshold.shape != (outputs,):
+        raise ValueError(
+            f"threshold must have shape [{outputs}] to match weight, but has {list(threshold.shape)}"
+        )
+    if delay is not None and delay.shape != weight.shape:
+        raise ValueError(
+            f"delay must have shape {list(weight.shape)} like weight, but has {list(delay.shape)}"
+        )
+    for name, tensor in (("weight", weight), ("threshold", threshold), ("delay", delay)):
+        if tensor is not None and tensor.device != t.device:
+            raise ValueError(f"{name} is on {tensor.device}, but t is on {t.device}")
+
+
+def check_values(t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None, deadline: float) -> None:
+    # Each test is written so that NaN, which min and max pass on, fails it.
+    if t.numel() and not (earliest := _extremes(t)[0]) > -math.inf:
+        raise ValueError(f"t holds {earliest}; a spike time is finite, or +inf for no spike")
+    if not all(map(math.isfinite, _extremes(weight))):
+        raise ValueError("weight holds NaN or infinity")
+    low, high = _extremes(threshold)
+    if not 0 < low <= high < math.inf:
+        raise ValueError(f"threshold must be finite and above zero, but holds {high if low > 0 else low}")
+    if delay is not None:
+        low, high = _extremes(delay)
+        if not 0 <= low <= high < math.inf:
+            raise ValueError(f"delay must be finite and not negative, but holds {high if low >= 0 else low}")
+    if not deadline > -math.inf:
+        raise ValueError(f"deadline must be a time, not {deadline}")
+
+
+def _extremes(tensor: Tensor) -> tuple[float, float]:
+    # NumPy leaves torch's OpenMP threads asleep; awake, they would spin on the cores that the kernels need.
+    values = tensor.detach().numpy() if tensor.is_cpu else tensor
+    return float(values.min()), float(values.max())

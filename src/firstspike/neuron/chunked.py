@@ -1,0 +1,55 @@
+"""The operator on a device without kernels: the reference, a bounded number of synapses at a time."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from firstspike.neuron import reference
+
+SYNAPSES_AT_ONCE = 1 << 22
+
+
+def fire(
+    t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None, deadline: float
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    time, last, lag, slope = (t.new_empty(len(t), len(weight)) for _ in range(4))
+    for rows, neurons, arrival in _chunks(t, weight, delay):
+        part = rows, neurons
+        last[part] = reference.last_causal_arrival(arrival, weight[neurons], threshold[neurons], deadline)
+        lag[part], slope[part] = reference.lag_and_slope(
+            arrival, weight[neurons], threshold[neurons], last[part]
+        )
+        time[part] = (last[part] + lag[part]).where(last[part] > -math.inf, deadline)
+    return time, last, lag, slope
+
+
+def fire_backward(
+    grad: Tensor, t: Tensor, weight: Tensor, delay: Tensor | None, last: Tensor, lag: Tensor, slope: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    scaled = (grad / slope).where(slope > 0, 0)
+    grad_t, grad_weight = t.new_zeros(t.shape), t.new_zeros(weight.shape)
+    grad_delay = t.new_zeros((0, 0) if delay is None else weight.shape)
+    for rows, neurons, arrival in _chunks(t, weight, delay):
+        part = rows, neurons, None
+        causal = reference.causal(arrival, weight[neurons], last[rows, neurons])
+        through_arrival = torch.where(causal, scaled[part] * weight[neurons], 0)
+        grad_t[rows] += through_arrival.sum(1)
+        grad_weight[neurons] += torch.where(causal, scaled[part] * (arrival - last[part] - lag[part]), 0).sum(
+            0
+        )
+        if delay is not None:
+            grad_delay[neurons] += through_arrival.sum(0)
+    return grad_t, grad_weight, scaled.sum(0), grad_delay
+
+
+def _chunks(t: Tensor, weight: Tensor, delay: Tensor | None) -> Iterator[tuple[slice, slice, Tensor]]:
+    height = max(1, SYNAPSES_AT_ONCE // weight.shape[1])
+    step = max(1, SYNAPSES_AT_ONCE // weight.numel())
+    for top in range(0, len(weight), height):
+        neurons = slice(top, top + height)
+        for first in range(0, len(t), step):
+            rows = slice(first, first + step)
+            delays = None if delay is None else delay[neurons]
+            yield rows, neurons, reference.arrivals(t[rows], weight[neurons], delays)

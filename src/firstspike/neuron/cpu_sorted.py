@@ -1,0 +1,117 @@
+"""Forward kernel without delays: sort a sample's inputs once, then walk them for a tile of neurons at once.
+
+The walk tracks `remaining`, the threshold less the potential, from arrival to arrival. It works on the gaps
+between arrivals, so large times lose nothing in float32.
+"""
+
+import numpy as np
+
+from firstspike._compiled import kernel, subroutine
+from firstspike._simd import full, lane_count, largest, load, minimum, multiply_add, store, where_less
+
+BLOCK = 8
+"""Arrivals between two looks at whether the tile's neurons have fired."""
+
+
+@kernel
+def pack(weight: np.ndarray, tiles: np.ndarray) -> None:
+    """Copy `[out, in]` weights into `[tile, in, lane]`, so that one input's weights are one load."""
+    lanes = lane_count(weight)
+    for tile in range(len(tiles)):
+        first = tile * lanes
+        used = min(lanes, len(weight) - first)
+        for i in range(weight.shape[1]):
+            store(tiles, (tile * weight.shape[1] + i) * lanes, full(tiles, 0))
+            for lane in range(used):
+                tiles[tile, i, lane] = weight[np.uintp(first + lane), i]
+
+
+@kernel
+def fire(
+    t: np.ndarray,
+    order: np.ndarray,
+    tiles: np.ndarray,
+    threshold: np.ndarray,
+    deadline: float,
+    time: np.ndarray,
+    last: np.ndarray,
+    lag: np.ndarray,
+    slope: np.ndarray,
+) -> None:
+    samples, inputs = t.shape
+    lanes = lane_count(t)
+    end = t.dtype.type(deadline)
+    gaps = np.empty_like(t)
+    arrived = np.empty(samples, np.intp)
+    for b in range(samples):
+        arrived[b] = _gaps(t[b], order[b], end, gaps[b])
+    history = np.empty((inputs // BLOCK + 1, 2, lanes), t.dtype)
+    start = np.empty(lanes, t.dtype)
+    survived = np.empty(lanes, t.dtype)
+
+    for tile in range(len(tiles)):
+        weight = tiles[tile]
+        used = min(lanes, len(threshold) - tile * lanes)
+        for lane in range(lanes):
+            start[lane] = threshold[tile * lanes + lane] if lane < used else 0
+        for b in range(samples):
+            count = arrived[b]
+            _walk_blocks(weight, order[b], gaps[b], max(count - 1, 0) // BLOCK, start, history, survived)
+            for lane in range(used):
+                j = tile * lanes + lane
+                block = np.intp(survived[lane])
+                remaining, rate = history[block, 0, lane], history[block, 1, lane]
+                time[b, j], last[b, j], lag[b, j], slope[b, j] = end, -np.inf, 0, 0
+                for k in range(block * BLOCK, count):
+                    i = np.uintp(order[b, k])
+                    rate += weight[i, lane]
+                    after = remaining - rate * gaps[b, np.uintp(k)]
+                    # Touching the threshold at an arrival is a spike; touching it at the deadline is too late.
+                    if after <= 0 and (after < 0 or k + 1 < count):
+                        wait = min(remaining / rate, gaps[b, k])
+                        time[b, j] = min(t[b, i] + wait, end)
+                        last[b, j], lag[b, j], slope[b, j] = t[b, i], wait, rate
+                        break
+                    remaining = after
+
+
+@subroutine
+def _gaps(t: np.ndarray, order: np.ndarray, end: float, gaps: np.ndarray) -> int:
+    """Fill in the time from each arrival to the next (or to the end), and count those before the end."""
+    for k in range(len(t)):
+        now = t[np.uintp(order[k])]
+        if now >= end:
+            return k
+        gaps[k] = (min(t[np.uintp(order[k + 1])], end) if k + 1 < len(t) else end) - now
+    return len(t)
+
+
+@subroutine
+def _walk_blocks(
+    weight: np.ndarray,
+    order: np.ndarray,
+    gaps: np.ndarray,
+    blocks: int,
+    threshold: np.ndarray,
+    history: np.ndarray,
+    survived: np.ndarray,
+) -> None:
+    """Record the state before each block, and how many blocks each neuron gets through without firing."""
+    lanes = lane_count(weight)
+    remaining = load(threshold, 0)
+    lowest = remaining
+    rate = full(weight, 0)
+    store(survived, 0, rate)
+    store(history, 0, remaining)
+    store(history, lanes, rate)
+    for block in range(blocks):
+        for step in range(BLOCK):
+            k = np.uintp(block * BLOCK + step)
+            rate = rate + load(weight, order[k] * lanes)
+            remaining = multiply_add(rate, -gaps[k], remaining)
+            lowest = minimum(lowest, remaining)
+        if not largest(lowest) > 0:
+            break
+        store(survived, 0, load(survived, 0) + where_less(0, lowest, 1, 0))
+        store(history, (2 * block + 2) * lanes, remaining)
+        store(history, (2 * block + 3) * lanes, rate)
