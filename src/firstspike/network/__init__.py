@@ -1,6 +1,7 @@
 """Layers, graphs, classifiers, their plain description and their files."""
 
 from firstspike.network.causality import causal_sets
+from firstspike.network.classifiers import classifier
 from firstspike.network.conversion import build, describe
 from firstspike.network.description import Description
 from firstspike.network.files import load, save
@@ -16,6 +17,7 @@ __all__ = [
     "SpikeLayer",
     "build",
     "causal_sets",
+    "classifier",
     "describe",
     "load",
     "save",

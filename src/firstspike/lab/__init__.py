@@ -1,0 +1,21 @@
+"""Data sets, training and experiments."""
+
+from firstspike.lab.checkpoint import Epoch
+from firstspike.lab.dataset import Dataset, Samples
+from firstspike.lab.settings import Architecture, Recipe
+from firstspike.lab.sources import load_data
+from firstspike.lab.training import DivergedError, Training, accuracy, new_network, train
+
+__all__ = [
+    "Architecture",
+    "Dataset",
+    "DivergedError",
+    "Epoch",
+    "Recipe",
+    "Samples",
+    "Training",
+    "accuracy",
+    "load_data",
+    "new_network",
+    "train",
+]

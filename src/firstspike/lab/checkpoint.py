@@ -1,0 +1,70 @@
+"""The state of an unfinished run, as one safetensors file."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import safetensors.torch
+import torch
+from torch import nn
+
+from firstspike._atomic import replacing
+from firstspike.lab.dataset import Dataset
+from firstspike.lab.settings import Recipe
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int
+    loss: float
+    """The mean over the epoch's training batches."""
+    accuracy: float
+    """On the test set, after the epoch."""
+
+
+def checkpoint_path(
+    prefix: str | os.PathLike[str], network: nn.Module, data: Dataset, recipe: Recipe
+) -> Path:
+    """A name that depends on the untrained network, the data and the recipe.
+
+    So a changed run neither resumes nor overwrites the checkpoint of another.
+    """
+    digest = hashlib.sha256(f"{network!r}{recipe!r}".encode())
+    arrays = [data.train.x, data.train.labels, data.test.x, data.test.labels]
+    for tensor in [*network.state_dict().values(), *arrays]:
+        digest.update(str(tensor.shape).encode())
+        digest.update(tensor.detach().cpu().contiguous().numpy().data)
+    return Path(f"{os.fspath(prefix)}.{digest.hexdigest()[:16]}.checkpoint")
+
+
+def write_checkpoint(
+    path: Path, network: nn.Module, optimizer: torch.optim.Optimizer, history: list[Epoch]
+) -> None:
+    tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
+    for index, state in optimizer.state_dict()["state"].items():
+        tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
+    # Copies, since safetensors refuses tied or strided tensors.
+    tensors = {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
+    with replacing(path) as temporary:
+        metadata = {"history": msgspec.json.encode(history).decode()}
+        temporary.write_bytes(safetensors.torch.save(tensors, metadata))
+
+
+def read_checkpoint(path: Path, network: nn.Module, optimizer: torch.optim.Optimizer) -> list[Epoch]:
+    """Restore the network and the optimiser, and return the finished epochs."""
+    state = optimizer.state_dict()
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            history = msgspec.json.decode((file.metadata() or {})["history"], type=list[Epoch])
+            network.load_state_dict(
+                {name: file.get_tensor(f"network/{name}") for name in network.state_dict()}
+            )
+            for key in filter(lambda key: key.startswith("optimizer/"), file.keys()):
+                _, index, name = key.split("/")
+                state["state"].setdefault(int(index), {})[name] = file.get_tensor(key).clone()
+    except (KeyError, ValueError, RuntimeError, msgspec.DecodeError, safetensors.SafetensorError) as error:
+        raise ValueError(f"the checkpoint {path} is damaged ({error}); delete it to start again") from None
+    optimizer.load_state_dict(state)
+    return history

@@ -1,0 +1,50 @@
+"""The optimiser, its schedule and one step."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from firstspike.lab.settings import Recipe
+
+_WARM_UP = 0.05
+
+
+class Stepper:
+    """Takes the steps of a recipe. The rate depends only on the step's number, so a run can resume."""
+
+    def __init__(self, network: nn.Module, recipe: Recipe, total_steps: int) -> None:
+        self.network, self.recipe, self.total_steps = network, recipe, total_steps
+        self.optimizer = torch.optim.AdamW(_parameter_groups(network, recipe), fused=True)
+        self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
+
+    def step(self, number: int, x: Tensor, labels: Tensor) -> float:
+        """Learn from one batch and return its loss."""
+        factor = self._rate_factor((number + 0.5) / self.total_steps)
+        for group, peak in zip(self.optimizer.param_groups, self._peak_rates, strict=True):
+            group["lr"] = peak * factor
+        self.optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(
+            self.network(x), labels, label_smoothing=self.recipe.label_smoothing
+        )
+        loss.backward()
+        if self.recipe.clip_norm is not None:
+            nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.clip_norm, foreach=True)
+        self.optimizer.step()
+        return loss.item()
+
+    def _rate_factor(self, done: float) -> float:
+        if self.recipe.schedule == "constant":
+            return 1.0
+        if done < _WARM_UP:
+            return done / _WARM_UP
+        return (1 + math.cos(math.pi * (done - _WARM_UP) / (1 - _WARM_UP))) / 2
+
+
+def _parameter_groups(network: nn.Module, recipe: Recipe) -> list[dict]:
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, parameter in network.named_parameters():
+        rate = recipe.learning_rate * (recipe.gain_rate_factor if name.endswith("log_gain") else 1)
+        decay = recipe.weight_decay if name.endswith("weight") and parameter.ndim > 1 else 0.0
+        groups.setdefault((rate, decay), []).append(parameter)
+    return [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()]

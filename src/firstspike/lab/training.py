@@ -1,0 +1,147 @@
+"""Training that is seeded and resumes where it stopped."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from firstspike._atomic import check_writable
+from firstspike._progress import progress
+from firstspike.lab.checkpoint import Epoch, checkpoint_path, read_checkpoint, write_checkpoint
+from firstspike.lab.dataset import Dataset, Samples
+from firstspike.lab.optimization import Stepper
+from firstspike.lab.settings import Architecture, Recipe
+from firstspike.network import Network, Rescale, classifier
+from firstspike.network.initialization import calibrate_normalization
+
+_CALIBRATION_SAMPLES = 4096
+_EVALUATION_BATCH = 1024
+
+
+class DivergedError(ValueError):
+    """Training reached values that are not finite."""
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    network: nn.Module = field(repr=False)
+    """In eval mode."""
+    accuracy: float
+    """On the test set."""
+    history: tuple[Epoch, ...] = field(repr=False)
+    resumed_after: int
+    """The number of epochs that came from a checkpoint."""
+    checkpoint: Path | None = field(repr=False)
+    """Delete it once the network is saved."""
+
+
+def new_network(data: Dataset, architecture: Architecture, seed: int = 0) -> Network:
+    """An untrained classifier for `data`, in eval mode. Its first layer standardises the inputs."""
+    if len(data.train) < 2:
+        raise ValueError("training needs at least two samples")
+    x = _calibration_batch(data.train)
+    # One scale for all pixels: a pixel that is nearly always dark must not be blown up.
+    deviation, mean = (value.expand(data.features) for value in torch.std_mean(x))
+    scale = 1 / deviation.where(deviation > 0, 1)
+    standardize = Rescale(scale, -mean * scale)
+    with _seeded(seed):
+        options = asdict(architecture)
+        layers = classifier(data.features, classes=data.classes, calibration=standardize(x), **options)
+    return Network(standardize, *layers).eval()
+
+
+def train(
+    data: Dataset,
+    model: Architecture | nn.Module | None = None,
+    recipe: Recipe | None = None,
+    *,
+    checkpoint: str | os.PathLike[str] | None = None,
+    on_epoch: Callable[[Epoch, nn.Module], object] | None = None,
+) -> Training:
+    """Train a new classifier, or any module that maps a batch to logits (in place).
+
+    Args:
+        checkpoint: The start of a file name. The state is written there after each epoch, and a
+            run with the same network, data and recipe resumes from it.
+        on_epoch: Called after each new epoch, with the network in eval mode.
+
+    Raises:
+        DivergedError: The loss or the network's values stopped being finite.
+    """
+    recipe = recipe or Recipe()
+    network = (
+        model if isinstance(model, nn.Module) else new_network(data, model or Architecture(), recipe.seed)
+    )
+    batch_size = min(recipe.batch_size, len(data.train))
+    # The samples that fill no batch differ from epoch to epoch, and are left out.
+    steps = len(data.train) // batch_size
+    stepper = Stepper(network, recipe, steps * recipe.epochs)
+    path, history = None, []
+    if checkpoint is not None:
+        path = checkpoint_path(checkpoint, network, data, recipe)
+        check_writable(path)
+        if path.exists():
+            history = read_checkpoint(path, network, stepper.optimizer)
+    resumed_after = len(history)
+    # A network that does not suit the data fails here, and is not taken for a diverged one.
+    accuracy(network.eval(), data.train.subset(slice(batch_size)))
+
+    for epoch in range(resumed_after + 1, recipe.epochs + 1):
+        try:
+            with (
+                _seeded(recipe.seed, epoch),
+                progress(f"epoch {epoch}/{recipe.epochs}", steps, "step") as bar,
+            ):
+                network.train()
+                batches = torch.randperm(len(data.train))[: steps * batch_size].view(steps, batch_size)
+                loss = 0.0
+                for number, rows in enumerate(batches, (epoch - 1) * steps):
+                    loss += stepper.step(number, data.train.x.index_select(0, rows), data.train.labels[rows])
+                    if not math.isfinite(loss):
+                        raise ValueError("the loss is not finite")
+                    bar.update()
+            calibrate_normalization(network, _calibration_batch(data.train))
+            history.append(Epoch(epoch, loss / steps, accuracy(network, data.test)))
+        except ValueError as error:
+            raise DivergedError(
+                f"training diverged in epoch {epoch} ({error}); lower the learning rate"
+            ) from error
+        if path is not None:
+            write_checkpoint(path, network, stepper.optimizer, history)
+        if on_epoch is not None:
+            on_epoch(history[-1], network)
+    final = history[-1].accuracy if history else accuracy(network, data.test)
+    return Training(network, final, tuple(history), resumed_after, path)
+
+
+@torch.no_grad()
+def accuracy(network: nn.Module, samples: Samples) -> float:
+    """The share of samples whose largest logit is their label. Put the network in eval mode first."""
+    logits = torch.cat([network(x) for x in samples.x.split(_EVALUATION_BATCH)])
+    if logits.isnan().any():
+        raise ValueError("the network's output holds NaN")
+    if samples.labels.max() >= logits.shape[-1]:
+        raise ValueError(
+            f"the data has label {samples.labels.max()}, but the network {logits.shape[-1]} outputs"
+        )
+    return int((logits.argmax(-1) == samples.labels).sum()) / len(samples)
+
+
+def _calibration_batch(samples: Samples) -> Tensor:
+    # At random, because a file may be sorted by class.
+    order = torch.randperm(len(samples), generator=torch.Generator().manual_seed(0))
+    return samples.x[order[:_CALIBRATION_SAMPLES]]
+
+
+@contextmanager
+def _seeded(*keys: int) -> Iterator[None]:
+    """Draw from a stream of its own, and leave the caller's as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
+        yield
