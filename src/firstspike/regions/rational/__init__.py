@@ -1,0 +1,25 @@
+"""Regions in exact arithmetic, on a slice of any dimension."""
+
+from firstspike.regions.rational.partition import Part, Partition, Pattern
+from firstspike.regions.rational.slices import (
+    BOX_EDGE,
+    INNER_EDGE,
+    Piece,
+    Tile,
+    adjacent_regions,
+    tile_plane,
+    walk_line,
+)
+
+__all__ = [
+    "BOX_EDGE",
+    "INNER_EDGE",
+    "Part",
+    "Partition",
+    "Pattern",
+    "Piece",
+    "Tile",
+    "adjacent_regions",
+    "tile_plane",
+    "walk_line",
+]
