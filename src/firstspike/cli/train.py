@@ -44,7 +44,7 @@ def train(
     delays: Annotated[bool, Option("--delays", help="Learn a delay for each synapse.")] = False,
     dropout: Annotated[float, Option(help="Share of the decoder's inputs to drop.")] = 0.0,
     batch_size: Annotated[int, Option(min=2)] = 128,
-    learning_rate: Annotated[float, Option(help="The peak rate of the affine layers.")] = 3e-3,
+    learning_rate: Annotated[float, Option(help="The peak rate of the affine layers.")] = 1e-2,
     validation: Annotated[
         int,
         Option(min=0, help="Hold out this many training samples, and score on them, not on the test set."),
@@ -67,8 +67,10 @@ def train(
         scores = f"loss {epoch.loss:.4f}, {split} accuracy {epoch.accuracy:.2%}"
         typer.echo(f"epoch {epoch.number}/{epochs}: {scores}", err=True)
 
-    result = lab.train(dataset, architecture, recipe, checkpoint=out, on_epoch=announce)
-    save(result.network, out)
+    network = lab.new_network(dataset, architecture, seed)
+    check_destination(out, network)
+    result = lab.train(dataset, network, recipe, checkpoint=out, on_epoch=announce)
+    save(network, out)
     accuracy = lab.accuracy(load(out), dataset.test)
     if result.checkpoint is not None:
         result.checkpoint.unlink(missing_ok=True)

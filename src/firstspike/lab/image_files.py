@@ -73,10 +73,10 @@ def _is_data(name: str) -> bool:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[Any]:
-    with path.open("rb") as file:
+    with path.open("rb") as file, gzip.open(file) as unzipped:
         try:
             # By content, since browsers unzip a download without renaming it.
-            yield gzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file
+            yield unzipped if file.peek(2).startswith(b"\x1f\x8b") else file
         except (EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError) as error:
             raise ValueError(f"{path} is truncated or damaged: {error}") from None
 

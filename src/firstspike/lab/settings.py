@@ -33,7 +33,7 @@ class Recipe:
     epochs: int = 10
     seed: int = 0
     batch_size: int = 128
-    learning_rate: float = 3e-3
+    learning_rate: float = 1e-2
     gain_rate_factor: float = 15.0
     """How much faster the logarithms of positive weights and thresholds learn."""
     weight_decay: float = 0.01

@@ -19,6 +19,7 @@ from firstspike.lab.optimization import Stepper
 from firstspike.lab.settings import Architecture, Recipe
 from firstspike.network import Network, Rescale, classifier
 from firstspike.network.initialization import calibrate_normalization
+from firstspike.network.sequence import network_dtype
 
 _CALIBRATION_SAMPLES = 4096
 _EVALUATION_BATCH = 1024
@@ -78,6 +79,7 @@ def train(
     network = (
         model if isinstance(model, nn.Module) else new_network(data, model or Architecture(), recipe.seed)
     )
+    dtype = network_dtype(network)
     batch_size = min(recipe.batch_size, len(data.train))
     # The samples that fill no batch differ from epoch to epoch, and are left out.
     steps = len(data.train) // batch_size
@@ -102,11 +104,12 @@ def train(
                 batches = torch.randperm(len(data.train))[: steps * batch_size].view(steps, batch_size)
                 loss = 0.0
                 for number, rows in enumerate(batches, (epoch - 1) * steps):
-                    loss += stepper.step(number, data.train.x.index_select(0, rows), data.train.labels[rows])
+                    x = data.train.x.index_select(0, rows).to(dtype)
+                    loss += stepper.step(number, x, data.train.labels[rows])
                     if not math.isfinite(loss):
                         raise ValueError("the loss is not finite")
                     bar.update()
-            calibrate_normalization(network, _calibration_batch(data.train))
+            calibrate_normalization(network, _calibration_batch(data.train).to(dtype))
             history.append(Epoch(epoch, loss / steps, accuracy(network, data.test)))
         except ValueError as error:
             raise DivergedError(
@@ -123,7 +126,7 @@ def train(
 @torch.no_grad()
 def accuracy(network: nn.Module, samples: Samples) -> float:
     """The share of samples whose largest logit is their label. Put the network in eval mode first."""
-    logits = torch.cat([network(x) for x in samples.x.split(_EVALUATION_BATCH)])
+    logits = torch.cat([network(x.to(network_dtype(network))) for x in samples.x.split(_EVALUATION_BATCH)])
     if logits.isnan().any():
         raise ValueError("the network's output holds NaN")
     if samples.labels.max() >= logits.shape[-1]:

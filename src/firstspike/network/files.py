@@ -20,6 +20,8 @@ from firstspike.network.sequence import Network, network_dtype
 
 FORMAT = 1
 MAX_JSON_BYTES = 256 * 2**20
+# A number and its comma take at most 25 bytes, so whatever is saved can be loaded.
+MAX_JSON_NUMBERS = 10_000_000
 
 # In a safetensors file, an array is given by the name of a tensor.
 _Matrix = list[list[float]] | str
@@ -70,7 +72,8 @@ def load(path: str | os.PathLike[str]) -> Network:
     size = path.stat().st_size
     try:
         if is_json:
-            _check_json_size(size)
+            if size > MAX_JSON_BYTES:
+                raise ValueError(f"a .json network is limited to {MAX_JSON_BYTES >> 20} MiB")
             return build(_parse(path.read_bytes().removeprefix(codecs.BOM_UTF8), {}))
         with safetensors.safe_open(path, "pt") as file:
             header = (file.metadata() or {}).get("network")
@@ -95,11 +98,10 @@ def save(network: nn.Module | Description, path: str | os.PathLike[str]) -> None
 
     Normalisation is folded into affine layers, so the network must be in eval mode if it has any.
     """
-    check_destination(path)
     description = describe(network)
+    check_destination(path, description)
     if _is_json(Path(path)):
         content = _encode(description, lambda name, values: values.tolist())
-        _check_json_size(len(content))
     else:
         double = isinstance(network, Description) or network_dtype(network) == torch.float64
         tensors: dict[str, Tensor] = {}
@@ -114,10 +116,13 @@ def save(network: nn.Module | Description, path: str | os.PathLike[str]) -> None
         temporary.write_bytes(content)
 
 
-def check_destination(path: str | os.PathLike[str]) -> None:
+def check_destination(path: str | os.PathLike[str], network: nn.Module | Description | None = None) -> None:
     """Refuse a path that `save` would refuse, before any long work is done for it."""
-    _is_json(Path(path))
     check_writable(path)
+    if _is_json(Path(path)) and network is not None:
+        numbers = sum(np.size(value) for layer in describe(network).layers for value in vars(layer).values())
+        if numbers > MAX_JSON_NUMBERS:
+            raise ValueError(f"a .json network is limited to {MAX_JSON_NUMBERS:,} numbers; use .safetensors")
 
 
 def _is_json(path: Path) -> bool:
@@ -125,11 +130,6 @@ def _is_json(path: Path) -> bool:
     if suffix not in (".json", ".safetensors"):
         raise ValueError(f"{path}: a network file must end in .json or .safetensors")
     return suffix == ".json"
-
-
-def _check_json_size(size: int) -> None:
-    if size > MAX_JSON_BYTES:
-        raise ValueError(f"a .json network is limited to {MAX_JSON_BYTES >> 20} MiB; use .safetensors")
 
 
 def _encode(description: Description, store: Callable[[str, np.ndarray], Any]) -> bytes:
@@ -150,7 +150,12 @@ def _encode(description: Description, store: Callable[[str, np.ndarray], Any]) -
 
 def _parse(text: bytes, tensors: Mapping[str, Tensor]) -> Description:
     # The number comes first, because a newer file may be laid out in any way.
-    version = msgspec.json.decode(text, type=_Version).format
+    try:
+        version = msgspec.json.decode(text, type=_Version).format
+    except msgspec.DecodeError as error:
+        # Python's json module writes these words, although JSON has no such numbers.
+        hint = "; it holds NaN or Infinity" if b"NaN" in text or b"Infinity" in text else ""
+        raise ValueError(f"{error}{hint}") from None
     if version != FORMAT:
         advice = "; it is newer, so upgrade firstspike" if version > FORMAT else ""
         raise ValueError(f"the file has format {version}, and this version reads format {FORMAT}{advice}")

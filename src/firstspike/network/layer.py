@@ -44,7 +44,8 @@ class SpikeLayer(SpikeParameters):
         if signed:
             weight = (noise - noise.mean(-1, keepdim=True)) / in_features**0.5 + 1 / in_features
         else:
-            weight = noise.softmax(-1)
+            # Uneven weights keep the neurons of a deep network apart.
+            weight = (2 * noise).softmax(-1)
         threshold = noise.new_empty(out_features).uniform_(-2, 0).exp()
         delay = noise.new_empty(out_features, in_features).uniform_(0, 0.1) if delays else None
         super().__init__(weight, threshold, delay, deadline, signed)

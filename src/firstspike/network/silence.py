@@ -24,14 +24,20 @@ class _TimesWithSilence(Tensor):
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         with torch._C.DisableTorchFunctionSubclass():
-            if func in (functional.linear, functional.batch_norm) and args and args[0].isposinf().any():
-                if func is functional.linear and len(args) > 1:
-                    raise silent_input_error(f"Linear({args[0].shape[-1]}, {len(args[1])})")
-                raise silent_input_error(func.__name__)
+            if func in (functional.linear, functional.batch_norm) and len(args) > 1:
+                _refuse_silence(func, *args[:2])
             if func in _SEE_THE_TYPE:
                 args = (args[0].as_subclass(Tensor), *args[1:])
             result = func(*args, **(kwargs or {}))
         return result.as_subclass(cls) if func in _KEEP_SILENCE else result
+
+
+def _refuse_silence(func: Callable[..., Any], times: Tensor, weight: Tensor) -> None:
+    # The caller may have replaced the silent times in place.
+    if not times.isfinite().all():
+        linear = func is functional.linear
+        name = f"Linear({times.shape[-1]}, {len(weight)})" if linear else f"BatchNorm1d({times.shape[1]})"
+        raise silent_input_error(name)
 
 
 def guard_silence(times: Tensor) -> Tensor:

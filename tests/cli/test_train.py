@@ -1,0 +1,63 @@
+import json
+
+import pytest
+
+from firstspike import lab, load
+from firstspike.lab import training
+
+SMALL = ["train", "--data", "digits", "--width", 16, "--depth", 2, "--epochs", 4]
+
+
+@pytest.mark.parametrize(("model", "name"), [("spiking", "a.json"), ("relu", "a.safetensors")])
+def test_the_saved_file_gives_the_reported_accuracy(run, tmp_path, model, name):
+    status, out, err = run(*SMALL, "--model", model, "--out", tmp_path / name, "--json")
+    report = json.loads(out)
+    assert status == 0
+    assert "epoch 4/4" in err
+    assert report["test_accuracy"] == lab.accuracy(load(tmp_path / name), lab.load_data("digits").test) > 0.7
+    assert report["test_accuracy"] == report["history"][-1]["accuracy"]
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_defaults_are_the_librarys(run, tmp_path):
+    report = json.loads(run("train", "--data", "digits", "--out", tmp_path / "a.json", "--json")[1])
+    assert lab.Recipe(**report["recipe"]) == lab.Recipe()
+    assert lab.Architecture(**report["architecture"]) == lab.Architecture([128])
+
+
+def test_ctrl_c_keeps_the_old_file_and_the_same_command_resumes(run, tmp_path, monkeypatch):
+    run(*SMALL, "--out", tmp_path / "whole.json")
+    path, step = tmp_path / "a.json", training.Stepper.step
+    path.write_text("before")
+
+    def interrupted(self, number, *batch):
+        if number == 25:
+            raise KeyboardInterrupt
+        return step(self, number, *batch)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(training.Stepper, "step", interrupted)
+        assert run(*SMALL, "--out", path)[0] == 130
+    assert path.read_text() == "before"
+    assert "resumed after epoch 2" in run(*SMALL, "--out", path)[1]
+    assert path.read_bytes() == (tmp_path / "whole.json").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--data", "nowhere", "--out", "a.json"], "nowhere"),
+        (["--data", "digits", "--out", "a.pt"], ".json or .safetensors"),
+        (["--data", "digits", "--out", "a.json", "--width", 0], "--width"),
+        (["--data", "digits", "--out", "a.json", "--validation", 9999], "hold out"),
+        (["--data", "digits", "--out", "a.json", "--width", 128], ".safetensors"),
+    ],
+)
+def test_bad_input_is_refused_before_training(run, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("firstspike.network.files.MAX_JSON_NUMBERS", 1000)
+    status, out, err = run("train", *arguments)
+    assert (status, out) == (2, "")
+    assert message in err
+    assert "epoch" not in err
+    assert not list(tmp_path.iterdir())

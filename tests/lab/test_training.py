@@ -1,0 +1,85 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+from firstspike.lab import Architecture, Dataset, DivergedError, Recipe, load_data, train
+
+SMALL = Architecture((12, 8), delays=True, dropout=0.1)
+RECIPE = Recipe(epochs=3, seed=5)
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return load_data("digits")
+
+
+def interrupt(data, prefix):
+    def stop(epoch, network):
+        if epoch.number == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(data, SMALL, RECIPE, checkpoint=prefix, on_epoch=stop)
+    (path,) = prefix.parent.iterdir()
+    return path
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"model": "relu"}, {"signed": True}, {"delays": True}, {"widths": (32,) * 4}]
+)
+def test_defaults_learn_the_digits(digits, options):
+    assert train(digits, replace(Architecture((32,)), **options)).accuracy > 0.9
+
+
+def test_eight_samples_are_fitted_completely(digits):
+    few = digits.train.subset(slice(8))
+    assert train(Dataset("few", few, few), Architecture((16,)), Recipe(epochs=40)).accuracy == 1
+
+
+def test_a_resumed_run_equals_an_uninterrupted_one(digits, tmp_path):
+    whole = train(digits, SMALL, RECIPE)
+    interrupt(digits, tmp_path / "run")
+    torch.manual_seed(99)
+    state = torch.get_rng_state()
+    resumed = train(digits, SMALL, RECIPE, checkpoint=tmp_path / "run")
+    assert (resumed.resumed_after, resumed.history) == (2, whole.history)
+    torch.testing.assert_close(resumed.network.state_dict(), whole.network.state_dict(), rtol=0, atol=0)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert train(digits, SMALL, RECIPE, checkpoint=tmp_path / "run").history == whole.history
+
+
+def test_a_changed_run_neither_resumes_nor_overwrites(digits, tmp_path):
+    path = interrupt(digits, tmp_path / "run")
+    before = path.read_bytes()
+    relabelled = replace(digits, train=replace(digits.train, labels=digits.train.labels.flip(0)))
+    for changed in [
+        (digits, SMALL, replace(RECIPE, seed=6)),
+        (digits, SMALL, replace(RECIPE, epochs=2)),
+        (digits, replace(SMALL, dropout=0.2), RECIPE),
+        (relabelled, SMALL, RECIPE),
+    ]:
+        assert train(*changed, checkpoint=tmp_path / "run").resumed_after == 0
+    assert path.read_bytes() == before
+
+
+def test_a_damaged_checkpoint_is_named(digits, tmp_path):
+    path = interrupt(digits, tmp_path / "run")
+    path.write_bytes(path.read_bytes()[:-10])
+    with pytest.raises(ValueError, match=r"checkpoint .* is damaged"):
+        train(digits, SMALL, RECIPE, checkpoint=tmp_path / "run")
+
+
+def test_divergence_is_told_apart_from_a_wrong_network(digits):
+    with pytest.raises(DivergedError, match="epoch 1"):
+        train(digits, SMALL, Recipe(learning_rate=1e6))
+    with pytest.raises(ValueError, match="3 outputs") as error:
+        train(digits, nn.Linear(64, 3))
+    assert not isinstance(error.value, DivergedError)
+
+
+@pytest.mark.parametrize("wrong", [{"epochs": -1}, {"learning_rate": float("nan")}, {"schedule": "step"}])
+def test_a_wrong_setting_is_named(wrong):
+    with pytest.raises(ValueError, match=next(iter(wrong))):
+        Recipe(**wrong)

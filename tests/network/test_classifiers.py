@@ -1,0 +1,82 @@
+import math
+from typing import get_args
+
+import pytest
+import torch
+
+from firstspike import SpikeLayer, causal_sets, classifier
+from firstspike.network import Rescale
+from firstspike.network.initialization import Init, switching_thresholds
+
+
+def spiking(network):
+    return [layer for layer in network if isinstance(layer, SpikeLayer)]
+
+
+@pytest.mark.parametrize("init", get_args(Init))
+@pytest.mark.parametrize("options", [{}, {"shared": True}, {"signed": True, "delays": True}])
+def test_every_init_gives_finite_logits_and_gradients(init, options):
+    x = torch.randn(32, 6)
+    network = classifier(6, [8, 7, 5], 3, init=init, calibration=x, **options)
+    logits = network(x.view(4, 8, 6))
+    logits.square().sum().backward()
+    assert logits.shape == (4, 8, 3)
+    assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
+
+
+@pytest.mark.parametrize("init", ["balanced", "lognormal"])
+def test_the_twin_has_as_many_parameters(init):
+    twins = [classifier(6, [8, 5], 3, encoder=7, model=model, init=init) for model in ("spiking", "relu")]
+    assert len({sum(parameter.numel() for parameter in twin.parameters()) for twin in twins}) == 1
+
+
+def test_the_distributions_are_the_papers():
+    def draw(init):
+        return spiking(classifier(9, 300, 2, init=init, calibration=torch.randn(8, 9)).requires_grad_(False))[
+            0
+        ]
+
+    for init, spread in (("lognormal", 0.5), ("calibrated", 1.5)):
+        logarithm = draw(init).weight.log()
+        assert (logarithm.mean(), logarithm.std()) == pytest.approx((-(spread**2) / 2, spread), abs=0.02)
+    torch.testing.assert_close(draw("unit-calibrated").weight.sum(1), torch.ones(300))
+    gaussian = draw("gaussian")
+    assert (gaussian.weight.mean(), gaussian.weight.std()) == pytest.approx((0, 0.5), abs=0.01)
+    assert gaussian.threshold.log().aminmax() == pytest.approx((-math.log(4), math.log(4)), abs=0.05)
+
+
+@pytest.mark.parametrize("delays", [False, True])
+def test_causal_sets_grow_at_the_switching_thresholds(delays):
+    layer, t, sizes = SpikeLayer(7, 6, delays=delays).double(), torch.randn(1, 7).double(), torch.arange(1, 7)
+    (threshold,) = switching_thresholds(layer, t, sizes)
+    for factor, extra in ((1 - 1e-9, 0), (1 + 1e-9, 1)):
+        layer.assign(threshold=threshold * factor)
+        assert torch.equal(causal_sets(layer, t[0])[0].sum(1), sizes + extra)
+
+
+def test_calibration_spreads_causal_sets_and_rescales_each_layer():
+    x = torch.randn(200, 10)
+    network = classifier(10, [32, 32], 2, init="calibrated", calibration=x)
+    for mask in causal_sets(network, x):
+        sizes = mask.sum(-1).float().median(0).values
+        assert (sizes - torch.linspace(1, 31, 32)).abs().mean() < 1.5
+    assert sum(isinstance(layer, Rescale) for layer in network) == 2
+    torch.testing.assert_close(network[:-1](x).std(0, correction=0), torch.ones(32))
+
+
+@pytest.mark.parametrize(
+    ("widths", "options", "message"),
+    [
+        ([], {}, "depth"),
+        ([4, 0], {}, "width"),
+        (10**6, {}, "limit"),
+        (4, {"model": "gelu"}, "model"),
+        (4, {"init": "he"}, "init must be one of"),
+        (4, {"init": "calibrated"}, "calibration"),
+        (4, {"calibration": torch.ones(5, 2)}, "calibration has shape"),
+        (4, {"dropout": 1}, "dropout"),
+    ],
+)
+def test_bad_arguments_are_named(widths, options, message):
+    with pytest.raises(ValueError, match=message):
+        classifier(3, widths, 2, **options)

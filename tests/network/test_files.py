@@ -1,0 +1,100 @@
+import codecs
+import json
+import math
+
+import pytest
+import safetensors.torch
+import torch
+from cases import VECTORS
+from torch import nn
+
+from firstspike import SpikeLayer, classifier, load, save
+from firstspike.network import files
+
+SPIKE = {"type": "spike", "weight": [[1, 2]], "threshold": [1]}
+
+
+def document(*layers, **changes):
+    return json.dumps({"format": 1, "inputs": 2, "layers": layers} | changes)
+
+
+def test_every_vector_survives_both_formats_bit_for_bit(tmp_path):
+    for path in set(VECTORS.glob("*.json")) - {VECTORS / "expected.json"}:
+        save(load(path), tmp_path / "a.safetensors")
+        save(load(tmp_path / "a.safetensors"), tmp_path / "b.json")
+        assert json.loads((tmp_path / "b.json").read_text()) == json.loads(path.read_text())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_safetensors_keeps_the_dtype_and_the_outputs(tmp_path, dtype):
+    network = nn.Sequential(nn.Linear(3, 4), SpikeLayer(4, 2, delays=True, deadline=0.7)).to(dtype)
+    save(network, tmp_path / "a.safetensors")
+    loaded, x = load(tmp_path / "a.safetensors"), torch.randn(9, 3, dtype=dtype)
+    assert not loaded.training
+    torch.testing.assert_close(loaded(x), network(x), rtol=0, atol=0)
+
+
+def test_a_classifier_is_saved_with_the_three_layer_types(tmp_path):
+    x = torch.randn(20, 5)
+    network = classifier(5, [4, 3], 2, dropout=0.5, calibration=x).double().eval()
+    save(network, tmp_path / "a.JSON")
+    layers = json.loads((tmp_path / "a.JSON").read_text())["layers"]
+    assert [layer["type"] for layer in layers] == ["affine", "spike", "affine", "spike", "affine"]
+    torch.testing.assert_close(load(tmp_path / "a.JSON")(x), network(x))
+
+
+def test_a_byte_order_mark_and_crlf_change_nothing(tmp_path):
+    (tmp_path / "a.json").write_bytes(codecs.BOM_UTF8 + b"\r\n" + document(SPIKE).encode() + b"\r\n")
+    assert load(tmp_path / "a.json")([0, 5]).item() == 1
+
+
+MALFORMED = [
+    ("", "truncated"),
+    (document(SPIKE)[:-9], "truncated"),
+    ("[1]", "Expected `object`"),
+    ('{"format": 2, "graph": 1}', "format 2.*upgrade"),
+    ('{"inputs": 2, "layers": []}', "format"),
+    ('{"format": 1, "note": ' + "[" * 100_000, "recursion"),
+    (document(), "no layers"),
+    (document(SPIKE, inputs=3), "layer 0.*weight has shape"),
+    (document({"type": "gelu"}), "gelu"),
+    (document(SPIKE | {"delays": [[0, 0]]}), "unknown field `delays`"),
+    (document(SPIKE | {"weight": [[1, 2], [1]]}), "rows of weight"),
+    (document(SPIKE | {"weight": [[1, math.nan]]}), "NaN"),
+    (document(SPIKE | {"weight": [[1, "2"]]}), "weight"),
+    (document(SPIKE | {"weight": "ones"}), "weight"),
+    (document(SPIKE | {"threshold": [0]}), "threshold"),
+    (document(SPIKE | {"delay": [[0, -1]]}), "delay"),
+    (document(SPIKE | {"type": "graph", "weight": [[1, 1, 0]], "outputs": [10**30]}), "large|range"),
+]
+
+
+@pytest.mark.parametrize(("text", "message"), MALFORMED, ids=[message for _, message in MALFORMED])
+def test_a_malformed_file_gets_one_error(tmp_path, text, message):
+    (tmp_path / "a.json").write_text(text)
+    with pytest.raises(ValueError, match=rf"cannot load .*a\.json: .*({message})"):
+        load(tmp_path / "a.json")
+
+
+def test_damaged_or_foreign_safetensors(tmp_path):
+    path = tmp_path / "a.safetensors"
+    save(SpikeLayer(3, 3), path)
+    path.write_bytes(path.read_bytes()[:-4])
+    with pytest.raises(ValueError, match="cannot load"):
+        load(path)
+    safetensors.torch.save_file({"weight": torch.ones(2)}, path)
+    with pytest.raises(ValueError, match="no network"):
+        load(path)
+
+
+def test_a_refused_save_damages_nothing(tmp_path, monkeypatch):
+    path, broken = tmp_path / "a.json", nn.Linear(2, 2)
+    path.write_text("before")
+    broken.bias.data[0] = math.nan
+    monkeypatch.setattr(files, "MAX_JSON_NUMBERS", 100)
+    for network, message in [(broken, "NaN"), (classifier(2, 2, 2), "eval"), (nn.Linear(30, 30), "limited")]:
+        with pytest.raises(ValueError, match=message):
+            save(network, path)
+    with pytest.raises(ValueError, match=r"\.json or \.safetensors"):
+        save(nn.Linear(2, 2), tmp_path / "a.pt")
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("a.json", "before")]

@@ -1,0 +1,122 @@
+import copy
+import io
+import math
+
+import pytest
+import torch
+from torch import nn
+
+from firstspike import SpikeLayer, spike_times
+
+OPTIONS = [{}, {"signed": True, "deadline": 3.0}, {"shared": True}, {"delays": True}]
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_forward_uses_the_values_shown(options):
+    layer, t = SpikeLayer(5, 3, **options), torch.randn(2, 4, 5)
+    assert layer.weight.shape == (3, 5)
+    assert torch.equal(layer(t), spike_times(t, layer.weight, layer.threshold, layer.delay, layer.deadline))
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_state_dict_copy_and_dtype_leave_no_state_behind(options):
+    layer, other, t = SpikeLayer(5, 3, **options), SpikeLayer(5, 3, **options), torch.randn(4, 5)
+    layer(t).sum().backward()
+    torch.optim.SGD(layer.parameters(), 0.1).step()
+    other.load_state_dict(layer.state_dict())
+    assert torch.equal(other(t), layer(t))
+    double = copy.deepcopy(layer).double().to("cpu")
+    torch.testing.assert_close(double(t.double()), layer(t).double(), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("low", [0, -1])
+def test_given_values_are_held_bit_for_bit(dtype, low):
+    weight = torch.empty(30, 20, dtype=dtype).uniform_(low, 1) * (torch.rand(30, 20) < 0.7)
+    threshold, delay = torch.rand(30, dtype=dtype) + 1e-30, torch.randn(30, 20, dtype=dtype).relu()
+    layer = SpikeLayer.from_values(weight, threshold, delay, 2.5)
+    assert layer.signed == (low < 0)
+    assert layer.weight.dtype == dtype
+    assert torch.equal(layer.weight, weight)
+    assert torch.equal(layer.threshold, threshold)
+    assert torch.equal(layer.delay, delay)
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_training_keeps_values_in_range(direction):
+    layer = SpikeLayer.from_values([[1, 0, 0.01], [0.5, 2, 1]], [0.01, 1], torch.zeros(2, 3))
+    optimizer, t = torch.optim.Adam(layer.parameters(), 0.2), torch.rand(16, 3).double()
+    for _ in range(30):
+        optimizer.zero_grad()
+        (direction * layer(t).mean()).backward()
+        optimizer.step()
+    assert (layer.weight > 0).tolist() == [[True, False, True], [True, True, True]]
+    assert layer.threshold.min() > 0
+    assert layer.delay.min() >= 0
+    assert layer.delay.max() > 0
+
+
+def test_shared_weights_stay_shared():
+    layer = SpikeLayer(4, 3, shared=True)
+    before = layer.weight.detach().clone()
+    layer(torch.randn(8, 4)).square().sum().backward()
+    torch.optim.SGD(layer.parameters(), 0.1).step()
+    assert not torch.equal(layer.weight, before)
+    assert (layer.weight == layer.weight[0]).all()
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"weight": [[1, -1]]}, "signed"),
+        ({"weight": [[1, math.nan]]}, "weight holds NaN"),
+        ({"weight": [[1, 1]], "threshold": [0]}, "threshold must be above zero"),
+        ({"threshold": [1, 1]}, "threshold has shape"),
+        ({"threshold": [7], "delay": [[0, -1]]}, "delay must not be negative"),
+    ],
+)
+def test_refused_values_change_nothing(values, message):
+    layer = SpikeLayer(2, 1, delays=True)
+    before = copy.deepcopy(layer.state_dict())
+    with pytest.raises(ValueError, match=message):
+        layer.assign(**values)
+    torch.testing.assert_close(layer.state_dict(), before, rtol=0, atol=0)
+
+
+def test_gradients_reach_a_convolution():
+    network = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), SpikeLayer(8, 3))
+    network(torch.randn(4, 1, 4, 4)).square().sum().backward()
+    assert network[0].weight.grad.abs().sum() > 0
+
+
+def half_silent():
+    return SpikeLayer.from_values(torch.tensor([[-1.0, -1], [1, 1]]), [1, 1])
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        [nn.Linear(2, 3)],
+        [nn.BatchNorm1d(2)],
+        [nn.ReLU(), nn.Flatten(), nn.Dropout().eval(), nn.Linear(2, 3)],
+        [nn.Dropout(0.99), nn.Linear(2, 3)],
+    ],
+)
+def test_silence_into_a_plain_affine_layer_is_an_error(rest):
+    with pytest.raises(ValueError, match=r"layer (Linear\(2, 3\)|BatchNorm1d\(2\)).*deadline"):
+        nn.Sequential(half_silent(), *rest)(torch.zeros(4, 2))
+
+
+def test_silent_times_behave_as_a_tensor():
+    t = torch.zeros(2, requires_grad=True)
+    times = half_silent()(t)
+    assert repr(times).startswith("tensor([")
+    assert nn.Linear(2, 1)(times.clamp(max=5)).isfinite().all()
+    assert SpikeLayer.from_values(torch.ones(1, 2), [1])(times).item() == 1.5
+    assert torch.autograd.grad(times[1], t)[0].tolist() == [0.5, 0.5]
+    with torch.no_grad():
+        times = half_silent()(t)
+    torch.save(times, buffer := io.BytesIO())
+    assert (
+        torch.load(io.BytesIO(buffer.getvalue())).tolist() == copy.deepcopy(times).tolist() == [math.inf, 0.5]
+    )
