@@ -8,11 +8,14 @@ import operator
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 TILE_BYTES = 128
+
+# Callers leave out the first parameter of an intrinsic, which its declared type does not say.
+intrinsic: Any = extending.intrinsic
 
 
 class Lanes(types.Type):
@@ -171,3 +174,14 @@ _register(operator.add, "fadd")
 _register(operator.sub, "fsub")
 _register(operator.mul, "fmul")
 _register(operator.truediv, "fdiv")
+
+
+@intrinsic
+def take_number(_: Any, counter: Any) -> Any:
+    """Add one to `counter[0]` atomically, and return what it held before."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(counter)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", data, context.get_constant(counter.dtype, 1), "monotonic")
+
+    return counter.dtype(counter), generate

@@ -1,4 +1,4 @@
-"""Backward kernel. It needs no sort: an input is causal where it arrives by the neuron's last causal arrival."""
+"""Backward kernel. It needs no sort: an input is causal if it comes by the neuron's last causal arrival."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ SAMPLES = 64
 def gather(
     grad: np.ndarray, last: np.ndarray, lag: np.ndarray, slope: np.ndarray, neurons: np.ndarray
 ) -> None:
-    """Lay out `neurons[out, batch]` as (gradient over slope, last arrival, lag), all zero where none fired."""
+    """Lay out `neurons[out, batch]` as (gradient over slope, last arrival, lag), zero where none fired."""
     for first in range(0, len(grad), 16):
         for j in range(grad.shape[1]):
             for b in range(np.uintp(first), np.uintp(min(first + 16, len(grad)))):

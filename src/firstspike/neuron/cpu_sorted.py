@@ -66,7 +66,7 @@ def fire(
                     i = np.uintp(order[b, k])
                     rate += weight[i, lane]
                     after = remaining - rate * gaps[b, np.uintp(k)]
-                    # Touching the threshold at an arrival is a spike; touching it at the deadline is too late.
+                    # Touching the threshold at an arrival is a spike; at the deadline it is too late.
                     if after <= 0 and (after < 0 or k + 1 < count):
                         wait = min(remaining / rate, gaps[b, k])
                         time[b, j] = min(t[b, i] + wait, end)

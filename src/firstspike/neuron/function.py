@@ -40,7 +40,7 @@ def spike_times(
 def last_causal_arrivals(
     t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None = None, deadline: float | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The spike times, and the latest arrival in each causal set (`-inf` if it is empty), both `[..., out]`."""
+    """Spike times, and the latest arrival in each causal set (`-inf` if empty), both `[..., out]`."""
     _, t, weight, threshold, delay = _prepare(t, weight, threshold, delay)
     with torch.no_grad():
         time, last, *_ = operator.fire(t.reshape(-1, t.shape[-1]), weight, threshold, delay, _end(deadline))

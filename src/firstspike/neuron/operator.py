@@ -21,8 +21,8 @@ _library.define(
     tags=[torch.Tag.pt2_compliant_tag],
 )
 _library.define(
-    "fire_backward(Tensor grad, Tensor t, Tensor weight, Tensor? delay, Tensor last, Tensor lag, Tensor slope)"
-    " -> (Tensor, Tensor, Tensor, Tensor)",
+    "fire_backward(Tensor grad, Tensor t, Tensor weight, Tensor? delay,"
+    " Tensor last, Tensor lag, Tensor slope) -> (Tensor, Tensor, Tensor, Tensor)",
     tags=[torch.Tag.pt2_compliant_tag],
 )
 fire = torch.ops.firstspike.fire.default

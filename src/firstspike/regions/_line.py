@@ -1,0 +1,112 @@
+"""Every linear region on a segment."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from firstspike._progress import progress
+from firstspike.network import describe
+from firstspike.network.description import Description, Floats, Indices, silent_input_error
+from firstspike.regions import patterns, rational
+from firstspike.regions.patterns import AffineMap, Mask, States
+from firstspike.regions.program import assemble, has_signed_stage
+from firstspike.regions.slices import point, restrict
+from firstspike.regions.walk.events import events, merge
+
+LINE_LIMIT = 50_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class LineRegions:
+    """The regions on `start + s·(end − start)` for `s` from 0 to 1.
+
+    The breakpoints cut the segment into pieces, numbered from 0. With negative weights a region may have
+    several pieces; otherwise `count` is one more than the number of breakpoints.
+    """
+
+    count: int
+    breakpoints: Floats
+    """Sorted, and within (0, 1)."""
+    region_of_piece: Indices
+    """Regions are numbered as they first occur."""
+    rational_breakpoints: tuple[Fraction, ...] | None
+    """With `exact=True`, the breakpoints before rounding."""
+    _description: Description = field(repr=False)
+    _states: Callable[[int], States] = field(repr=False)
+
+    def pattern(self, piece: int) -> list[Mask]:
+        """For each spiking layer its causal sets `[out, in]`, and for each ReLU layer its active units."""
+        return patterns.by_layer(self._description, self._states(piece))
+
+    def affine_map(self, piece: int) -> AffineMap:
+        """The network on a piece's region, as `weight @ x + bias` of all its inputs."""
+        return patterns.affine_map(self._description, self._states(piece))
+
+    def __repr__(self) -> str:
+        return (
+            f"LineRegions(count={self.count:,}, breakpoints={np.array2string(self.breakpoints, threshold=8)})"
+        )
+
+
+def line(network: Any, start: Any, end: Any, *, exact: bool = False) -> LineRegions:
+    """Find every linear region on the segment from `start` to `end`, by walking from boundary to boundary.
+
+    Args:
+        network: A loaded network, or a `Sequential` of supported layers in eval mode.
+        start: An input, as a list, array or tensor. An image is flattened.
+        end: Another.
+        exact: Use rational arithmetic on the stored floats, which is far slower. By default the work is
+            done in float64, and boundaries that coincide up to rounding are one.
+    """
+    description = describe(network)
+    start, end = point("start", start, description.inputs), point("end", end, description.inputs)
+    if exact:
+        return _rational_line(description, start, end)
+    view = restrict(description, start, (end - start)[None])
+    program, forms, sizes = assemble(view)
+    batches, found = [], 0
+    with progress("regions on the line", 1) as bar:
+        for batch, reached in events(program, forms, sizes):
+            batches.append(batch)
+            found += len(batch)
+            if found > LINE_LIMIT:
+                raise ValueError(
+                    f"the line has more than {LINE_LIMIT:,} regions, which is the limit; "
+                    f"the first {reached:.2%} of it has that many, so take a shorter segment"
+                )
+            bar.update(reached - bar.n)
+    pieces = np.concatenate(batches)
+    pieces = pieces[: merge(pieces)]
+    if (starved := pieces["starved_layer"].max()) >= 0:
+        raise silent_input_error(starved)
+    edges = np.append(pieces["s"], 1)
+    regions = number_in_order(pieces["pattern"]) if has_signed_stage(program) else np.arange(len(pieces))
+
+    def states(piece: int) -> States:
+        return patterns.states_at(view, np.array([edges[:-1][piece] + edges[1:][piece]]) / 2)
+
+    return LineRegions(int(regions.max()) + 1, edges[1:-1].copy(), regions, None, description, states)
+
+
+def number_in_order(hashes: np.ndarray) -> Indices:
+    """Give equal values one number, counting up as they first occur."""
+    _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+    return first.argsort().argsort()[inverse]
+
+
+def _rational_line(description: Description, start: Floats, end: Floats) -> LineRegions:
+    pieces = rational.walk_line(description, start, end)
+    numbers: dict[rational.Pattern, int] = {}
+    regions = np.array([numbers.setdefault(piece.pattern, len(numbers)) for piece in pieces])
+    breakpoints = tuple(Fraction(*map(int, piece.start.as_integer_ratio())) for piece in pieces[1:])
+    return LineRegions(
+        len(numbers),
+        np.array(breakpoints, dtype=np.float64),
+        regions,
+        breakpoints,
+        description,
+        lambda piece: patterns.states_of_bits(description, pieces[piece].pattern),
+    )

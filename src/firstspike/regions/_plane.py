@@ -1,0 +1,172 @@
+"""Every linear region on a rectangle of a plane."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from firstspike.network import describe
+from firstspike.network.description import Description
+from firstspike.regions import patterns
+from firstspike.regions._line import number_in_order
+from firstspike.regions.frames import Frame, frame, frame_through
+from firstspike.regions.mesh import Mesh
+from firstspike.regions.outputs import OutputForms
+from firstspike.regions.plane_rational import rational_plane
+from firstspike.regions.plane_regions import PlaneRegions
+from firstspike.regions.program import POSITIVE, RELU, assemble, has_signed_stage
+from firstspike.regions.slices import Slice
+from firstspike.regions.tiling.estimate import estimate
+from firstspike.regions.tiling.job import Job
+from firstspike.regions.tiling.search import Harvest
+
+POLYGON_LIMIT = 10_000_000
+COUNT_LIMIT = 10_000_000_000
+SIGNED_COUNT_LIMIT = 100_000_000
+RATIONAL_LIMIT = 1_000_000
+OUTPUT_LIMIT = 100_000_000
+_SMALL_NETWORK = 2048
+"""Synapses and ReLU units below which the search itself is the quickest estimate."""
+
+
+def plane(network: Any, origin: Any, u: Any, v: Any, box: Any, *, exact: bool = False) -> PlaneRegions:
+    """Find every linear region among the inputs `origin + a·u + b·v`, for `(a, b)` in a box.
+
+    Args:
+        network: A loaded network, or a `Sequential` of supported layers in eval mode.
+        origin: An input, as a list, array or tensor. An image is flattened.
+        u: The first direction.
+        v: The second direction.
+        box: `[[a0, a1], [b0, b1]]`.
+        exact: Use rational arithmetic on the stored floats, which is far slower. By default the work is
+            done in float64, and boundaries that coincide up to rounding are one.
+
+    Past ten million regions it refuses; `plane_count` goes on from there.
+    """
+    description = describe(network)
+    return _tile(description, frame(description.inputs, origin, u, v, box), exact)
+
+
+def plane_through(
+    network: Any, first: Any, second: Any, third: Any, *, margin: float = 0.1, exact: bool = False
+) -> PlaneRegions:
+    """`plane` on the frame that `frame_through` lays through three samples."""
+    description, through = describe(network), frame_through(first, second, third, margin)
+    if len(through.origin) != description.inputs:
+        raise ValueError(
+            f"the samples have {len(through.origin)} values, but the network takes {description.inputs} inputs"
+        )
+    return _tile(description, through, exact)
+
+
+@dataclass(frozen=True, eq=False)
+class PlaneCount:
+    """How many regions a plane has, or one part of the search found."""
+
+    count: int
+    hashes: np.ndarray | None = None
+    """With negative weights, a hash of each pattern, since parts may find pieces of one region."""
+
+    @staticmethod
+    def combine(parts: "Iterable[PlaneCount]") -> "PlaneCount":
+        """The count of a whole plane from those of all its parts."""
+        parts = list(parts)
+        found = [part.hashes for part in parts if part.hashes is not None]
+        if not found:
+            return PlaneCount(sum(part.count for part in parts))
+        hashes = np.unique(np.concatenate(found))
+        return PlaneCount(len(hashes), hashes)
+
+    def __repr__(self) -> str:
+        return f"PlaneCount(count={self.count:,})"
+
+
+def plane_count(
+    network: Any, origin: Any, u: Any, v: Any, box: Any, *, part: tuple[int, int] = (0, 1)
+) -> PlaneCount:
+    """Count the regions of `plane` without keeping them.
+
+    Memory does not grow with the count, except by 8 bytes a region where there are negative weights.
+    `part=(k, n)` does the `k`-th of `n` shares of the search; `PlaneCount.combine` joins them.
+    """
+    description = describe(network)
+    if not 0 <= part[0] < part[1]:
+        raise ValueError(f"part must be (k, n) with 0 ≤ k < n, not {part}")
+    window = frame(description.inputs, origin, u, v, box)
+    job = _job(window.restrict(description), window, None, part)
+    if not has_signed_stage(job.program):
+        return PlaneCount(sum(job.run(lambda harvest: len(harvest.tiles))))
+    found = job.run(lambda harvest: PlaneCount(0, np.unique(harvest.tiles["pattern"])))
+    return PlaneCount.combine([PlaneCount(0, np.zeros(0, np.uint64)), *found])
+
+
+def _job(view: Slice, window: Frame, limit: int | None, part: tuple[int, int] = (0, 1)) -> Job:
+    """The search, unless an estimate puts it past `limit`, which is by default that for counting."""
+    program, forms, sizes = assemble(view)
+    count_limit = SIGNED_COUNT_LIMIT if has_signed_stage(program) else COUNT_LIMIT
+    most = limit or count_limit
+
+    def too_many(expected: float) -> ValueError:
+        centre, half = window.box.mean(1), np.ptp(window.box, axis=1) / 2 * math.sqrt(most / expected / 4)
+        digits = 2 - math.floor(math.log10(half.min()))
+        smaller = np.column_stack([centre - half, centre + half]).round(digits).tolist()
+        other_mode = {
+            POLYGON_LIMIT: "count them without polygons (plane_count, or --count-only), or ",
+            RATIONAL_LIMIT: "leave out exact, or ",
+        }.get(most if expected <= count_limit else 0, "")
+        return ValueError(
+            f"the plane has about {expected:.1e} regions, and the limit is {most:,}; "
+            f"{other_mode}take a smaller box such as {smaller}"
+        )
+
+    stages = program.stages
+    boundaries = stages["units"] * np.where(
+        stages["kind"] >= POSITIVE, stages["inputs"], stages["kind"] == RELU
+    )
+    if boundaries.sum() > _SMALL_NETWORK or limit == RATIONAL_LIMIT:
+        expected = estimate(program, forms, sizes, window.local_box)
+        if expected > most:
+            raise too_many(expected)
+    # The estimate is rough, so a search that has begun may go on to twice the limit.
+    return Job(program, forms, sizes, window.local_box, 2 * most, too_many, *part)
+
+
+def _tile(description: Description, window: Frame, exact: bool) -> PlaneRegions:
+    view = window.restrict(description)
+    job = _job(view, window, RATIONAL_LIMIT if exact else POLYGON_LIMIT)
+    if exact:
+        return rational_plane(description, window)
+    found = job.run(lambda harvest: (_bytes(harvest.tiles), _bytes(harvest.corners)), corners=True)
+    tiles, corners = (_join(arrays) for arrays in zip(*found, strict=True))
+    mesh = Mesh(corners, np.concatenate([[0], tiles["corners"].cumsum()]))
+    regions = number_in_order(tiles["pattern"]) if has_signed_stage(job.program) else np.arange(len(tiles))
+    areas = np.bincount(regions, tiles["area"]) * window.unit.prod()
+
+    def states(polygon: int) -> patterns.States:
+        ring = mesh.corners[mesh.starts[polygon] : mesh.starts[polygon + 1]]
+        return patterns.states_at(view, np.array([ring["x"].mean(), ring["y"].mean()]))
+
+    def output_forms() -> OutputForms:
+        if len(regions) * description.outputs > OUTPUT_LIMIT:
+            raise ValueError(
+                f"{len(regions):,} polygons with {description.outputs} outputs each pass the limit of "
+                f"{OUTPUT_LIMIT:,} output maps; take a smaller box"
+            )
+        return OutputForms(*map(np.concatenate, zip(*job.run(_forms_and_sizes, outputs=True), strict=True)))
+
+    return PlaneRegions(len(areas), areas, regions, window, description, None, mesh, states, output_forms)
+
+
+def _forms_and_sizes(harvest: Harvest) -> OutputForms:
+    return OutputForms(harvest.outputs[..., :3].copy(), harvest.outputs[..., 3:].sum(2))
+
+
+def _bytes(records: np.ndarray) -> tuple[np.ndarray, np.dtype]:
+    # NumPy copies records field by field, and bytes many times faster.
+    return records.view(np.uint8).copy(), records.dtype
+
+
+def _join(parts: tuple[tuple[np.ndarray, np.dtype], ...]) -> np.ndarray:
+    return np.concatenate([data for data, _ in parts]).view(parts[0][1])

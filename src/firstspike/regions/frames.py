@@ -1,0 +1,91 @@
+"""A rectangle on a plane of inputs."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from firstspike.network.description import Description, Floats
+from firstspike.regions.slices import ROUNDING, Slice, numbers, point, restrict
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """The inputs `origin + a·u + b·v` for `(a, b)` in `box = [[a0, a1], [b0, b1]]`."""
+
+    origin: Floats
+    u: Floats
+    v: Floats
+    box: Floats
+    samples: Floats | None = None
+    """The `(a, b)` of the three samples that the plane was laid through, if it was."""
+
+    def inputs(self, coordinates: Any) -> Floats:
+        """The network's inputs at points `[..., 2]` of the plane."""
+        return self.origin + np.asarray(coordinates) @ np.stack([self.u, self.v])
+
+    # The geometry works in local coordinates: from the box's point nearest to (0, 0), in powers of two.
+
+    @property
+    def anchor(self) -> Floats:
+        return np.clip(0, self.box[:, 0], self.box[:, 1])
+
+    @property
+    def unit(self) -> Floats:
+        return np.ldexp(1.0, np.frexp(self.box[:, 1] - self.box[:, 0])[1] - 1)
+
+    @property
+    def local_box(self) -> Floats:
+        return (self.box - self.anchor[:, None]) / self.unit[:, None]
+
+    def restrict(self, description: Description) -> Slice:
+        directions = np.stack([self.u, self.v]) * self.unit[:, None]
+        return restrict(description, self.origin, directions, self.anchor / self.unit)
+
+    def __repr__(self) -> str:
+        return f"Frame({len(self.origin)} inputs, box={self.box.tolist()})"
+
+
+def frame(inputs: int, origin: Any, u: Any, v: Any, box: Any) -> Frame:
+    origin, u, v = point("origin", origin, inputs), point("u", u, inputs), point("v", v, inputs)
+    if _basis(u, v, np.abs(u).max(), np.abs(v).max()) is None:
+        raise ValueError("u and v are collinear (parallel, or one is zero), so they span no plane")
+    box = numbers("box", box)
+    if box.shape != (2, 2):
+        raise ValueError(f"box must be [[a0, a1], [b0, b1]], but has shape {list(box.shape)}")
+    point("box", box, 4)
+    if not (box[:, 0] < box[:, 1]).all():
+        raise ValueError(f"box {box.tolist()} is empty: each lower bound must be below its upper bound")
+    return Frame(origin, u, v, box)
+
+
+def frame_through(first: Any, second: Any, third: Any, margin: float = 0.1) -> Frame:
+    """The plane through three samples, with its origin at the first and orthonormal axes.
+
+    Its box is the smallest that holds the samples, widened on each side by `margin` times its size.
+    """
+    inputs = numbers("the first sample", first).size
+    names = "the first sample", "the second sample", "the third sample"
+    points = np.array([point(*pair, inputs) for pair in zip(names, (first, second, third), strict=True)])
+    if not 0 <= margin < math.inf:
+        raise ValueError(f"margin must be finite and not negative, not {margin}")
+    steps, size = points - points[0], np.abs(points).max()
+    basis = _basis(steps[1], steps[2], size, size)
+    if basis is None:
+        raise ValueError("the three samples are collinear (or two are equal), so they span no plane")
+    samples = steps @ basis.T
+    room = margin * np.ptp(samples, axis=0)
+    return Frame(points[0], *basis, np.column_stack([samples.min(0) - room, samples.max(0) + room]), samples)  # type: ignore[call-arg]
+
+
+def _basis(u: Floats, v: Floats, u_size: float, v_size: float) -> Floats | None:
+    """Orthonormal axes for two vectors, or None if rounding at those sizes could make them collinear."""
+    if np.abs(u).max() <= ROUNDING * u_size:
+        return None
+    first = u / np.linalg.norm(u)
+    across = v - first * (first @ v)
+    across -= first * (first @ across)
+    if np.abs(across).max() <= ROUNDING * (v_size + u_size * np.linalg.norm(v) / np.linalg.norm(u)):
+        return None
+    return np.stack([first, across / np.linalg.norm(across)])

@@ -1,0 +1,97 @@
+"""Convex polygons that tile a rectangle, in flat arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from firstspike.network.description import Floats, Indices
+
+BOX_EDGE = -1
+
+
+class Ragged(Sequence[np.ndarray]):
+    """A sequence of arrays that lie end to end in `flat`; number `k` starts at `starts[k]`."""
+
+    def __init__(self, flat: np.ndarray, starts: Indices) -> None:
+        self.flat, self.starts = flat, starts
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return [self[k] for k in chosen]
+        return self.flat[self.starts[chosen] : self.starts[chosen + 1]]
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} arrays>"
+
+
+class Contacts(NamedTuple):
+    """Stretches of edge that two polygons share."""
+
+    polygons: Indices
+    """`[stretches, 2]`"""
+    segments: Floats
+    """`[stretches, 2 ends, 2]`"""
+    layers: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    corners: np.ndarray
+    """Counter-clockwise vertices (`x`, `y`, `spread`) with the edge that leaves each (`cut`, `layer`)."""
+    starts: Indices
+
+    @property
+    def points(self) -> Floats:
+        return np.column_stack([self.corners["x"], self.corners["y"]])
+
+    @property
+    def owners(self) -> Indices:
+        """The polygon of each corner."""
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+    @property
+    def following(self) -> Indices:
+        """The next corner around its polygon, for each corner."""
+        following = np.arange(1, len(self.corners) + 1)
+        following[self.starts[1:] - 1] = self.starts[:-1]
+        return following
+
+    def areas(self) -> Floats:
+        points = self.points
+        points -= points[self.starts[:-1]][self.owners]
+        after = points[self.following]
+        return np.add.reduceat(points[:, 0] * after[:, 1] - points[:, 1] * after[:, 0], self.starts[:-1]) / 2
+
+    @cached_property
+    def contacts(self) -> Contacts:
+        """Edges touch where they came from one cut, run in opposite directions and overlap beyond rounding."""
+        corners, points = self.corners, self.points
+        tails = np.flatnonzero(corners["layer"] != BOX_EDGE)
+        tails = tails[corners["cut"][tails].argsort()]
+        heads, cuts = self.following[tails], corners["cut"][tails]
+        if not len(tails):
+            return Contacts(np.zeros((0, 2), np.int64), np.zeros((0, 2, 2)), corners["layer"][:0])
+        is_first = np.concatenate([[True], cuts[1:] != cuts[:-1]])
+        line = is_first.cumsum() - 1
+        axis = np.add.reduceat(abs(points[heads] - points[tails]), np.flatnonzero(is_first)).argmax(1)[line]
+        forward = points[tails, axis] < points[heads, axis]
+        lows, highs = np.where(forward, tails, heads), np.where(forward, heads, tails)
+        order = np.lexsort([points[lows, axis], line])
+        tails, lows, highs, forward = tails[order], lows[order], highs[order], forward[order]
+
+        # Edges on one side do not overlap, so each can meet only the latest to start on the other side.
+        rank = np.arange(len(tails))
+        latest = [np.maximum.accumulate(np.where(forward == side, rank, -1)) for side in (False, True)]
+        other = np.where(forward, *latest)
+        ends = np.where(points[highs, axis] < points[highs[other], axis], highs, highs[other])
+        slack = (corners["spread"][lows] + corners["spread"][ends]) / 4
+        met = (other >= 0) & (line[other] == line) & (points[ends, axis] - points[lows, axis] > slack)
+        pairs = self.owners[np.column_stack([tails[met], tails[other[met]]])]
+        return Contacts(pairs, points[np.column_stack([lows[met], ends[met]])], corners["layer"][tails[met]])

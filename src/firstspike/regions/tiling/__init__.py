@@ -1,0 +1,1 @@
+"""The compiled tiling of a plane by convex polygons."""

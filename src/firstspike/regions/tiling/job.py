@@ -1,0 +1,108 @@
+"""Running the search on all threads, with progress, a limit and a clean stop."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from firstspike._compiled import run_together
+from firstspike._progress import progress
+from firstspike.network.description import Floats, silent_input_error
+from firstspike.regions.program import Program
+from firstspike.regions.tiling.search import CORNER, TILE, Harvest, advance
+from firstspike.regions.tiling.state import begin, rectangle
+
+_PAUSE_SECONDS = 0.05
+_TILES_AT_ONCE = 1 << 14
+_OUTPUTS_AT_ONCE = 1 << 17
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    program: Program
+    forms: Floats
+    sizes: Floats
+    box: Floats
+    limit: float
+    """The most tiles that may be found."""
+    too_many: Callable[[float], Exception]
+    """The error past the limit, from an estimate of the total."""
+    part: int = 0
+    parts: int = 1
+
+    def run(self, keep: Callable[[Harvest], Any], corners: bool = False, outputs: bool = False) -> list[Any]:
+        """What `keep` makes of each ticket's tiles, in an order that does not depend on the threads.
+
+        `keep` must copy what it wants, since the buffers are used again.
+        """
+        room = 1
+        while True:
+            try:
+                return self._run(keep, corners, outputs, room)
+            except OverflowError:
+                room *= 4
+
+    def _run(self, keep: Callable[[Harvest], Any], corners: bool, outputs: bool, room: int) -> list[Any]:
+        threads = range(torch.get_num_threads())
+        counter, stop = np.zeros(1, np.int64), threading.Event()
+        found, done = [0 for _ in threads], [0.0 for _ in threads]
+        width = len(self.program.outputs)
+        capacity = max(1, min(_TILES_AT_ONCE, _OUTPUTS_AT_ONCE // width)) if outputs else _TILES_AT_ONCE
+
+        def work(thread: int) -> list[tuple[int, Any]]:
+            tiler = begin(self.program, self.forms, self.sizes, rectangle(self.box), room)
+            tops, kept, steps = tiler.tops[0], [], 16
+            harvest = Harvest(
+                np.empty(capacity, TILE),
+                np.empty((5 * capacity + len(tiler.scratch.polygons[0]) * 64) * corners, CORNER),
+                np.empty((capacity * outputs, width, 5)),
+            )
+            try:
+                while tops["cell"] and not stop.is_set():
+                    started = time.perf_counter()
+                    tiles, _ = advance(self.program, tiler, counter, self.part, self.parts, harvest, steps)
+                    quick = time.perf_counter() - started < _PAUSE_SECONDS
+                    steps = min(4 * steps, 8 * capacity) if quick else max(steps // 2, 1)
+                    if tops["starved_layer"] >= 0:
+                        raise silent_input_error(tops["starved_layer"])
+                    kept += _keep_by_ticket(harvest, tiles, keep, in_order=corners or outputs)
+                    found[thread], done[thread] = found[thread] + tiles, tops["done"] * self.parts
+                    if sum(found) > self.limit:
+                        raise self.too_many(sum(found) / min(sum(done), 0.9))
+                    if thread == 0:
+                        bar.update(min(sum(done), 1) - bar.n)
+            except BaseException:
+                stop.set()
+                raise
+            return kept
+
+        with progress("regions on the plane", 1) as bar:
+            try:
+                shares = run_together(work, threads)
+            finally:
+                stop.set()
+        return [
+            kept for _, kept in sorted((pair for share in shares for pair in share), key=lambda pair: pair[0])
+        ]
+
+
+def _keep_by_ticket(
+    harvest: Harvest, count: int, keep: Callable[[Harvest], Any], in_order: bool
+) -> list[Any]:
+    tiles = harvest.tiles[:count]
+    if not count:
+        return []
+    if not in_order or torch.get_num_threads() == 1:
+        starts = np.array([0, count])
+    else:
+        # Consecutive tickets belong together whichever thread holds the others.
+        starts = np.concatenate([[0], np.flatnonzero(np.diff(tiles["ticket"]) > 1) + 1, [count]])
+    corners = np.concatenate([[0], np.add.reduceat(tiles["corners"], starts[:-1]).cumsum()])
+    return [
+        (int(tiles["ticket"][a]), keep(Harvest(tiles[a:b], harvest.corners[c:d], harvest.outputs[a:b])))
+        for a, b, c, d in zip(starts[:-1], starts[1:], corners[:-1], corners[1:], strict=True)
+    ]

@@ -1,0 +1,244 @@
+"""One spiking neuron in one cell: its state at a point, and the part of the cell that has that state."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from firstspike._compiled import subroutine
+from firstspike.network.description import Floats
+from firstspike.regions.program import SIGNED, Program
+from firstspike.regions.slices import ROUNDING
+from firstspike.regions.tiling.polygon import (
+    CROSSES,
+    OUTSIDE,
+    Form,
+    at,
+    constant,
+    copy,
+    extent,
+    locate,
+    plus,
+    read,
+    side,
+    split,
+    times,
+    tolerance,
+    write,
+)
+from firstspike.regions.tiling.state import Scratch
+
+WEIGHT, NOW = 5, 6
+"""Columns of `Scratch.arrivals` after the form."""
+
+
+@subroutine
+def node_form(forms: Floats, node: int) -> Form:
+    column = np.uintp(node)
+    return forms[0, column], forms[1, column], forms[2, column], forms[3, column], forms[4, column]
+
+
+@subroutine
+def set_node_form(forms: Floats, node: int, form: Form) -> None:
+    column = np.uintp(node)
+    forms[0, column], forms[1, column], forms[2, column], forms[3, column], forms[4, column] = form
+
+
+@subroutine
+def synapse(
+    numbers: Floats, sources: np.ndarray, stage: Any, forms: Floats, node: int, i: int
+) -> tuple[Form, float]:
+    """The arrival and weight of input `i` at a neuron."""
+    offset = (node - stage.first_node) * stage.row_length + i
+    arrival = node_form(forms, sources[np.uintp(stage.first_source + i)])
+    if stage.delay >= 0:
+        delay = numbers[np.uintp(stage.delay + offset)]
+        arrival = arrival[0] + delay, arrival[1], arrival[2], arrival[3] + delay, arrival[4]
+    return arrival, numbers[np.uintp(stage.weight + offset)]
+
+
+@subroutine
+def gather(
+    program: Program, stage: Any, forms: Floats, node: int, doubts: np.ndarray, arrivals: Floats
+) -> None:
+    for k in range(len(doubts)):
+        arrival, weight = synapse(program.numbers, program.sources, stage, forms, node, doubts[k])
+        write(arrivals[k], arrival)
+        arrivals[k, WEIGHT] = weight
+
+
+@subroutine
+def solve(stage: Any, unit: Any, scratch: Scratch, x: float, y: float) -> tuple[int, bool, Form, float]:
+    """Sort the inputs in doubt by their arrival at a point, and walk the potential.
+
+    Returns how many of them come before the spike or the deadline, whether the neuron fires by itself, and
+    the charge and weight of those that came.
+    """
+    arrivals, order = scratch.arrivals, scratch.order
+    for k in range(unit.doubts):
+        arrivals[k, NOW], order[k] = at(read(arrivals[k]), x, y), k
+    stride = 1
+    while stride < unit.doubts // 9:
+        stride = 3 * stride + 1
+    while stride:
+        for k in range(stride, unit.doubts):
+            moving = order[k]
+            while k >= stride and arrivals[order[k - stride], NOW] > arrivals[moving, NOW]:
+                order[k] = order[k - stride]
+                k -= stride
+            order[k] = moving
+        stride //= 3
+
+    charge, weight, magnitude = read(unit.charge), unit.weight, unit.weight
+    came = unit.doubts
+    for rank in range(unit.doubts):
+        arrival = read(arrivals[order[rank]])
+        if unit.timed:
+            ahead = plus(constant(stage.deadline), -1.0, arrival)
+            if at(ahead, x, y) <= tolerance(ahead, x, y):
+                came = rank
+                break
+        left = shortfall(charge, weight, magnitude, arrival)
+        if weight > ROUNDING * magnitude and at(left, x, y) <= tolerance(left, x, y):
+            return rank, True, charge, weight
+        own = arrivals[order[rank], WEIGHT]
+        charge, weight, magnitude = plus(charge, own, arrival), weight + own, magnitude + abs(own)
+    fires = weight > ROUNDING * magnitude
+    if fires and unit.timed:
+        left = shortfall(charge, weight, magnitude, constant(stage.deadline))
+        fires = at(left, x, y) < -tolerance(left, x, y)
+    return came, fires, charge, weight
+
+
+@subroutine
+def shortfall(charge: Form, weight: float, magnitude: float, moment: Form) -> Form:
+    """The threshold less the potential at a moment, from the inputs that are summed in `charge`."""
+    left = plus(charge, -weight, moment)
+    return left[0], left[1], left[2], charge[3] + magnitude * moment[3], charge[4] + magnitude * moment[4]
+
+
+@subroutine
+def spike_form(
+    stage: Any, unit: Any, scratch: Scratch, came: int, fires: bool, charge: Form, weight: float
+) -> Form:
+    if not fires:
+        return constant(stage.deadline) if unit.timed else (np.inf, 0.0, 0.0, 0.0, 0.0)
+    if stage.kind == SIGNED:
+        # Rounding errors add like a random walk; a sum of magnitudes would grow far too fast with depth.
+        first = second = 0.0
+        for rank in range(came):
+            row = scratch.arrivals[scratch.order[rank]]
+            first, second = first + (row[WEIGHT] * row[3]) ** 2, second + (row[WEIGHT] * row[4]) ** 2
+        first = math.sqrt(first) + unit.charge[3] + abs(charge[0])
+        charge = charge[0], charge[1], charge[2], first, math.sqrt(second) + abs(charge[1]) + abs(charge[2])
+    return times(charge, 1 / weight)
+
+
+@subroutine
+def carve(
+    stage: Any,
+    unit: Any,
+    scratch: Scratch,
+    polygon: np.ndarray,
+    state: tuple[int, bool, Form, float],
+    name: np.uint64,
+    stop_at_a_cut: bool,
+) -> tuple[int, bool]:
+    """Clip a polygon to the state that `solve` has just found, into `scratch.polygons[0]`.
+
+    Returns the number of vertices, zero if nothing is left, and whether anything was cut off. With positive
+    weights the result is all of the state's region in the polygon. Otherwise it is a convex part of that
+    around the point, because each earlier peak is bounded by a convex function that is exact there.
+    """
+    came, fires, charge, weight = state
+    arrivals, order, marks = scratch.arrivals, scratch.order, scratch.marks
+    magnitude = unit.weight
+    for rank in range(came):
+        magnitude += abs(arrivals[order[rank], WEIGHT])
+    copy(polygon, scratch.polygons[0])
+    count, cuts = len(polygon), 0
+
+    # Rank `unit.doubts` stands for the deadline.
+    for rank in range(unit.doubts + unit.timed if fires else 0):
+        moment = read(arrivals[order[rank]]) if rank < unit.doubts else constant(stage.deadline)
+        bound = times(shortfall(charge, weight, magnitude, moment), 1.0 if rank < came else -1.0)
+        place = locate(bound, scratch.polygons[0, :count])
+        if place == OUTSIDE or (place == CROSSES and stop_at_a_cut):
+            return 0, True
+        if place == CROSSES:
+            count, cuts = _clip(scratch.polygons, count, bound, name + np.uint64(cuts), stage.layer), cuts + 1
+
+    drift = _drift(scratch, unit.doubts, polygon) if stage.kind == SIGNED else 0.0
+    level, slope = unit.charge[0], 0.0
+    for rank in range(unit.doubts + 1):
+        if rank < unit.doubts:
+            row = arrivals[order[rank]]
+            room, moment = level - slope * row[NOW], read(row)
+            level, slope = level + row[WEIGHT] * row[NOW], slope + row[WEIGHT]
+            # The potential peaks only where inhibition arrives.
+            if row[WEIGHT] > 0 or (fires and rank >= came) or (rank < came and room > drift):
+                continue
+            if rank >= came:
+                # This one comes after the deadline here; its peak is harmless only while it does.
+                bound = plus(moment, -1.0, constant(stage.deadline))
+                place = locate(bound, scratch.polygons[0, :count])
+                if place == OUTSIDE or (place == CROSSES and stop_at_a_cut):
+                    return 0, True
+                if place == CROSSES:
+                    count = _clip(scratch.polygons, count, bound, name + np.uint64(cuts), stage.layer)
+                    cuts += 1
+                continue
+        elif fires or not unit.timed:
+            break
+        else:
+            moment = constant(stage.deadline)
+        for other in range(unit.doubts):
+            marks[order[other]] = other < min(rank, came)
+        while True:
+            broken, bound = _broken_peak(unit, scratch, scratch.polygons[0, :count], moment)
+            if not broken:
+                break
+            if stop_at_a_cut or locate(bound, scratch.polygons[0, :count]) != CROSSES:
+                return 0, True
+            count, cuts = _clip(scratch.polygons, count, bound, name + np.uint64(cuts), stage.layer), cuts + 1
+    return count, cuts > 0
+
+
+@subroutine
+def _clip(polygons: np.ndarray, count: int, bound: Form, cut: np.uint64, layer: int) -> int:
+    kept, _ = split(polygons[0, :count], bound, cut, layer, polygons[1], polygons[2])
+    copy(polygons[1, :kept], polygons[0])
+    return kept
+
+
+@subroutine
+def _drift(scratch: Scratch, doubts: int, polygon: np.ndarray) -> float:
+    """More than the potential at any arrival can change within the polygon."""
+    first, sway, magnitude, rounding = read(scratch.arrivals[0]), 0.0, 0.0, 0.0
+    for k in range(doubts):
+        row = scratch.arrivals[k]
+        low, high = extent(plus(read(row), -1.0, first), polygon)
+        sway, magnitude = max(sway, high - low), magnitude + abs(row[WEIGHT])
+        rounding = max(rounding, abs(row[NOW]))
+    return magnitude * (2.001 * sway + 16 * ROUNDING * rounding)
+
+
+@subroutine
+def _broken_peak(unit: Any, scratch: Scratch, polygon: np.ndarray, moment: Form) -> tuple[bool, Form]:
+    """Seek a vertex at which the bound on the potential at `moment` passes the threshold.
+
+    The bound counts each excitation that has arrived at the vertex, and each inhibition that is marked.
+    Returns whether there is one, and the threshold less the bound's linear piece there.
+    """
+    left = moment
+    for vertex in polygon:
+        charge, weight, magnitude = read(unit.charge), unit.weight, unit.weight
+        now = at(moment, vertex.x, vertex.y)
+        for k in range(unit.doubts):
+            arrival, own = read(scratch.arrivals[k]), scratch.arrivals[k, WEIGHT]
+            if at(arrival, vertex.x, vertex.y) < now if own > 0 else scratch.marks[k] != 0:
+                charge, weight, magnitude = plus(charge, own, arrival), weight + own, magnitude + abs(own)
+        left = shortfall(charge, weight, magnitude, moment)
+        if side(left, vertex) < 0:
+            return True, left
+    return False, left

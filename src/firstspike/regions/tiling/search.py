@@ -1,0 +1,168 @@
+"""The depth-first search over cells, in calls short enough to be interrupted.
+
+Every thread walks the top of the same tree. A subtree that is small enough gets the next ticket, and goes to
+whichever thread draws that number.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from firstspike._compiled import kernel, subroutine
+from firstspike._simd import load, multiply_add, store, take_number
+from firstspike.network.description import Floats
+from firstspike.regions.program import AFFINE, LANES, Program
+from firstspike.regions.tiling.narrowing import narrow, open_stage
+from firstspike.regions.tiling.neuron import node_form, set_node_form
+from firstspike.regions.tiling.polygon import area, read, spread, write
+from firstspike.regions.tiling.splitting import branch
+from firstspike.regions.tiling.state import Tiler
+
+TILE = np.dtype([("area", np.float64), ("pattern", np.uint64), ("corners", np.int32), ("ticket", np.int32)])
+CORNER = np.dtype(
+    [("x", np.float64), ("y", np.float64), ("cut", np.uint64), ("spread", np.float32), ("layer", np.int32)]
+)
+_TICKETS = 256
+
+
+class Harvest(NamedTuple):
+    """Where a call puts its tiles. What is not wanted is empty."""
+
+    tiles: np.ndarray
+    corners: np.ndarray
+    outputs: Floats
+    """`[tiles, outputs, 5]`"""
+
+
+@kernel
+def advance(
+    program: Program, tiler: Tiler, counter: np.ndarray, part: int, parts: int, harvest: Harvest, steps: int
+) -> tuple[int, int]:
+    """Take up to `steps` cells from the stack. Returns how many tiles and corners that gave."""
+    tops, cell = tiler.tops[0], tiler.cells[-1]
+    tiles = corners = 0
+    for _ in range(steps):
+        if not tops.cell or tiles == len(harvest.tiles):
+            break
+        if len(harvest.corners) and corners + tiler.cells[tops.cell - 1].vertices > len(harvest.corners):
+            break
+        tops.cell -= 1
+        tiler.cells[-1] = tiler.cells[tops.cell]
+        tops.vertex, tops.unit, tops.index = cell.vertex_top, cell.unit_top, cell.index_top
+        if (
+            cell.ticket < 0
+            and cell.share * parts * _TICKETS <= 1
+            and not _claim(tops, cell, counter, part, parts)
+        ):
+            continue
+        polygon = tiler.vertices[cell.first_vertex : cell.first_vertex + cell.vertices]
+        if cell.node >= 0:
+            set_node_form(tiler.forms, cell.node, read(cell.form))
+        if cell.open:
+            narrow(program, tiler, cell, polygon)
+        while not cell.open and cell.stage + 1 < len(program.stages):
+            cell.stage += 1
+            if not _enter(program, tiler, cell, polygon, len(harvest.outputs) > 0):
+                tops.starved_layer, tops.cell = program.stages[cell.stage].layer, 0
+                return tiles, corners
+        if cell.open:
+            branch(program, tiler, cell, polygon)
+        elif cell.ticket >= 0 or _claim(tops, cell, counter, part, parts):
+            tile = harvest.tiles[tiles]
+            tile.area, tile.pattern, tile.corners, tile.ticket = (
+                area(polygon),
+                cell.pattern,
+                len(polygon),
+                cell.ticket,
+            )
+            for vertex in polygon[: len(harvest.corners)]:
+                corner = harvest.corners[corners]
+                corner.x, corner.y, corner.cut = vertex.x, vertex.y, vertex.cut
+                corner.spread, corner.layer = spread(vertex), vertex.layer
+                corners += 1
+            for k in range(len(program.outputs) if len(harvest.outputs) else 0):
+                write(harvest.outputs[tiles, k], node_form(tiler.forms, program.outputs[k]))
+            tiles += 1
+            tops.done += cell.share
+    return tiles, corners
+
+
+@subroutine
+def _claim(tops: Any, cell: Any, counter: np.ndarray, part: int, parts: int) -> bool:
+    cell.ticket = tops.tickets_seen
+    tops.tickets_seen += 1
+    if cell.ticket % parts != part:
+        return False
+    if tops.ticket_held < cell.ticket // parts:
+        tops.ticket_held = take_number(counter)
+    return tops.ticket_held == cell.ticket // parts
+
+
+@subroutine
+def _enter(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, wants_outputs: bool) -> bool:
+    """Begin the cell's stage. False if it is affine and one of its inputs is silent."""
+    k, forms = cell.stage, tiler.forms
+    stage = program.stages[k]
+    if stage.kind == AFFINE:
+        if stage.may_starve:
+            for source in program.sources[stage.first_source : stage.first_source + stage.inputs]:
+                if forms[0, source] == np.inf:
+                    return False
+        if wants_outputs or not stage.trailing:
+            _apply_affine(program, tiler, k)
+        return True
+
+    open_stage(program, tiler, cell, polygon)
+    if k + 1 < len(program.stages) and program.stages[k + 1].follows_units:
+        following, varying = program.stages[k + 1], tiler.varying[k + 1]
+        if wants_outputs or not following.trailing:
+            # The units that are decided now add the same to the next stage in every descendant of this cell.
+            varying[0] = cell.open
+            for slot in range(cell.open):
+                node = tiler.units[tiler.indices[cell.first_open + slot]].node
+                varying[1 + slot] = node - stage.first_node
+                set_node_form(forms, node, (0.0, 0.0, 0.0, 0.0, 0.0))
+            _sum_inputs(program, forms, following, tiler.sums[k + 1])
+    return True
+
+
+@subroutine
+def _sum_inputs(program: Program, forms: Floats, stage: Any, sums: Floats) -> None:
+    for j in range(stage.units):
+        write(sums[:, j], (program.constants[stage.first_node + j, 0], 0.0, 0.0, 0.0, 0.0))
+    for i in range(stage.inputs):
+        _add_input(program, forms, stage, i, sums)
+
+
+@subroutine
+def _add_input(program: Program, forms: Floats, stage: Any, i: int, sums: Floats) -> None:
+    """Add to an affine stage's sums. Sizes are summed as squares, as rounding errors add like a random walk."""
+    form, width = node_form(forms, program.sources[stage.first_source + i]), sums.shape[1]
+    if form[3] == 0 and form[4] == 0:
+        return
+    band = program.bands[stage.first_source + i]
+    for j in range(band[0], band[1], LANES):
+        weight = load(program.numbers, stage.weight + i * stage.row_length + j)
+        store(sums, j, multiply_add(weight, form[0], load(sums, j)))
+        store(sums, width + j, multiply_add(weight, form[1], load(sums, width + j)))
+        store(sums, 2 * width + j, multiply_add(weight, form[2], load(sums, 2 * width + j)))
+        store(sums, 3 * width + j, multiply_add(weight * weight, form[3] ** 2, load(sums, 3 * width + j)))
+        store(sums, 4 * width + j, multiply_add(weight * weight, form[4] ** 2, load(sums, 4 * width + j)))
+
+
+@subroutine
+def _apply_affine(program: Program, tiler: Tiler, k: int) -> None:
+    stage, forms, sums = program.stages[k], tiler.forms, tiler.sums[-1]
+    if stage.follows_units:
+        for row in range(5):
+            for j in range(row * sums.shape[1], row * sums.shape[1] + stage.units, LANES):
+                store(sums, j, load(tiler.sums[k], j))
+        for i in tiler.varying[k, 1 : 1 + tiler.varying[k, 0]]:
+            _add_input(program, forms, stage, i, sums)
+    else:
+        _sum_inputs(program, forms, stage, sums)
+    for j in range(np.uintp(stage.units)):
+        value, x, y, node = sums[0, j], sums[1, j], sums[2, j], stage.first_node + np.intp(j)
+        size = math.sqrt(sums[3, j]) + abs(value) + program.constants[np.uintp(node), 1]
+        set_node_form(forms, node, (value, x, y, size, math.sqrt(sums[4, j]) + abs(x) + abs(y)))

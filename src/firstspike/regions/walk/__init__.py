@@ -1,0 +1,1 @@
+"""The compiled walk along a line, from boundary to boundary."""

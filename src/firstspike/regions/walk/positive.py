@@ -1,0 +1,259 @@
+"""Spiking stages whose weights are not negative and whose inputs do not jump.
+
+Here a boundary toggles one input of one neuron, so each neuron keeps its next crossing. Where several meet,
+they are toggled one by one; each toggle lowers the slope of the spike time, so that ends. An input that
+stays tied with the spike time may be on either side: it changes no time, and it gets there or leaves only
+where something else changes too.
+
+A change upstream spoils every stored crossing. Most need not be sought again at once: a spike time moves
+against an arrival no faster than the inputs' slopes differ, so a neuron is safe until an odometer of that
+speed has covered its smallest gap.
+
+`synapses` holds each stage twice: by unit as `+w` (causal) or `−w` (not), and by input as `w` or 0.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from firstspike._compiled import subroutine
+from firstspike._simd import (
+    full,
+    largest,
+    load,
+    maximum,
+    minimum,
+    multiply_add,
+    smallest,
+    store,
+    total,
+    where_equal,
+    where_less,
+)
+from firstspike.network.description import Floats
+from firstspike.regions.program import LANES, Program, state_hash
+from firstspike.regions.slices import ROUNDING
+from firstspike.regions.walk.state import (
+    DUE,
+    FIRST_SCRATCH,
+    REFRESH_AFTER,
+    SAFE_UNTIL,
+    SECOND_SCRATCH,
+    SIZE,
+    SIZE_SUM,
+    SLOPE,
+    SLOPE_CHANGE,
+    SLOPE_SUM,
+    VALUE,
+    VALUE_CHANGE,
+    VALUE_SUM,
+    WEIGHT_SUM,
+    Walk,
+    publish,
+    set_state,
+)
+
+_DEADLINE = -1
+# 1 for a unit that has a new form to publish; and the numbers 0, 1, 2, ... as floats.
+_MOVED, _INDICES = FIRST_SCRATCH, SECOND_SCRATCH
+
+
+@subroutine
+def update_positive(program: Program, walk: Walk, k: int) -> None:
+    stage, own, rows, position = program.stages[k], walk.progress[k], walk.rows[k], walk.position[0]
+    if not position.started:
+        _start(program, walk, k)
+    elif own.changes:
+        _absorb_changes(program, walk, k)
+    due, moved = rows[DUE], rows[_MOVED]
+    for tile in range(0, stage.units, LANES):
+        if smallest(where_less(0, load(moved, tile), -1, load(due, tile))) > position.s:
+            continue
+        for j in range(np.uintp(tile), np.uintp(min(tile + LANES, stage.units))):
+            if due[j] <= position.s:
+                _settle(program, walk, k, np.intp(j))
+            if moved[j]:
+                moved[j] = 0
+                node = walk.nodes[stage.first_node + np.intp(j)]
+                value, slope, size = _form(rows, np.intp(j))
+                if node.late:
+                    value, slope, size = (
+                        stage.deadline,
+                        0.0,
+                        abs(stage.deadline) if stage.deadline < np.inf else 0.0,
+                    )
+                publish(walk, node, value, slope, size)
+
+
+@subroutine
+def _form(rows: Floats, j: int) -> tuple[float, float, float]:
+    inverse = 1 / rows[WEIGHT_SUM, j]
+    value, slope = rows[VALUE_SUM, j] * inverse, rows[SLOPE_SUM, j] * inverse
+    return value, slope, max(rows[SIZE_SUM, j] * inverse, abs(value) + abs(slope))
+
+
+@subroutine
+def _start(program: Program, walk: Walk, k: int) -> None:
+    """Find the causal sets at `s = 0` by Newton's method, which only ever drops inputs."""
+    stage, own, rows = program.stages[k], walk.progress[k], walk.rows[k]
+    height = -(-stage.units // LANES) * LANES
+    for j in range(stage.units):
+        for i in range(stage.inputs):
+            # In these stages an input that is silent is so everywhere.
+            if rows[VALUE, i] < np.inf:
+                cell = j * stage.row_length + i
+                walk.synapses[own.by_unit + cell] = program.numbers[stage.weight + cell]
+    for i in range(stage.row_length):
+        rows[_INDICES, i] = i
+        if rows[VALUE, i] == np.inf:
+            rows[VALUE, i] = 0
+    for j in range(stage.units):
+        node, signs = walk.nodes[stage.first_node + j], walk.synapses[own.by_unit + j * stage.row_length :]
+        time = np.inf
+        while True:
+            _add_up(program.numbers, stage, rows, signs, j, program.constants[stage.first_node + j, 0])
+            if not rows[VALUE_SUM, j] / rows[WEIGHT_SUM, j] < time:
+                break
+            time = rows[VALUE_SUM, j] / rows[WEIGHT_SUM, j]
+            limit = time + ROUNDING * _form(rows, j)[2]
+            for i in range(0, stage.inputs, LANES):
+                late = _arrivals(program.numbers, stage, rows, j, i)
+                store(
+                    signs,
+                    i,
+                    where_less(limit, late, minimum(load(signs, i), 0 - load(signs, i)), load(signs, i)),
+                )
+        for i in range(stage.inputs):
+            if signs[i] > 0:
+                walk.synapses[own.by_input + i * height + j] = signs[i]
+                walk.listeners[k, i] += 1
+                node.members += program.keys[program.sources[stage.first_source + i]]
+        node.late, node.found_at_update, rows[_MOVED, j] = time >= stage.deadline, -1, 1
+        if rows[WEIGHT_SUM, j] > 0:
+            rows[DUE, j] = 0
+    own.speed = _speed(stage, rows)
+
+
+@subroutine
+def _arrivals(numbers: Floats, stage: Any, rows: Floats, j: int, i: int) -> Any:
+    values = load(rows[VALUE], i)
+    return values if stage.delay < 0 else values + load(numbers, stage.delay + j * stage.row_length + i)
+
+
+@subroutine
+def _add_up(numbers: Floats, stage: Any, rows: Floats, signs: Floats, j: int, threshold: float) -> None:
+    weights, values, slopes, sizes = full(rows, 0), full(rows, 0), full(rows, 0), full(rows, 0)
+    for i in range(0, stage.inputs, LANES):
+        weight = maximum(load(signs, i), 0)
+        weights = weights + weight
+        values = multiply_add(weight, _arrivals(numbers, stage, rows, j, i), values)
+    for i in range(0, stage.inputs, LANES):
+        weight = maximum(load(signs, i), 0)
+        slopes = multiply_add(weight, load(rows[SLOPE], i), slopes)
+        sizes = multiply_add(weight, load(rows[SIZE], i), sizes)
+    rows[WEIGHT_SUM, j], rows[SLOPE_SUM, j] = total(weights), total(slopes)
+    rows[VALUE_SUM, j], rows[SIZE_SUM, j] = threshold + total(values), threshold + total(sizes)
+
+
+@subroutine
+def _speed(stage: Any, rows: Floats) -> float:
+    """The most that a spike time can move against an arrival or the deadline, per unit of `s`."""
+    first = 0.0 if stage.deadline < np.inf else rows[SLOPE, 0]
+    low, high = full(rows, first), full(rows, first)
+    for i in range(0, stage.inputs, LANES):
+        slope = where_less(load(rows[_INDICES], i), stage.inputs, load(rows[SLOPE], i), first)
+        low, high = minimum(low, slope), maximum(high, slope)
+    return max(largest(high) - smallest(low), 1e-300)
+
+
+@subroutine
+def _absorb_changes(program: Program, walk: Walk, k: int) -> None:
+    stage, own, rows, s = program.stages[k], walk.progress[k], walk.rows[k], walk.position[0].s
+    values, slopes, moved = rows[VALUE_SUM], rows[SLOPE_SUM], rows[_MOVED]
+    height = -(-stage.units // LANES) * LANES
+    heard = False
+    for slot in range(own.changes):
+        i = walk.changed[k, slot]
+        if walk.listeners[k, i]:
+            heard = True
+            for j in range(0, height, LANES):
+                weight = load(walk.synapses, own.by_input + i * height + j)
+                store(values, j, multiply_add(weight, rows[VALUE_CHANGE, slot], load(values, j)))
+                store(slopes, j, multiply_add(weight, rows[SLOPE_CHANGE, slot], load(slopes, j)))
+                store(moved, j, load(moved, j) + weight)
+    own.updates += 1
+    own.drift += heard
+    if own.drift > REFRESH_AFTER:
+        own.drift = 0
+        for j in range(stage.units):
+            signs = walk.synapses[own.by_unit + j * stage.row_length :]
+            _add_up(program.numbers, stage, rows, signs, j, program.constants[stage.first_node + j, 0])
+
+    own.odometer += own.speed * (s - own.read_at)
+    own.read_at, own.speed = s, _speed(stage, rows)
+    for j in range(0, height, LANES):
+        store(
+            rows[DUE], j, multiply_add(maximum(load(rows[SAFE_UNTIL], j) - own.odometer, 0), 1 / own.speed, s)
+        )
+
+
+@subroutine
+def _settle(program: Program, walk: Walk, k: int, j: int) -> None:
+    """Apply a neuron's crossings that have come, and find its next."""
+    stage, own, rows, position = program.stages[k], walk.progress[k], walk.rows[k], walk.position[0]
+    node, signs = walk.nodes[stage.first_node + j], walk.synapses[own.by_unit + j * stage.row_length :]
+    crossed, spread = node.found_at_update == own.updates, 0.0
+    while True:
+        if crossed:
+            spread, rows[_MOVED, j] = spread or node.next_spread, 1
+            i = node.next_input
+            if i == _DEADLINE:
+                node.late = not node.late
+            else:
+                signs[i] = -signs[i]
+                height = -(-stage.units // LANES) * LANES
+                walk.synapses[own.by_input + i * height + j] = max(signs[i], 0)
+                key = program.keys[program.sources[stage.first_source + i]]
+                node.members = node.members + key if signs[i] > 0 else node.members - key
+                walk.listeners[k, i] += 1 if signs[i] > 0 else -1
+                _add_up(program.numbers, stage, rows, signs, j, program.constants[stage.first_node + j, 0])
+        root, gap = _next_crossing(program.numbers, stage, rows, signs, j, node, position.s)
+        crossed = root <= position.s
+        if not crossed:
+            break
+    rows[DUE, j], node.found_at_update = root, own.updates
+    odometer = own.odometer + own.speed * (position.s - own.read_at)
+    # The margin covers the rounding of the odometer and of the gap.
+    rows[SAFE_UNTIL, j] = (odometer + gap) * (1 - 1e-9) - 4 * ROUNDING * _form(rows, j)[2]
+    members = np.uint64(0) if node.late else node.members
+    set_state(position, node, state_hash(program.keys[stage.first_node + j], members), spread)
+
+
+@subroutine
+def _next_crossing(
+    numbers: Floats, stage: Any, rows: Floats, signs: Floats, j: int, node: Any, s: float
+) -> tuple[float, float]:
+    """Where the neuron's state next changes if no form does, and its smallest gap at `s`."""
+    value, slope, size = _form(rows, j)
+    roots, inputs, gaps = full(rows, np.inf), full(rows, 0), full(rows, np.inf)
+    for i in range(0, stage.inputs, LANES):
+        sign = load(signs, i)
+        ahead = _arrivals(numbers, stage, rows, j, i) - value
+        closing = slope - load(rows[SLOPE], i)
+        gap = multiply_add(closing, -s, ahead)
+        gaps = minimum(gaps, where_equal(sign, 0, np.inf, where_less(sign, 0, gap, 0 - gap)))
+        approach = where_less(sign, 0, closing, where_equal(sign, 0, 0, 0 - closing))
+        root = where_less((load(rows[SIZE], i) + size) * ROUNDING, approach, ahead / closing, np.inf)
+        inputs = where_less(root, roots, load(rows[_INDICES], i), inputs)
+        roots = minimum(root, roots)
+    soonest, smallest_gap = smallest(roots), smallest(gaps)
+    first = node.next_input = np.intp(smallest(where_equal(roots, soonest, inputs, stage.inputs)))
+    node.next_spread = ROUNDING * (size + rows[SIZE, first]) / abs(slope - rows[SLOPE, first])
+
+    if stage.deadline < np.inf:
+        side, tolerance = -1 if node.late else 1, ROUNDING * size
+        smallest_gap = min(smallest_gap, side * (stage.deadline - value - slope * s))
+        if side * slope > tolerance and (stage.deadline - value) / slope < soonest:
+            soonest = (stage.deadline - value) / slope
+            node.next_input, node.next_spread = _DEADLINE, 2 * tolerance / abs(slope)
+    return soonest, smallest_gap

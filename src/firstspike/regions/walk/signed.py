@@ -1,0 +1,153 @@
+"""Spiking stages with negative weights, or after one: spike times can jump, so toggling is not enough.
+
+A neuron is solved anew from its sorted arrivals. Its state then holds while the potential stays below the
+threshold at each causal arrival, and reaches it by the next. Those tests are linear until two arrivals swap.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from firstspike._compiled import subroutine
+from firstspike.network.description import Floats
+from firstspike.regions.program import Program, state_hash
+from firstspike.regions.slices import ROUNDING
+from firstspike.regions.walk.state import (
+    DUE,
+    FIRST_SCRATCH,
+    SECOND_SCRATCH,
+    SIZE,
+    SLOPE,
+    THIRD_SCRATCH,
+    VALUE,
+    Walk,
+    publish,
+    set_state,
+    sign_after,
+)
+
+# The arrivals in order. The deadline is among them, as input number `stage.inputs`.
+_VALUE, _SLOPE, _SIZE = FIRST_SCRATCH, SECOND_SCRATCH, THIRD_SCRATCH
+
+
+@subroutine
+def update_signed(program: Program, walk: Walk, k: int) -> None:
+    stage, own, rows, position = program.stages[k], walk.progress[k], walk.rows[k], walk.position[0]
+    s, count = position.s, stage.inputs + 1
+    rows[VALUE, stage.inputs] = stage.deadline
+    rows[SIZE, stage.inputs] = abs(stage.deadline) if stage.deadline < np.inf else 0
+    disturbed = own.changes > 0 or not position.started
+    arrived, next_swap, speed = -1, np.inf, 0.0
+    for j in range(stage.units):
+        if not disturbed and rows[DUE, j] > s:
+            continue
+        order = walk.orders[own.order + (0 if stage.delay < 0 else j * count) :][:count]
+        if arrived < 0 or stage.delay >= 0:
+            if not position.started:
+                for i in range(count):
+                    order[i] = i
+            arrived, next_swap, speed = _sort(program.numbers, stage, rows, order, j, s)
+
+        node = stage.first_node + j
+        weights = program.numbers[stage.weight + j * stage.row_length :][: stage.inputs]
+        causal, root, safe, spread = _first_crossing(
+            weights, program.constants[node, 0], rows, order[:arrived], s
+        )
+        # A swap needs no visit while no test can have used up its margin.
+        horizon = s + safe / speed if speed > 0 else np.inf
+        rows[DUE, j] = min(root, next_swap) if next_swap >= horizon else horizon
+
+        members, weight, value, slope, squares = np.uint64(0), 0.0, program.constants[node, 0], 0.0, 0.0
+        for rank in range(np.uintp(causal)):
+            synapse = weights[order[rank]]
+            members += program.keys[order[rank]] if synapse else np.uint64(0)
+            weight += synapse
+            value += synapse * rows[_VALUE, rank]
+            slope += synapse * rows[_SLOPE, rank]
+            squares += (synapse * rows[_SIZE, rank]) ** 2
+        state = state_hash(program.keys[node], members)
+        if state == walk.nodes[node].state and not disturbed:
+            continue
+        set_state(position, walk.nodes[node], state, spread)
+        if causal:
+            size = (math.sqrt(squares) + program.constants[node, 0] + abs(value) + abs(slope)) / weight
+            publish(walk, walk.nodes[node], value / weight, slope / weight, size)
+        else:
+            publish(walk, walk.nodes[node], stage.deadline, 0.0, rows[SIZE, stage.inputs])
+
+
+@subroutine
+def _sort(
+    numbers: Floats, stage: Any, rows: Floats, order: np.ndarray, j: int, s: float
+) -> tuple[int, float, float]:
+    """Mend the order of arrivals for just after `s`.
+
+    Returns how many are finite, when two of them next swap, and how much their slopes differ.
+    """
+    values, slopes, sizes = rows[_VALUE], rows[_SLOPE], rows[_SIZE]
+    arrived = 0
+    for rank in range(len(order)):
+        i = order[rank]
+        delay = (
+            numbers[stage.delay + j * stage.row_length + i] if stage.delay >= 0 and i < stage.inputs else 0.0
+        )
+        value, slope, size = rows[VALUE, i] + delay, rows[SLOPE, i], rows[SIZE, i] + delay
+        arrived += value < np.inf
+        while rank and value < np.inf:
+            before = np.uintp(rank - 1)
+            sign, _ = sign_after(value - values[before], slope - slopes[before], size + sizes[before], s)
+            # The deadline goes before an arrival that is tied with it.
+            if sign > 0 or (sign == 0 and i < order[before]):
+                break
+            order[rank], values[rank] = order[before], values[before]
+            slopes[rank], sizes[rank] = slopes[before], sizes[before]
+            rank -= 1
+        order[rank], values[rank], slopes[rank], sizes[rank] = i, value, slope, size
+
+    next_swap, low, high = np.inf, slopes[0], slopes[0]
+    for rank in range(1, arrived):
+        low, high = min(low, slopes[rank]), max(high, slopes[rank])
+        closing = slopes[rank - 1] - slopes[rank]
+        if closing > ROUNDING * (sizes[rank - 1] + sizes[rank]):
+            next_swap = min(next_swap, (values[rank] - values[rank - 1]) / closing)
+    return arrived, next_swap, high - low
+
+
+@subroutine
+def _first_crossing(
+    weights: Floats, threshold: float, rows: Floats, order: np.ndarray, s: float
+) -> tuple[int, float, float, float]:
+    """Walk the potential from arrival to arrival.
+
+    Returns how many arrivals are causal, when a test next fails if the order holds, how far arrivals can move
+    against each other in any order before one does, and the spread of a test that is changing at `s`.
+    """
+    values, slopes, sizes = rows[_VALUE], rows[_SLOPE], rows[_SIZE]
+    weight, value, slope, size, magnitude = 0.0, threshold, 0.0, threshold, 0.0
+    root, margin, spread = 2.0, threshold, 0.0
+    for rank in range(np.uintp(len(order))):
+        at_deadline = order[rank] == len(weights)
+        # The threshold less the potential at this arrival.
+        left, left_slope = value - weight * values[rank], slope - weight * slopes[rank]
+        left_size = size + magnitude * sizes[rank]
+        now = left + left_slope * s
+        margin = min(margin, abs(now))
+        if rank and (now <= ROUNDING * left_size or left + left_slope * root < 0):
+            sign, own_spread = sign_after(left, left_slope, left_size, s)
+            spread = max(spread, own_spread)
+            if sign * left_slope < -ROUNDING * left_size:
+                root = min(root, -left / left_slope)
+            if weight > ROUNDING * magnitude and (sign < 0 or (sign == 0 and not at_deadline)):
+                return np.intp(rank), root, margin / magnitude, spread
+        if at_deadline:
+            after = rank + np.uintp(1)
+            gap = values[after] + slopes[after] * s - values[rank] if after < len(order) else np.inf
+            return 0, root, min(margin / magnitude, gap), spread
+        synapse = weights[order[rank]]
+        weight += synapse
+        value += synapse * values[rank]
+        slope += synapse * slopes[rank]
+        size += abs(synapse) * sizes[rank]
+        magnitude += abs(synapse)
+    return (len(order) if weight > ROUNDING * magnitude else 0), root, margin / magnitude, spread

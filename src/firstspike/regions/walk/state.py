@@ -1,0 +1,177 @@
+"""What the walk knows just after its current position `s`, and how a change reaches later stages."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from firstspike._compiled import subroutine
+from firstspike._simd import full, load, minimum, smallest
+from firstspike.network.description import Floats, Indices
+from firstspike.regions.program import LANES, POSITIVE, SIGNED, Program, padded
+from firstspike.regions.slices import ROUNDING
+
+(
+    # By input of a stage: its form `VALUE + s·SLOPE`, and the size of that.
+    VALUE,
+    SLOPE,
+    SIZE,
+    # By change since the stage last ran.
+    VALUE_CHANGE,
+    SLOPE_CHANGE,
+    # By unit: running sums, and when it must be looked at next.
+    VALUE_SUM,
+    SLOPE_SUM,
+    SIZE_SUM,
+    WEIGHT_SUM,
+    DUE,
+    SAFE_UNTIL,
+    # Scratch.
+    FIRST_SCRATCH,
+    SECOND_SCRATCH,
+    THIRD_SCRATCH,
+    FOURTH_SCRATCH,
+    ROW_COUNT,
+) = range(16)
+
+REFRESH_AFTER = 48
+"""Updates after which running sums are made anew, so that their drift stays below the tolerance."""
+
+PROGRESS = np.dtype(
+    [
+        ("soonest", np.float64),
+        ("changes", np.int64),
+        ("updates", np.int64),
+        ("drift", np.int64),
+        ("continuous", np.int64),
+        ("has_silent_input", np.int64),
+        # Offsets into `synapses` and `orders`.
+        ("by_unit", np.int64),
+        ("by_input", np.int64),
+        ("order", np.int64),
+        ("speed", np.float64),
+        ("odometer", np.float64),
+        ("read_at", np.float64),
+    ]
+)
+NODE = np.dtype(
+    [
+        ("value", np.float64),
+        ("slope", np.float64),
+        ("members", np.uint64),
+        ("state", np.uint64),
+        ("first_reader", np.int64),
+        ("end_reader", np.int64),
+        ("late", np.int64),
+        ("next_input", np.int64),
+        ("next_spread", np.float64),
+        ("found_at_update", np.int64),
+    ]
+)
+POSITION = np.dtype(
+    [("s", np.float64), ("pattern", np.uint64), ("spread", np.float64), ("started", np.int64)]
+)
+
+
+class Walk(NamedTuple):
+    position: np.ndarray
+    progress: np.ndarray
+    nodes: np.ndarray
+    readers: Indices
+    """Pairs (stage, input), grouped by the node that they read."""
+    rows: Floats
+    changed: Indices
+    listeners: Indices
+    """By stage and input: in how many causal sets it is."""
+    synapses: Floats
+    orders: np.ndarray
+
+
+def begin(program: Program, forms: Floats, sizes: Floats) -> Walk:
+    stages = program.stages
+    width = padded(int(max(stages["inputs"].max(), stages["units"].max())) + 1)
+    progress = np.zeros(len(stages), PROGRESS)
+    progress["continuous"] = ~np.logical_or.accumulate(stages["kind"] == SIGNED)
+    synapses = orders = 0
+    for stage, own in zip(stages, progress, strict=True):
+        if stage["kind"] == POSITIVE and own["continuous"]:
+            own["by_unit"] = synapses
+            own["by_input"] = synapses + stage["units"] * stage["row_length"]
+            synapses = own["by_input"] + stage["inputs"] * padded(stage["units"])
+        elif stage["kind"] >= POSITIVE:
+            own["order"] = orders
+            orders += (stage["inputs"] + 1) * (1 if stage["delay"] < 0 else stage["units"])
+
+    readers = np.column_stack(
+        [
+            np.repeat(np.arange(len(stages)), stages["inputs"]),
+            np.arange(len(program.sources)) - np.repeat(stages["first_source"], stages["inputs"]),
+        ]
+    )
+    nodes = np.zeros(len(program.keys), NODE)
+    counts = np.bincount(program.sources, minlength=len(nodes))
+    nodes["end_reader"] = counts.cumsum()
+    nodes["first_reader"] = nodes["end_reader"] - counts
+    nodes["value"] = np.nan
+
+    rows = np.zeros((len(stages), ROW_COUNT, width))
+    rows[:, DUE] = rows[:, SAFE_UNTIL] = np.inf
+    given = program.sources < len(forms)
+    for row, values in (VALUE, forms[:, 0]), (SLOPE, forms[:, 1]), (SIZE, sizes.sum(1)):
+        rows[readers[given, 0], row, readers[given, 1]] = values[program.sources[given]]
+    return Walk(
+        np.zeros(1, POSITION),
+        progress,
+        nodes,
+        readers[program.sources.argsort(kind="stable")],
+        rows,
+        np.zeros((len(stages), width), np.int64),
+        np.zeros((len(stages), width), np.int64),
+        np.zeros(synapses),
+        np.zeros(orders, np.uint32),
+    )
+
+
+@subroutine
+def publish(walk: Walk, node: Any, value: float, slope: float, size: float) -> None:
+    """Tell the stages that read a node of its new form. A node publishes at most once a step."""
+    if value == node.value and slope == node.slope:
+        return
+    node.value, node.slope = value, slope
+    for reader in range(np.uintp(node.first_reader), np.uintp(node.end_reader)):
+        k, i = np.uintp(walk.readers[reader, 0]), np.uintp(walk.readers[reader, 1])
+        slot = np.uintp(walk.progress[k].changes)
+        walk.progress[k].changes += 1
+        walk.changed[k, slot] = i
+        walk.rows[k, VALUE_CHANGE, slot] = value - walk.rows[k, VALUE, i]
+        walk.rows[k, SLOPE_CHANGE, slot] = slope - walk.rows[k, SLOPE, i]
+        walk.rows[k, VALUE, i], walk.rows[k, SLOPE, i], walk.rows[k, SIZE, i] = value, slope, size
+
+
+@subroutine
+def set_state(position: Any, node: Any, state: np.uint64, spread: float) -> None:
+    """Change a unit's part of the pattern. `spread` is how far rounding may have moved this boundary."""
+    if state != node.state:
+        position.pattern ^= node.state ^ state
+        node.state = state
+        # The first change of a step is its cause; the others follow from it.
+        if position.spread == 0:
+            position.spread = spread
+
+
+@subroutine
+def sign_after(value: float, slope: float, size: float, s: float) -> tuple[int, float]:
+    """The sign of a form just after `s`, and the spread of its root if that is at `s`."""
+    now, tolerance = value + slope * s, ROUNDING * size
+    if abs(now) > tolerance:
+        return (1 if now > 0 else -1), 0.0
+    if abs(slope) > tolerance:
+        return (1 if slope > 0 else -1), tolerance / abs(slope)
+    return 0, 0.0
+
+
+@subroutine
+def earliest(due: Floats, units: int) -> float:
+    soonest = full(due, np.inf)
+    for j in range(0, units, LANES):
+        soonest = minimum(soonest, load(due, j))
+    return smallest(soonest)
