@@ -42,7 +42,8 @@ def potential_figure(
     above.set_ylabel("potential")
     above.legend(loc="lower right")
     for chosen, color, name in ((causal, "C0", "causal set"), (late, "0.7", "too late")):
-        below.vlines(arrivals[chosen], 0, weight[chosen], color=color, label=f"{name} ({chosen.sum()})")
+        below.vlines(arrivals[chosen], 0, weight[chosen], color=color, linewidth=1)
+        below.plot(arrivals[chosen], weight[chosen], ".", color=color, label=f"{name} ({chosen.sum()})")
     below.set(xlabel="time", ylabel="input weight")
     below.legend(loc="upper right")
     for axes in (above, below):

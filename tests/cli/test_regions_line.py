@@ -1,0 +1,55 @@
+import json
+
+import pytest
+from cases import VECTORS, cases
+
+from firstspike import lab, load, regions, save
+
+
+@pytest.fixture(scope="module")
+def network(tmp_path_factory):
+    path = tmp_path_factory.mktemp("line") / "a.json"
+    save(lab.new_network(lab.load_data("digits"), lab.Architecture((8,))), path)
+    return path
+
+
+@pytest.mark.parametrize(("path", "query", "expected"), cases("line")[:3])
+@pytest.mark.parametrize("method", [[], ["--exact"]])
+def test_between_given_points(run, path, query, expected, method):
+    ends = ["--start", json.dumps(query["start"]), "--end", ",".join(map(str, query["end"]))]
+    _, out, _ = run("regions", "line", path, *ends, *method, "--json")
+    assert json.loads(out)["mean"] == expected["count"]
+
+
+def test_between_samples(run, network):
+    command = ["regions", "line", network, "--data", "digits"]
+    x = lab.load_data("digits").test.x
+    lines = json.loads(run(*command, "--pairs", 3, "--json")[1])["lines"]
+    counts = [regions.line(load(network), x[one["start"]], x[one["end"]]).count for one in lines]
+    assert [one["count"] for one in lines] == counts
+    command += ["--between", lines[0]["start"], lines[0]["end"], "--sampled", "--intervals", 4]
+    assert 1 < json.loads(run(*command, "--json")[1])["mean"] <= 5 < counts[0]
+    assert "lower bound" in run(*command)[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "--start and --end"),
+        (["--data", "digits", "--start", "1"], "--start and --end"),
+        (["--data", "digits", "--pairs", 2, "--between", 0, 1], "at most one"),
+        (["--data", "digits", "--between", 0, 360], "0 to 359"),
+        (["--data", "digits", "--sampled", "--exact"], "choose one"),
+        (["--data", "digits", "--intervals", 9], "needs --sampled"),
+        (["--start", "1,x", "--end", "1,2"], "--start must be numbers"),
+        (["--start", "1,2", "--end", "1,3"], "64"),
+    ],
+)
+def test_bad_input(run, network, arguments, message):
+    status, out, err = run("regions", "line", network, *arguments)
+    assert (status, out) == (2, "")
+    assert message in err
+
+
+def test_data_of_another_size(run):
+    assert "64 features" in run("regions", "line", VECTORS / "shallow.json", "--data", "digits")[2]
