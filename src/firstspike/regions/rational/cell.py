@@ -37,6 +37,14 @@ def on_axis(size: int, axis: int, constant: int | mpz, slope: int | mpz) -> Vect
     return (mpz(constant), *(mpz(slope if index == axis else 0) for index in range(1, size)))
 
 
+def blend(vectors: Sequence[Vector], shares: Sequence[int]) -> Vector:
+    """A weighted sum of vectors scaled to like lengths, so that a distant vertex pulls no more than a ray."""
+    sizes = [max(map(abs, vector)).bit_length() for vector in vectors]
+    top = max(sizes)
+    factors = [mpz(share) << (top - size) for share, size in zip(shares, sizes, strict=True)]
+    return [sum(map(mul, factors, column)) for column in zip(*vectors, strict=True)]
+
+
 class Halfspace(NamedTuple):
     """Where `normal · vector ≥ 0`."""
 
@@ -106,14 +114,11 @@ class Cell:
         return [*self.generators, *self.lines, *map(negated, self.lines)]
 
     def inner_point(self) -> Vector:
-        """A point of the relative interior. Distant vertices pull on it no more than rays do."""
+        """A point of the relative interior."""
         if self._inner is None:
             vectors = self.generators + self.lines
-            sizes = [max(map(abs, vector)).bit_length() for vector in vectors]
-            top = max(sizes)
             # Uneven shares keep the point off the planes of symmetry, where boundaries like to lie.
-            shares = [mpz(101 + index * 37 % 53) << (top - size) for index, size in enumerate(sizes)]
-            self._inner = [sum(map(mul, shares, column)) for column in zip(*vectors, strict=True)]
+            self._inner = blend(vectors, [101 + index * 37 % 53 for index in range(len(vectors))])
         return self._inner
 
     def touching(self) -> list[int]:
@@ -138,6 +143,16 @@ class Cell:
         places = [place for place, tight in enumerate(self.tight) if tight >> index & 1]
         generators = [self.generators[place] for place in places]
         return Cell(generators, [self.tight[place] for place in places], self.lines, self.halfspaces)
+
+    def extruded(self) -> "Cell":
+        """The cell times a further axis."""
+        size = len(self.generators[0]) + 1
+        return Cell(
+            [(*generator, mpz(0)) for generator in self.generators],
+            self.tight,
+            [*((*line, mpz(0)) for line in self.lines), on_axis(size, size - 1, 0, 1)],
+            tuple(Halfspace((*halfspace.normal, mpz(0))) for halfspace in self.halfspaces),
+        )
 
     def split(self, halfspace: Halfspace) -> tuple["Cell | None", "Cell | None"]:
         """The parts inside and outside. A cell that lies in the boundary is inside."""

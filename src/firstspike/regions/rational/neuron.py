@@ -1,21 +1,20 @@
-"""Dividing a cell by the causal set of one spiking neuron.
+"""One spiking neuron on a cell where its arrivals are affine: its half-spaces and its firing times.
 
 Write `L_S(t) = Σ_{j in S} w_j·(t − a_j)`. Every boundary compares some `L_S` with the threshold, at an
-arrival or at the deadline. We take the state at an inner point, carve out the part of the cell where that
-state provably holds, and treat the remainders alike.
+arrival or at the deadline.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from operator import mul
 from typing import NamedTuple
 
 from gmpy2 import lcm, mpz
 
 from firstspike.network.description import Spike
-from firstspike.regions.rational.cell import Cell, Halfspace, Vector, dot, negated
-from firstspike.regions.rational.forms import Form, Outcome, Sizes, integers, lowest_terms, numerator_over
-from firstspike.regions.rational.rounding import divide, negligible, slack
+from firstspike.regions.rational.cell import Cell, Halfspace, Vector, negated
+from firstspike.regions.rational.forms import Form, Sizes, integers, lowest_terms, numerator_over
+from firstspike.regions.rational.rounding import slack
 
 DEADLINE = -1
 """The deadline's place among a neuron's arrivals."""
@@ -45,16 +44,8 @@ class Peak(NamedTuple):
     excitatory: list[int]
     inhibitory: list[int]
 
-
-class State(NamedTuple):
-    """A causal set, empty if the threshold is not reached in time, and conditions that ensure it."""
-
-    causal: list[int]
-    peaks: list[Peak]
-    too_late: list[int]
-    """Inhibitory inputs that must arrive after the deadline."""
-    convex: bool
-    """Whether the conditions are also necessary."""
+    def counted(self, times: dict[int, mpz]) -> list[int]:
+        return [index for index in self.excitatory if times[index] < times[self.at]] + self.inhibitory
 
 
 class SpikingLayer:
@@ -124,132 +115,47 @@ class Neuron:
         # Cells that lie close together meet the same few causal sets again and again.
         self._firings: dict[int, tuple[list[tuple[int, Vector]], Form]] = {}
 
-    def outcomes(self, cell: Cell) -> list[Outcome]:
-        """Convex parts of the cell with one state each. A state whose region is convex gets a single part."""
-        found: dict[int, tuple[State, list[Cell]]] = {}
-        queue = [cell]
-        while queue:
-            part, state, remainders = self.carve(queue.pop())
-            queue += remainders
-            found.setdefault(_mask(state.causal), (state, []))[1].append(part)
-        return [
-            self.outcome(part, state)
-            for state, parts in found.values()
-            for part in ([self.region(cell, state)] if state.convex and len(parts) > 1 else parts)
-        ]
-
-    def outcome(self, part: Cell, state: State) -> Outcome:
-        if state.causal:
-            return part, _mask(state.causal), self._firing(state.causal)[1]
+    def time(self, causal: list[int]) -> Form | None:
+        """When it fires with this causal set."""
+        if causal:
+            return self._firing(causal)[1]
         if DEADLINE not in self.arrivals:
-            return part, 0, None
-        return (
-            part,
-            0,
-            lowest_terms(self.arrivals[DEADLINE], self.denominator, self.sizes.get(DEADLINE)),
-        )
+            return None
+        return lowest_terms(self.arrivals[DEADLINE], self.denominator, self.sizes.get(DEADLINE))
 
-    def region(self, cell: Cell, state: State) -> Cell:
-        """All of the cell where the conditions of a state hold."""
-        current = [cell]
-        for halfspace in self._violated(state, current):
-            current[0] = divide(current[0], halfspace)[0] or current[0]
-        return current[0]
+    def crossing_normals(self, causal: list[int]) -> list[tuple[int, Vector]]:
+        """For each arrival, where it lies on the right side of the time at which `L_causal` crosses."""
+        return self._firing(causal)[0]
 
-    def carve(self, cell: Cell) -> tuple[Cell, State, list[Cell]]:
-        """A part of the cell with one state, that state, and convex parts that make up the rest."""
-        remainders = []
-        probe = cell
-        while True:
-            state = self._state_at(probe.inner_point(), cell)
-            current = [cell]
-            for halfspace in self._violated(state, current):
-                inside, outside = divide(current[0], halfspace)
-                if inside is not None:
-                    current[0] = inside
-                    if outside is not None:
-                        remainders.append(outside)
-                elif current[0] is not cell:
-                    # The point lay on a boundary, and its state has no volume.
-                    probe = cell = current[0]
-                    break
-                else:
-                    # The point lay in a sliver that rounding made. Look elsewhere while there is room.
-                    sliver, elsewhere = probe.split(halfspace)
-                    if sliver is not None and elsewhere is not None:
-                        probe = elsewhere
-                        break
-            else:
-                return current[0], state, remainders
+    def times_at(self, vector: Vector) -> dict[int, mpz]:
+        return {index: sum(map(mul, arrival, vector)) for index, arrival in self.arrivals.items()}
 
-    def _state_at(self, point: Vector, cell: Cell) -> State:
-        weights = self.weights
-        times = {index: sum(map(mul, arrival, point)) for index, arrival in self.arrivals.items()}
-        causal: list[int] = []
-        threshold = charge = self.threshold * point[0]
-        slope = 0
-        near = threshold >> _NEAR_TIE_BITS if self.sizes else -1
-        for index in sorted(weights, key=times.__getitem__):
-            if slope > 0:
-                lack = charge - slope * times[index]
-                if lack <= 0 or (lack <= near and negligible(cell, self._below(causal, index))):
-                    break
-            causal.append(index)
-            slope += weights[index]
-            charge += weights[index] * times[index]
-        fires = slope > 0
-        if fires and DEADLINE in times:
-            excess = slope * times[DEADLINE] - charge
-            fires = excess > 0 and not (
-                excess <= near and negligible(cell, self._below(causal, DEADLINE).opposite())
-            )
-        heard = causal if fires else list(weights)
-        inhibitory = [index for index in heard if weights[index] < 0]
-        if fires and not inhibitory:
-            return State(causal, [], [], True)
-        excitatory = [index for index in heard if weights[index] > 0]
+    def near(self, point: Vector) -> mpz:
+        """How close to the threshold a potential at this point must be for a tie to be considered."""
+        return self.threshold * point[0] >> _NEAR_TIE_BITS if self.sizes else mpz(0)
 
-        def peak(at: int) -> Peak:
-            return Peak(at, excitatory, [index for index in inhibitory if times[index] < times[at]])
+    def later(self, first: int, second: int) -> Halfspace:
+        """Where the first arrival is no earlier than the second."""
+        normal = [a - b for a, b in zip(self.arrivals[first], self.arrivals[second], strict=True)]
+        return Halfspace(normal, slack(*self._gap(first, second), self.denominator) if self.sizes else None)
 
-        if fires or DEADLINE not in times:
-            return State(causal if fires else [], list(map(peak, inhibitory)), [], len(inhibitory) < 2)
-        early = [index for index in inhibitory if times[index] < times[DEADLINE]]
-        late = [index for index in inhibitory if index not in early]
-        return State([], [*map(peak, early), peak(DEADLINE)], late, not inhibitory)
+    def peak(self, at: int, heard: Collection[int], times: dict[int, mpz]) -> Peak:
+        excitatory = [index for index in heard if self.weights[index] > 0]
+        inhibitory = [index for index in heard if self.weights[index] < 0 and times[index] < times[at]]
+        return Peak(at, excitatory, inhibitory)
 
-    def _violated(self, state: State, current: list[Cell]) -> Iterator[Halfspace]:
-        """The conditions that fail somewhere on `current[0]`, which the caller may shrink meanwhile."""
-        if state.causal:
-            for at, normal in self._firing(state.causal)[0]:
-                if not current[0].satisfies(normal):
-                    yield self._with_slack(normal, state.causal, at)
-        for index in state.too_late:
-            normal = [a - b for a, b in zip(self.arrivals[index], self.arrivals[DEADLINE], strict=True)]
-            if not current[0].satisfies(normal):
-                yield Halfspace(
-                    normal, slack(*self._gap(index, DEADLINE), self.denominator) if self.sizes else None
-                )
-        for peak in state.peaks:
-            tried: set[int] = set()
-            while counted := self._overshoot(peak, current[0], tried):
-                tried.add(_mask(counted))
-                yield self._below(counted, peak.at)
-
-    def _overshoot(self, peak: Peak, cell: Cell, tried: set[int]) -> list[int] | None:
-        """The inputs that count at a generator where the peak passes the threshold."""
+    def overshoot(self, peak: Peak, cell: Cell, tried: set[int]) -> Halfspace | None:
+        """A half-space, not yet in `tried`, that cuts off a generator where the peak passes the threshold."""
         for vector in cell.spanning():
-            time = dot(self.arrivals[peak.at], vector)
-            waits = {
-                index: time - dot(self.arrivals[index], vector) for index in peak.excitatory + peak.inhibitory
-            }
-            counted = [index for index in peak.excitatory if waits[index] > 0] + peak.inhibitory
-            potential = sum(self.weights[index] * waits[index] for index in counted)
-            if potential > self.threshold * vector[0] and _mask(counted) not in tried:
-                return counted
+            times = self.times_at(vector)
+            counted = peak.counted(times)
+            potential = sum(self.weights[index] * (times[peak.at] - times[index]) for index in counted)
+            if potential > self.threshold * vector[0] and bitmask(counted) not in tried:
+                tried.add(bitmask(counted))
+                return self.below(counted, peak.at)
         return None
 
-    def _charge(self, inputs: list[int]) -> tuple[list[mpz], mpz]:
+    def charge(self, inputs: list[int]) -> tuple[list[mpz], mpz]:
         """`threshold + Σ w_j·a_j` and `Σ w_j`."""
         weights = [self.weights[index] for index in inputs]
         columns = zip(*(self.arrivals[index] for index in inputs), strict=True)
@@ -258,10 +164,9 @@ class Neuron:
         return charge, sum(weights)
 
     def _firing(self, causal: list[int]) -> tuple[list[tuple[int, Vector]], Form]:
-        """The half-space that each arrival sets for this causal set, and the firing time."""
-        mask = _mask(causal)
+        mask = bitmask(causal)
         if mask not in self._firings:
-            charge, slope = self._charge(causal)
+            charge, slope = self.charge(causal)
             normals = []
             for index, arrival in self.arrivals.items():
                 lack = [total - slope * entry for total, entry in zip(charge, arrival, strict=True)]
@@ -272,13 +177,14 @@ class Neuron:
             self._firings[mask] = normals, time
         return self._firings[mask]
 
-    def _below(self, inputs: list[int], at: int) -> Halfspace:
+    def below(self, inputs: list[int], at: int) -> Halfspace:
         """Where `L_inputs` is at most the threshold at the time of `at`."""
-        charge, slope = self._charge(inputs)
+        charge, slope = self.charge(inputs)
         lack = [total - slope * entry for total, entry in zip(charge, self.arrivals[at], strict=True)]
-        return self._with_slack(lack, inputs, at)
+        return self.with_slack(lack, inputs, at)
 
-    def _with_slack(self, normal: Vector, inputs: list[int], at: int) -> Halfspace:
+    def with_slack(self, normal: Vector, inputs: list[int], at: int) -> Halfspace:
+        """The half-space of a normal that compares `L_inputs` with the threshold at the time of `at`."""
         if not self.sizes:
             return Halfspace(normal)
         scale = self.synapses.scale
@@ -305,5 +211,5 @@ class Neuron:
         return Sizes(constant, waits / norm, math.hypot(*(share * own.slope for share, own in shares)) / norm)
 
 
-def _mask(inputs: list[int]) -> int:
+def bitmask(inputs: list[int]) -> int:
     return sum(1 << index for index in inputs)

@@ -7,6 +7,7 @@ from gmpy2 import mpq
 
 from firstspike.network.description import Affine, Description, Spike
 from firstspike.network.stages import circuit
+from firstspike.regions.rational.carving import neuron_outcomes
 from firstspike.regions.rational.cell import Cell
 from firstspike.regions.rational.forms import AffineMap, Form, Outcome, Rectifier, Sizes, integers
 from firstspike.regions.rational.neuron import Neuron, SpikingLayer
@@ -39,6 +40,10 @@ class Branch(NamedTuple):
     @property
     def next_unit(self) -> Neuron | Rectifier:
         return self.units[len(self.states)]
+
+    def outcomes(self) -> list[Outcome]:
+        unit = self.next_unit
+        return unit.outcomes(self.cell) if isinstance(unit, Rectifier) else neuron_outcomes(unit, self.cell)
 
 
 class Partition:
@@ -84,7 +89,7 @@ class Partition:
         while stack:
             branch = stack.pop()
             if branch.units:
-                stack += [self.grown(branch, outcome) for outcome in branch.next_unit.outcomes(branch.cell)]
+                stack += [self.grown(branch, outcome) for outcome in branch.outcomes()]
             else:
                 yield Part(branch.cell, branch.finished, [branch.nodes[node] for node in outputs])
 

@@ -1,0 +1,86 @@
+"""Estimating the size of a partition from a sample of its cells, at a cost that its size does not affect."""
+
+import random
+from collections import Counter
+
+from firstspike.regions.rational.carving import state_at
+from firstspike.regions.rational.causal_regions import causal_region, most_causal_sets
+from firstspike.regions.rational.cell import Cell, blend
+from firstspike.regions.rational.forms import Outcome
+from firstspike.regions.rational.neuron import Neuron, bitmask
+from firstspike.regions.rational.partition import Branch, Partition
+
+_BEAM = 24
+_FEW_CAUSAL_SETS = 64
+_PROBES = (64, 256, 1024, 4096)
+
+
+def estimate_parts(partition: Partition, enough: float) -> float:
+    """Roughly the number of convex parts, or some number above `enough` once it is clear that there are more.
+
+    A few cells are followed from unit to unit, each standing for the many that were dropped.
+    """
+    rng = random.Random(0)
+    beam, total = [partition.root], 1.0
+    while beam and beam[0].units and total <= enough:
+        children: list[tuple[Branch, Outcome | list[int]]] = []
+        weights: list[float] = []
+        for branch in beam:
+            unit = branch.next_unit
+            found: list[Outcome] | list[list[int]]
+            if isinstance(unit, Neuron) and most_causal_sets(unit, branch.cell) > _FEW_CAUSAL_SETS:
+                found, count = _sampled_causal_sets(unit, branch.cell, rng)
+            else:
+                found = branch.outcomes()
+                count = len(found)
+            children += [(branch, child) for child in found]
+            weights += [count / len(found) for _ in found]
+            if total * sum(weights) / len(beam) > enough:
+                break
+        total *= sum(weights) / len(beam)
+        if total <= enough:
+            drawn = _draw(weights, rng)
+            beam = [grown for index in drawn for grown in _grown(partition, *children[index])]
+            total *= len(beam) / max(len(drawn), 1)
+    return total
+
+
+def _draw(weights: list[float], rng: random.Random) -> list[int]:
+    """Indices in proportion to their weights, evenly spread, and all of them where they are few and alike."""
+    size = min(len(weights), _BEAM)
+    step = sum(weights) / size if size else 0
+    drawn, distance = [], rng.random() * step
+    for index, weight in enumerate(weights):
+        distance -= weight
+        while distance < 0:
+            drawn.append(index)
+            distance += step
+    return drawn
+
+
+def _grown(partition: Partition, branch: Branch, child: Outcome | list[int]) -> list[Branch]:
+    if not isinstance(child, list):
+        return [partition.grown(branch, child)]
+    neuron = branch.next_unit
+    assert isinstance(neuron, Neuron)
+    parts = causal_region(neuron, branch.cell, child)
+    return [partition.grown(branch, (part, bitmask(child), neuron.time(child))) for part in parts]
+
+
+def _sampled_causal_sets(neuron: Neuron, cell: Cell, rng: random.Random) -> tuple[list[list[int]], float]:
+    """The causal sets at random points, and Chao's lower estimate of how many there are in all."""
+    vectors = cell.spanning()
+    seen: Counter[tuple[int, ...]] = Counter()
+    for probes in _PROBES:
+        for _ in range(probes - seen.total()):
+            # Uneven shares reach into the corners, where the small regions are, and far along the rays.
+            power, reach = rng.choice([1, 3, len(vectors)]), 2 ** rng.uniform(0, 4)
+            shares = [
+                1 + int(2**24 * rng.random() ** power * (1 if vector[0] else reach)) for vector in vectors
+            ]
+            seen[tuple(sorted(state_at(neuron, blend(vectors, shares), cell).causal))] += 1
+        frequencies = Counter(seen.values())
+        if frequencies[1] < probes / 4:
+            break
+    unseen = frequencies[1] * (frequencies[1] - 1) / (2 * frequencies[2] + 2)
+    return [list(causal) for causal in seen], len(seen) + unseen
