@@ -1,17 +1,38 @@
 from collections import Counter
 from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 import pytest
 from cases import VECTORS, cases
 from gmpy2 import mpq
 from hypothesis import given, strategies
-from networks import CONVEX_KINDS, descriptions, random_points, rational_forward, seeded_relu_network, seeds
+from networks import (
+    CONVEX_KINDS,
+    descriptions,
+    random_network,
+    random_points,
+    rational_forward,
+    seeded_relu_network,
+    seeds,
+    with_rounding,
+)
+from scipy.spatial import ConvexHull
 
 from firstspike.network import describe, load
 from firstspike.network.description import Affine, Description, Spike
 from firstspike.network.stages import circuit
-from firstspike.regions.rational import BOX_EDGE, INNER_EDGE, adjacent_regions, tile_plane, walk_line
+from firstspike.regions.rational import (
+    BOX_EDGE,
+    INNER_EDGE,
+    Partition,
+    adjacent_regions,
+    carving,
+    tile_plane,
+    walk_line,
+)
+from firstspike.regions.rational.cell import rational_point
+from firstspike.regions.rational.estimate import estimate_parts
 
 BOX = [[-2, 2], [-1, 2]]
 TINY = mpq(1, 2**400)
@@ -112,6 +133,32 @@ def test_edges_name_the_layer_and_the_region_across_them(network, seed, coarse):
             if changed:
                 seen.add(tuple(sorted((patterns.index(tile.pattern), patterns.index(across)))))
     assert seen <= set(adjacent_regions(tiles))
+
+
+@given(descriptions(inputs=(2, 8), width=(1, 2)), seeds, strategies.booleans(), strategies.booleans())
+def test_carving_and_building_each_causal_set_cover_the_same_areas(network, seed, coarse, exact):
+    origin, *directions = random_points(seed, 3, network.inputs, coarse)
+    network = network if exact else with_rounding(network, seed)
+
+    def areas():
+        total = Counter()
+        for part in Partition(network, origin, directions, BOX, exact):
+            corners = np.array([rational_point(vertex) for vertex in part.cell.generators], float)
+            total[part.pattern] += ConvexHull(corners).volume
+        return total
+
+    with mock.patch.object(carving, "_MOST_CARVES", 0):
+        built = areas()
+    with mock.patch.object(carving, "most_causal_sets", return_value=2000):
+        assert areas() == pytest.approx(built)
+    assert built.total() == pytest.approx(12)
+
+
+@pytest.mark.parametrize("kind", ["positive", "signed", "relu"])
+def test_the_estimate_has_the_right_order(kind):
+    network = random_network(kind, 2, 3, (12, 12) if kind == "relu" else (4, 3))
+    partition = Partition(network, [0, 0, 0], np.eye(3), [[-2, 2]] * 3)
+    assert 0.5 < estimate_parts(partition, 1e9) / len(list(partition)) < 2
 
 
 def test_regions_that_meet_in_a_point_are_not_adjacent():

@@ -21,7 +21,7 @@ from networks import (
 from scipy.optimize import linprog
 
 from firstspike.network import describe, load
-from firstspike.network.description import Affine, Description, Graph, Relu, Spike
+from firstspike.network.description import Affine, Description, Relu, Spike
 from firstspike.regions._space import MAX_INPUTS, space
 from firstspike.regions.rational import adjacent_regions, tile_plane
 
@@ -116,12 +116,6 @@ def test_two_inputs_give_the_regions_and_neighbours_of_the_plane(network, exact)
 @given(descriptions(inputs=(2, 3), width=(1, 3), coarse=True), strategies.booleans(), seeds)
 def test_rounding_and_the_unit_of_time_change_nothing(network, boxed, seed):
     unit = [1, 1e-9, 0.3, 1e7][seed % 4]
-    # Weights that sum to zero would sum to ±1e-17, which decides whether a neuron ever fires.
-    if any(
-        isinstance(layer, Spike | Graph) and layer.deadline is None and layer.weight.min() < 0
-        for layer in network.layers
-    ):
-        network = replace(network, layers=tuple(replace(layer, deadline=3.0) for layer in network.layers))
     rounded = space(with_rounding(network, seed, unit), cube(network, boxed, 2 * unit))
     ideal = space(network, cube(network, boxed), exact=True)
     assert outline(rounded)[:2] == outline(ideal)[:2]
@@ -140,6 +134,15 @@ def test_scaled_twins_are_one_neuron_unless_exact(factor):
     assert [len(r.parts[0].offsets) for r in result.regions] == [
         len(r.parts[0].offsets) for r in alone.regions
     ]
+
+
+def test_weights_that_cancel_up_to_rounding_leave_the_neuron_silent():
+    def patterns(weight, exact):
+        return space(Description(3, (Spike(np.array([weight]), np.ones(1)),)), exact=exact).patterns
+
+    assert (
+        patterns([0.1, 0.2, -0.3], False) == patterns([1.0, 2, -3], True) != patterns([0.1, 0.2, -0.3], True)
+    )
 
 
 @pytest.mark.parametrize("centre", [(0.1, 0.3), (1000.1, -2000.7)])
@@ -227,7 +230,7 @@ def test_files_hold_the_regions(tmp_path):
         ([[0, 1], [2, 2]], "box is empty: input 1"),
         ([[0, 1], [0, np.inf]], "NaN or infinity"),
         ([[0, 1]], "each of 2 inputs"),
-        ([[0, 1], [0]], "box must be an array"),
+        ([[0, 1], [0]], "box is not an array"),
     ],
 )
 def test_bad_boxes(box, message):

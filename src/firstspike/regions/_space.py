@@ -19,7 +19,6 @@ from firstspike._atomic import replacing
 from firstspike._progress import progress
 from firstspike.network import Description, describe
 from firstspike.network.description import Floats, Indices, Relu, Spike
-from firstspike.network.parameters import as_floats
 from firstspike.network.stages import Circuit, circuit
 from firstspike.regions.rational import Part, Partition, Pattern
 from firstspike.regions.rational.adjacency import adjacent_cells
@@ -28,6 +27,7 @@ from firstspike.regions.rational.coordinates import Coordinates, choose_coordina
 from firstspike.regions.rational.estimate import estimate_parts
 from firstspike.regions.rational.rounding import firm_facets
 from firstspike.regions.rational.shape import central_point, is_bounded
+from firstspike.regions.slices import numbers
 
 MAX_INPUTS = 8
 MAX_REGIONS = 100_000
@@ -224,7 +224,7 @@ def space(
 
 
 def _checked_box(box: Any, inputs: int) -> Floats:
-    bounds = as_floats("box", box).double().cpu().numpy().copy()
+    bounds = numbers("box", box)
     if bounds.shape != (inputs, 2):
         raise ValueError(
             f"box needs a [low, high] for each of {inputs} inputs, but has shape {list(bounds.shape)}"

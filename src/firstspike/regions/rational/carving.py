@@ -54,14 +54,17 @@ def state_at(neuron: Neuron, point: Vector, cell: Cell) -> State:
     causal: list[int] = []
     charge, slope = neuron.threshold * point[0], 0
     for index in sorted(weights, key=times.__getitem__):
-        if slope > 0:
-            lack = charge - slope * times[index]
-            if lack <= 0 or (lack <= near and negligible(cell, neuron.below(causal, index))):
-                break
+        lack = charge - slope * times[index]
+        if (
+            lack <= near
+            and neuron.rises(causal)
+            and (lack <= 0 or negligible(cell, neuron.below(causal, index)))
+        ):
+            break
         causal.append(index)
         slope += weights[index]
         charge += weights[index] * times[index]
-    fires = slope > 0
+    fires = neuron.rises(causal)
     if fires and DEADLINE in times:
         excess = slope * times[DEADLINE] - charge
         fires = excess > 0 and not (

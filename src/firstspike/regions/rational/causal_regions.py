@@ -27,7 +27,7 @@ def possible_causal_sets(neuron: Neuron, cell: Cell) -> Iterator[list[int]]:
     if len(inputs) <= _SUBSETS_UP_TO:
         for mask in range(1, 1 << len(inputs)):
             causal = [index for place, index in enumerate(inputs) if mask >> place & 1]
-            if sum(neuron.weights[index] for index in causal) > 0:
+            if neuron.rises(causal):
                 yield causal
         return
     near = neuron.near([1]) + 1
@@ -44,7 +44,7 @@ def possible_causal_sets(neuron: Neuron, cell: Cell) -> Iterator[list[int]]:
                 stack += [(side, place + 1, heard, share / len(sides)) for side, heard in sides]
                 continue
             bar.update(min(share, 1 - bar.n))
-            if sum(neuron.weights[index] for index in causal) > 0:
+            if neuron.rises(causal):
                 (constant, *slopes), rate = neuron.charge(causal)
                 always_below = prism.satisfies((constant - near, *slopes, -rate))
                 if not always_below and not prism.satisfies(negated((constant + near, *slopes, -rate))):
@@ -68,7 +68,7 @@ def causal_region(neuron: Neuron, cell: Cell, causal: list[int]) -> list[Cell]:
             return []
     elif DEADLINE in neuron.arrivals:
         summits.append(DEADLINE)
-    elif sum(neuron.weights.values()) > 0:
+    elif neuron.rises(heard):
         return []
     parts = [cell]
     for at in summits:

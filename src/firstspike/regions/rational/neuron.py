@@ -14,7 +14,7 @@ from gmpy2 import lcm, mpz
 from firstspike.network.description import Spike
 from firstspike.regions.rational.cell import Cell, Halfspace, Vector, negated
 from firstspike.regions.rational.forms import Form, Sizes, integers, lowest_terms, numerator_over
-from firstspike.regions.rational.rounding import slack
+from firstspike.regions.rational.rounding import ROUNDING, slack
 
 DEADLINE = -1
 """The deadline's place among a neuron's arrivals."""
@@ -126,6 +126,11 @@ class Neuron:
     def crossing_normals(self, causal: list[int]) -> list[tuple[int, Vector]]:
         """For each arrival, where it lies on the right side of the time at which `L_causal` crosses."""
         return self._firing(causal)[0]
+
+    def rises(self, inputs: Collection[int]) -> bool:
+        """Whether the weights of these inputs sum to more than zero, and to more than rounding."""
+        weights = [self.weights[index] for index in inputs]
+        return sum(weights) > (ROUNDING * sum(map(abs, weights)) if self.sizes else 0)
 
     def times_at(self, vector: Vector) -> dict[int, mpz]:
         return {index: sum(map(mul, arrival, vector)) for index, arrival in self.arrivals.items()}
