@@ -1,8 +1,10 @@
 """The linear regions of a network, found exactly: on a line, on a plane and in the whole input space."""
 
 from firstspike.regions._line import LineRegions, line
+from firstspike.regions._local import LocalRegion, around
 from firstspike.regions._plane import PlaneCount, plane, plane_count, plane_through
 from firstspike.regions._sampled import SampledRegions, sampled
+from firstspike.regions._space import Space, space
 from firstspike.regions.frames import Frame, frame_through
 from firstspike.regions.outputs import Decisions
 from firstspike.regions.patterns import AffineMap
@@ -13,13 +15,17 @@ __all__ = [
     "Decisions",
     "Frame",
     "LineRegions",
+    "LocalRegion",
     "PlaneCount",
     "PlaneRegions",
     "SampledRegions",
+    "Space",
+    "around",
     "frame_through",
     "line",
     "plane",
     "plane_count",
     "plane_through",
     "sampled",
+    "space",
 ]

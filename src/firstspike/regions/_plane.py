@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from firstspike.regions.outputs import OutputForms
 from firstspike.regions.plane_rational import rational_plane
 from firstspike.regions.plane_regions import PlaneRegions
 from firstspike.regions.program import POSITIVE, RELU, assemble, has_signed_stage
-from firstspike.regions.slices import Slice
+from firstspike.regions.slices import Slice, point
 from firstspike.regions.tiling.estimate import estimate
 from firstspike.regions.tiling.job import Job
 from firstspike.regions.tiling.search import Harvest
@@ -54,10 +54,7 @@ def plane_through(
 ) -> PlaneRegions:
     """`plane` on the frame that `frame_through` lays through three samples."""
     description, through = describe(network), frame_through(first, second, third, margin)
-    if len(through.origin) != description.inputs:
-        raise ValueError(
-            f"the samples have {len(through.origin)} values, but the network takes {description.inputs} inputs"
-        )
+    point("the first sample", first, description.inputs)
     return _tile(description, through, exact)
 
 
@@ -109,16 +106,13 @@ def _job(view: Slice, window: Frame, limit: int | None, part: tuple[int, int] = 
     most = limit or count_limit
 
     def too_many(expected: float) -> ValueError:
-        centre, half = window.box.mean(1), np.ptp(window.box, axis=1) / 2 * math.sqrt(most / expected / 4)
-        digits = 2 - math.floor(math.log10(half.min()))
-        smaller = np.column_stack([centre - half, centre + half]).round(digits).tolist()
         other_mode = {
             POLYGON_LIMIT: "count them without polygons (plane_count, or --count-only), or ",
             RATIONAL_LIMIT: "leave out exact, or ",
         }.get(most if expected <= count_limit else 0, "")
         return ValueError(
             f"the plane has about {expected:.1e} regions, and the limit is {most:,}; "
-            f"{other_mode}take a smaller box such as {smaller}"
+            f"{other_mode}take a smaller box such as {_smaller_box(view.description, window, expected, most)}"
         )
 
     stages = program.stages
@@ -131,6 +125,17 @@ def _job(view: Slice, window: Frame, limit: int | None, part: tuple[int, int] = 
             raise too_many(expected)
     # The estimate is rough, so a search that has begun may go on to twice the limit.
     return Job(program, forms, sizes, window.local_box, 2 * most, too_many, *part)
+
+
+def _smaller_box(description: Description, window: Frame, expected: float, most: int) -> list[list[float]]:
+    """A box about the same centre that is estimated to hold well under `most` regions."""
+    centre, half = window.box.mean(1), np.ptp(window.box, axis=1) / 2
+    while expected > most / 3:
+        half = half * math.sqrt(most / expected / 6)
+        box = np.column_stack([centre - half, centre + half]).round(2 - math.floor(math.log10(half.min())))
+        window = replace(window, box=box)
+        expected = estimate(*assemble(window.restrict(description)), window.local_box)
+    return window.box.tolist()
 
 
 def _tile(description: Description, window: Frame, exact: bool) -> PlaneRegions:

@@ -71,7 +71,7 @@ class Mesh:
 
     @cached_property
     def contacts(self) -> Contacts:
-        """Edges touch where they came from one cut, run in opposite directions and overlap beyond rounding."""
+        """Edges touch if they came from one cut, run opposite ways and overlap beyond rounding."""
         corners, points = self.corners, self.points
         tails = np.flatnonzero(corners["layer"] != BOX_EDGE)
         tails = tails[corners["cut"][tails].argsort()]

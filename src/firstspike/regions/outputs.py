@@ -83,7 +83,7 @@ def classify(mesh: Mesh, scored: OutputForms, layer: int) -> tuple[Mesh, Indices
     parts, parents = [mesh.corners[~mixed[owners]]], np.flatnonzero(~mixed).tolist()
     lengths, winners = np.diff(mesh.starts)[~mixed].tolist(), classes[~mixed].tolist()
     rng = np.random.default_rng(0)
-    for parent in np.flatnonzero(mixed):
+    for parent in np.flatnonzero(mixed).tolist():
         polygon = mesh.corners[mesh.starts[parent] : mesh.starts[parent + 1]]
         for part, winner in _tournament(polygon, scored.forms[parent], scored.sizes[parent], layer, rng):
             parts.append(part)

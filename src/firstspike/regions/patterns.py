@@ -99,7 +99,7 @@ def states_of_bits(description: Description, pattern: tuple[tuple[int, ...], ...
 
 def by_layer(description: Description, states: States) -> list[Mask]:
     """One array for each layer that is not affine: `[out, in]` if it spikes, `[units]` for a ReLU."""
-    stages, layers = circuit(description).stages, {}
+    stages, layers = circuit(description).stages, dict[int, Mask]()
     for index, mask in states.items():
         stage = stages[index]
         if isinstance(layer := description.layers[stage.layer], Graph):
@@ -119,7 +119,7 @@ def affine_map(description: Description, states: States) -> AffineMap:
     for index, stage in reversed(list(enumerate(network.stages))):
         operation, through = stage.operation, adjoint[:, stage.nodes]
         if isinstance(operation, Relu):
-            np.add.at(adjoint, (slice(None), stage.sources), through * states[index])
+            np.add.at(adjoint.T, stage.sources, (through * states[index]).T)
             continue
         if isinstance(operation, Affine):
             weight, constant = operation.weight, operation.bias
@@ -136,5 +136,5 @@ def affine_map(description: Description, states: States) -> AffineMap:
             if operation.deadline is None:
                 bias[through[:, ~fired].any(1)] = np.inf
         bias += through @ constant
-        np.add.at(adjoint, (slice(None), stage.sources), through @ weight)
+        np.add.at(adjoint.T, stage.sources, (through @ weight).T)
     return AffineMap(adjoint[:, : network.inputs].copy(), bias)

@@ -124,8 +124,8 @@ def assemble(view: Slice) -> tuple[Program, Floats, Floats]:
         units_before = stage.nodes[:0] if isinstance(operation, Affine) else stage.nodes
     stages["trailing"] = np.logical_and.accumulate(stages["kind"][::-1] == AFFINE)[::-1]
     keys = np.random.default_rng(0).integers(2**64, size=nodes, dtype=np.uint64)
-    arrays = map(np.concatenate, (sources, bands, blocks))
-    return Program(stages, *arrays, constants, keys, view.circuit.outputs - skipped), forms, sizes  # type: ignore[call-arg]
+    arrays = np.concatenate(sources), np.concatenate(bands), np.concatenate(blocks)
+    return Program(stages, *arrays, constants, keys, view.circuit.outputs - skipped), forms, sizes
 
 
 def has_signed_stage(program: Program) -> bool:

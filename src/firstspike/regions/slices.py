@@ -1,9 +1,9 @@
 """A network on a line or a plane of inputs, restated so that float64 loses as little as it can.
 
-Every node's value on a region is a *form*: a constant and one slope per coordinate. Beside it goes its *size*,
-the magnitude of the terms that were summed to make it. A difference of forms is zero when it lies within
-`ROUNDING` times its size, so no tolerance is absolute. A time offset common to a layer would swell the
-sizes for nothing, since neurons ignore it, so it is taken out first.
+Every node's value on a region is a *form*: a constant and one slope per coordinate. Beside it goes its
+*size*, the magnitude of the terms that were summed to make it. A difference of forms is zero when it lies
+within `ROUNDING` times its size, so no tolerance is absolute. A time offset common to a layer would swell
+the sizes for nothing, since neurons ignore it, so it is taken out first.
 """
 
 import math

@@ -137,7 +137,7 @@ def _sum_inputs(program: Program, forms: Floats, stage: Any, sums: Floats) -> No
 
 @subroutine
 def _add_input(program: Program, forms: Floats, stage: Any, i: int, sums: Floats) -> None:
-    """Add to an affine stage's sums. Sizes are summed as squares, as rounding errors add like a random walk."""
+    """Add to an affine stage's sums. Sizes go in as squares: rounding errors add like a random walk."""
     form, width = node_form(forms, program.sources[stage.first_source + i]), sums.shape[1]
     if form[3] == 0 and form[4] == 0:
         return

@@ -124,12 +124,12 @@ def _slot(seen: np.ndarray, key: np.uint64, visit: int) -> int:
     slot = np.intp(key & np.uint64(len(seen) - 1))
     while seen[slot].visit == visit and seen[slot].state != key:
         slot = (slot + 1) & (len(seen) - 1)
-    return slot
+    return int(slot)
 
 
 @subroutine
 def _remove(tiler: Tiler, pieces: int, region: np.ndarray, layer: int, carved_from_it: bool) -> int:
-    """Replace the top piece by its parts outside a region. Returns the new number, or -1 if they do not meet."""
+    """Replace the top piece by its parts outside a region. Returns how many are left, or -1 if none goes."""
     ends, rest, spare = tiler.piece_ends, tiler.scratch.polygons[0], tiler.scratch.polygons[1]
     top, count = pieces - 1, ends[pieces] - ends[pieces - 1]
     copy(tiler.pieces[ends[top] : ends[pieces]], rest)

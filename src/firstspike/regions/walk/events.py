@@ -74,7 +74,7 @@ def _advance(program: Program, walk: Walk, batch: np.ndarray) -> tuple[int, floa
 
 @kernel
 def merge(changes: np.ndarray) -> int:
-    """Join changes that rounding could have put at one point, in place, and return how many pieces are left."""
+    """Join changes that rounding could have put at one point, in place. Returns the number of pieces."""
     kept, reach = 1, 0.0
     for index in range(1, len(changes)):
         change, piece = changes[index], changes[kept - 1]

@@ -38,7 +38,7 @@ def update_signed(program: Program, walk: Walk, k: int) -> None:
     rows[VALUE, stage.inputs] = stage.deadline
     rows[SIZE, stage.inputs] = abs(stage.deadline) if stage.deadline < np.inf else 0
     disturbed = own.changes > 0 or not position.started
-    arrived, next_swap, speed = -1, np.inf, 0.0
+    arrived, next_swap, speed, swap_spread = -1, np.inf, 0.0, 0.0
     for j in range(stage.units):
         if not disturbed and rows[DUE, j] > s:
             continue
@@ -47,7 +47,7 @@ def update_signed(program: Program, walk: Walk, k: int) -> None:
             if not position.started:
                 for i in range(count):
                     order[i] = i
-            arrived, next_swap, speed = _sort(program.numbers, stage, rows, order, j, s)
+            arrived, next_swap, speed, swap_spread = _sort(program.numbers, stage, rows, order, j, s)
 
         node = stage.first_node + j
         weights = program.numbers[stage.weight + j * stage.row_length :][: stage.inputs]
@@ -69,7 +69,7 @@ def update_signed(program: Program, walk: Walk, k: int) -> None:
         state = state_hash(program.keys[node], members)
         if state == walk.nodes[node].state and not disturbed:
             continue
-        set_state(position, walk.nodes[node], state, spread)
+        set_state(position, walk.nodes[node], state, spread or swap_spread)
         if causal:
             size = (math.sqrt(squares) + program.constants[node, 0] + abs(value) + abs(slope)) / weight
             publish(walk, walk.nodes[node], value / weight, slope / weight, size)
@@ -80,10 +80,11 @@ def update_signed(program: Program, walk: Walk, k: int) -> None:
 @subroutine
 def _sort(
     numbers: Floats, stage: Any, rows: Floats, order: np.ndarray, j: int, s: float
-) -> tuple[int, float, float]:
+) -> tuple[int, float, float, float]:
     """Mend the order of arrivals for just after `s`.
 
-    Returns how many are finite, when two of them next swap, and how much their slopes differ.
+    Returns how many are finite, when two of them next swap, how much their slopes differ, and the spread
+    of a swap at `s`.
     """
     values, slopes, sizes = rows[_VALUE], rows[_SLOPE], rows[_SIZE]
     arrived = 0
@@ -105,13 +106,14 @@ def _sort(
             rank -= 1
         order[rank], values[rank], slopes[rank], sizes[rank] = i, value, slope, size
 
-    next_swap, low, high = np.inf, slopes[0], slopes[0]
+    next_swap, spread, low, high = np.inf, 0.0, slopes[0], slopes[0]
     for rank in range(1, arrived):
         low, high = min(low, slopes[rank]), max(high, slopes[rank])
-        closing = slopes[rank - 1] - slopes[rank]
-        if closing > ROUNDING * (sizes[rank - 1] + sizes[rank]):
-            next_swap = min(next_swap, (values[rank] - values[rank - 1]) / closing)
-    return arrived, next_swap, high - low
+        gap, closing = values[rank] - values[rank - 1], slopes[rank - 1] - slopes[rank]
+        size = sizes[rank - 1] + sizes[rank]
+        spread = max(spread, sign_after(gap, -closing, size, s)[1])
+        next_swap = min(next_swap, gap / closing if closing > ROUNDING * size else np.inf)
+    return arrived, next_swap, high - low, spread
 
 
 @subroutine
@@ -139,7 +141,7 @@ def _first_crossing(
             if sign * left_slope < -ROUNDING * left_size:
                 root = min(root, -left / left_slope)
             if weight > ROUNDING * magnitude and (sign < 0 or (sign == 0 and not at_deadline)):
-                return np.intp(rank), root, margin / magnitude, spread
+                return int(np.intp(rank)), root, margin / magnitude, spread
         if at_deadline:
             after = rank + np.uintp(1)
             gap = values[after] + slopes[after] * s - values[rank] if after < len(order) else np.inf

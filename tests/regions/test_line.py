@@ -1,0 +1,186 @@
+import math
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+from cases import cases
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from networks import KINDS, descriptions, random_network, random_points, seeds, with_rounding
+from torch import nn
+
+import firstspike as fs
+from firstspike.network import build, describe
+from firstspike.network.description import Affine, Description, Relu, Spike
+from firstspike.regions import _line
+
+
+def assert_same(found, expected):
+    assert found.count == expected.count
+    np.testing.assert_allclose(found.breakpoints, expected.breakpoints, atol=1e-10)
+    np.testing.assert_array_equal(found.region_of_piece, expected.region_of_piece)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize(("path", "query", "expected"), cases("line"))
+def test_vectors(path, query, expected, exact):
+    found = fs.regions.line(fs.load(path), **query, exact=exact)
+    assert found.count == expected["count"]
+    np.testing.assert_allclose(found.breakpoints, expected["breakpoints"], rtol=0, atol=1e-13)
+
+
+@settings(max_examples=300)
+@given(descriptions(inputs=(1, 6), width=(1, 5), depth=(1, 3)), seeds, st.booleans())
+def test_the_walk_agrees_with_rational_arithmetic(network, seed, coarse):
+    ends = random_points(seed, 2, network.inputs, coarse)
+    found, expected = fs.regions.line(network, *ends), fs.regions.line(network, *ends, exact=True)
+    assert_same(found, expected)
+    for piece in 0, len(found.breakpoints) // 2, -1:
+        np.testing.assert_equal(found.pattern(piece), expected.pattern(piece))
+
+
+@pytest.mark.parametrize("coarse", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_layers_wider_than_one_register_tile(kind, coarse):
+    network, ends = random_network(kind, 1, 18, (19, 17), coarse), random_points(1, 2, 18, coarse)
+    assert_same(fs.regions.line(network, *ends), fs.regions.line(network, *ends, exact=True))
+
+
+@settings(max_examples=200)
+@given(descriptions(coarse=True, depth=(1, 3)), seeds, st.sampled_from([1, 0.1, 1e-9, 3e12]))
+def test_rounding_and_the_unit_of_time_change_no_count(network, seed, unit):
+    ends = random_points(seed, 2, network.inputs, coarse=True)
+    found = fs.regions.line(with_rounding(network, seed, unit), *(ends * unit))
+    assert_same(found, fs.regions.line(network, *ends))
+
+
+def later(network, shift):
+    layers = [
+        replace(layer, deadline=layer.deadline + shift) if layer.deadline is not None else layer
+        for layer in network.layers
+    ]
+    return Description(network.inputs, tuple(layers))
+
+
+@given(
+    descriptions(("positive", "delays", "deadline", "graph", "signed"), coarse=True),
+    seeds,
+    st.sampled_from([2.0**20, -(2.0**40), 1e9]),
+)
+def test_a_shift_of_all_times_changes_no_count(network, seed, shift):
+    ends = random_points(seed, 2, network.inputs, coarse=True)
+    assert_same(fs.regions.line(later(network, shift), *(ends + shift)), fs.regions.line(network, *ends))
+
+
+@pytest.mark.parametrize("place", ["inputs", "encoder", "undone by an affine layer"])
+def test_thin_regions_survive_a_late_start(place):
+    path, query, expected = next(case for case in cases("line") if case.id == "sliver").values
+    layers, ends, shift = describe(fs.load(path)).layers, np.array(list(query.values())), 2.0**24
+    if place != "encoder":
+        ends += shift
+    if place != "inputs":
+        layers = Affine(np.eye(3), np.full(3, shift if place == "encoder" else 0.25 - shift)), *layers
+    assert fs.regions.line(Description(3, layers), *ends).count == expected["count"]
+
+
+@given(descriptions(), seeds)
+def test_each_piece_has_the_map_and_pattern_of_the_forward_pass(description, seed):
+    start, end = random_points(seed, 2, description.inputs)
+    found, network = fs.regions.line(description, start, end), build(description)
+    for piece, (low, high) in enumerate(pairwise([0, *found.breakpoints, 1])):
+        x = start + (0.3 * low + 0.7 * high) * (end - start)
+        weight, bias = found.affine_map(piece)
+        np.testing.assert_allclose(weight @ x + bias, network(torch.tensor(x)).detach(), rtol=1e-7, atol=1e-9)
+        sets = [mask.numpy() for mask in fs.causal_sets(network, torch.tensor(x))]
+        np.testing.assert_equal([mask for mask in found.pattern(piece) if mask.ndim == 2], sets)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"init": "lognormal"},
+        {"init": "lognormal", "delays": True},
+        {"init": "gaussian"},
+        {"shared": True},
+        {"model": "relu"},
+    ],
+    ids=str,
+)
+def test_deep_networks_change_pattern_at_every_breakpoint_and_nowhere_else(options):
+    network = fs.classifier(20, [48] * 4, 3, calibration=torch.randn(64, 20), **options).eval().double()
+    start, end = torch.randn(2, 20).double()
+    found = fs.regions.line(network, start, end)
+    assert found.count == fs.regions.line(network, end, start).count > 50
+    # Sampling sees exactly the regions that hold a sample point.
+    pieces = np.searchsorted(found.breakpoints, np.arange(20_001) / 20_000)
+    assert fs.regions.sampled(network, start, end).count == len(set(found.region_of_piece[pieces]))
+
+
+@given(descriptions(coarse=False), seeds)
+def test_sampling_counts_the_regions_that_hold_a_point(network, seed):
+    ends = random_points(seed, 2, network.inputs)
+    found = fs.regions.line(network, *ends)
+    pieces = np.searchsorted(found.breakpoints, np.arange(31) / 30)
+    assert fs.regions.sampled(network, *ends, intervals=30).count == len(set(found.region_of_piece[pieces]))
+
+
+def test_more_regions_than_sample_points():
+    network = Description(1, (Affine(np.ones((30_000, 1)), -np.linspace(0.1, 0.9, 30_000)), Relu()))
+    assert fs.regions.line(network, [0], [1]).count == 30_001
+    estimate = fs.regions.sampled(network, [0], [1], intervals=100)
+    assert estimate.count <= 101
+    assert "lower bound" in repr(estimate)
+
+
+def test_a_plain_sequential_takes_images_and_ignores_its_dtype():
+    network = nn.Sequential(
+        nn.Flatten(), nn.Linear(6, 5), nn.BatchNorm1d(5), nn.Dropout(), fs.SpikeLayer(5, 4)
+    ).eval()
+    start, end = torch.randn(2, 2, 3, requires_grad=True) * 5
+    assert_same(
+        fs.regions.line(network, start, end), fs.regions.line(network, start.tolist(), end, exact=True)
+    )
+
+
+def test_a_point_and_an_affine_network_are_one_region():
+    assert fs.regions.line(random_network("signed", 0), [0, 1, 2], [0, 1, 2]).count == 1
+    found = fs.regions.line(nn.Linear(2, 2), [0, 0], [1, 1])
+    assert (found.count, found.breakpoints.size, found.pattern(0)) == (1, 0, [])
+
+
+@pytest.mark.parametrize("weight", [[1.0, -2.0], [0.0, 0.0]])
+@pytest.mark.parametrize("method", [fs.regions.line, fs.regions.sampled])
+def test_a_silent_neuron_before_an_affine_layer_is_named(method, weight):
+    network = Description(2, (Spike(np.array([weight]), np.ones(1)), Affine(np.ones((1, 1)), np.zeros(1))))
+    with pytest.raises(ValueError, match=r"layer 1 .*deadline"):
+        method(network, [0, 3], [0, 0])
+
+
+@pytest.mark.parametrize("method", [fs.regions.line, fs.regions.sampled])
+@pytest.mark.parametrize(
+    ("network", "end", "message"),
+    [
+        (nn.Linear(2, 2), [0, math.nan], "end holds NaN"),
+        (nn.Linear(2, 2), [0, math.inf], "end holds NaN or infinity"),
+        (nn.Linear(2, 2), [0, 1, 2], "end has 3 values.*takes 2"),
+        (nn.Linear(2, 2), "far", "end is not an array"),
+        (nn.Sequential(nn.Linear(2, 2), nn.GELU()), [0, 1], "GELU"),
+    ],
+)
+def test_bad_input_is_named(method, network, end, message):
+    with pytest.raises(ValueError, match=message):
+        method(network, [0, 0], end)
+
+
+@pytest.mark.parametrize("intervals", [0, 2.5, 10**12])
+def test_bad_intervals(intervals):
+    with pytest.raises(ValueError, match="intervals"):
+        fs.regions.sampled(nn.Linear(1, 1), [0], [1], intervals)
+
+
+def test_past_the_limit(monkeypatch):
+    monkeypatch.setattr(_line, "LINE_LIMIT", 5)
+    with pytest.raises(ValueError, match="shorter segment"):
+        fs.regions.line(random_network("positive", 0, 9, (9,)), *random_points(0, 2, 9))
