@@ -47,8 +47,8 @@ def _figures(demo: Demo) -> Iterator[tuple[str, str, str, Figure]]:
     yield (
         "raster.png",
         "Spikes",
-        f"The encoder turns a test image of the digit {labels[start]} into spike times. Each neuron of the next "
-        "layer fires once, and the decoder reads the class from those times.",
+        f"The encoder turns a test image of the digit {labels[start]} into spike times. Each neuron of "
+        "the next layer fires once, and the decoder reads the class from those times.",
         raster_figure({"encoder": arrivals, "spiking layer": times}),
     )
     (causal,) = causal_sets(demo.spiking.description, x)

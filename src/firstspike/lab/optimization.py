@@ -44,7 +44,10 @@ class Stepper:
 def _parameter_groups(network: nn.Module, recipe: Recipe) -> list[dict]:
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in network.named_parameters():
-        rate = recipe.learning_rate * (recipe.gain_rate_factor if name.endswith("log_gain") else 1)
-        decay = recipe.weight_decay if name.endswith("weight") and parameter.ndim > 1 else 0.0
+        rate, decay = recipe.learning_rate, 0.0
+        if name.endswith("log_gain"):
+            rate, decay = rate * recipe.gain_rate_factor, recipe.gain_decay
+        elif name.endswith("weight") and parameter.ndim > 1:
+            decay = recipe.weight_decay
         groups.setdefault((rate, decay), []).append(parameter)
     return [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()]

@@ -36,6 +36,8 @@ class Recipe:
     learning_rate: float = 1e-2
     gain_rate_factor: float = 15.0
     """How much faster the logarithms of positive weights and thresholds learn."""
+    gain_decay: float = 0.002
+    """Pulls those logarithms back to their start. Without it they drift apart in a long run."""
     weight_decay: float = 0.01
     """Applies to the weights of affine and signed layers."""
     label_smoothing: float = 0.1
@@ -50,6 +52,7 @@ class Recipe:
             "batch_size": (self.batch_size >= 2, "at least 2"),
             "learning_rate": (0 < self.learning_rate < math.inf, "above zero"),
             "gain_rate_factor": (0 <= self.gain_rate_factor < math.inf, "at least 0"),
+            "gain_decay": (0 <= self.gain_decay < math.inf, "at least 0"),
             "weight_decay": (0 <= self.weight_decay < math.inf, "at least 0"),
             "label_smoothing": (0 <= self.label_smoothing < 1, "at least 0 and below 1"),
             "schedule": (self.schedule in get_args(Schedule), " or ".join(get_args(Schedule))),
