@@ -1,0 +1,95 @@
+"""Print every ratio, or those of the rows whose names are given."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import torch
+
+import firstspike as fs
+from benchmarks import geometry, training
+from benchmarks.measure import Pair, extra_megabytes, side_by_side
+from firstspike.cli.output import print_table
+
+
+class Row(NamedTuple):
+    work: str
+    against: str
+    make: Callable[[], Pair]
+
+
+def two_threads(work: Callable[[], object]) -> Pair:
+    def on(threads: int) -> None:
+        torch.set_num_threads(threads)
+        work()
+
+    return Pair(partial(on, 2), partial(on, 1))
+
+
+def wide_plane(width: int = 32, function: Callable[..., object] = fs.regions.plane) -> Callable[[], object]:
+    return partial(function, *geometry.plane_arguments([width]))
+
+
+def more_regions(function: Callable[..., object]) -> Pair:
+    """One network on two boxes, of which the larger has about ten times the regions."""
+    network, origin, u, v, _ = geometry.plane_arguments([64])
+    large, small = (partial(function, network, origin, u, v, [[-reach, reach]] * 2) for reach in (1.2, 0.24))
+    return Pair(large, small, f"{large().count:,} and {small().count:,} regions")
+
+
+DENSE, REFERENCE = "dense ReLU layer", "torch reference"
+PROGRAMS = "a HiGHS program per region"
+ROWS = {
+    "layer": Row("Layer, forward and backward", DENSE, training.layer_against_dense),
+    "layer-reference": Row("The same", REFERENCE, training.layer_against_reference),
+    "signed": Row("With negative weights", DENSE, partial(training.layer_against_dense, signed=True)),
+    "delays": Row("With delays", REFERENCE, partial(training.layer_against_reference, delays=True)),
+    "signed-delays": Row(
+        "With both", REFERENCE, partial(training.layer_against_reference, signed=True, delays=True)
+    ),
+    "snntorch": Row(
+        "784-256-10, forward and backward", "snnTorch, 25 steps", training.network_against_snntorch
+    ),
+    "step": Row("Training step", "ReLU twin", training.step_against_twin),
+    "line": Row("Line, 1 × 256, Init 1", "sampled", partial(geometry.classifier_line, [256])),
+    "deep-line": Row("Line, 8 × 256, Init 1", "sampled", partial(geometry.classifier_line, [256] * 8)),
+    "wide-line": Row("Line, 512 → 512", "sampled", geometry.wide_line),
+    "plane": Row("Plane, 1 × 32", PROGRAMS, partial(geometry.plane_against_programs, [32])),
+    "deep-plane": Row("Plane, 3 × 10", PROGRAMS, partial(geometry.plane_against_programs, [10] * 3)),
+    "paper": Row("Plane, 3 × 10", "the paper's method", geometry.plane_against_the_paper),
+    "relu-plane": Row(
+        "Plane, ReLU 4 × 128", "a forward pass per region", geometry.relu_plane_against_forward
+    ),
+    "layer-threads": Row("Layer, two threads", "one thread", lambda: two_threads(training.layer())),
+    "plane-threads": Row("Plane, 1 × 32, two threads", "one thread", lambda: two_threads(wide_plane())),
+    "batch": Row(
+        "Layer, batch 1,280", "batch 128", lambda: Pair(training.layer(batch=1280), training.layer())
+    ),
+    "width": Row(
+        "Layer, width 2,560", "width 256", lambda: Pair(training.layer(width=2560), training.layer())
+    ),
+    "regions": Row("Plane, 1 × 64, large box", "small box", partial(more_regions, fs.regions.plane)),
+    "count-only": Row("The same, count only", "small box", partial(more_regions, fs.regions.plane_count)),
+}
+
+
+def measure(name: str) -> list[str]:
+    print(f"measuring {name}", file=sys.stderr)
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    row = ROWS[name]
+    pair = row.make()
+    pair.ours()
+    memory = extra_megabytes(pair.ours), extra_megabytes(pair.theirs)
+    ours, theirs = side_by_side(pair)
+    ratio = f"{ours / theirs:,.2f}× the time" if ours > theirs else f"{theirs / ours:,.2f}× faster"
+    times = f"{ours * 1e3:,.2f} / {theirs * 1e3:,.2f}"
+    return [name, row.work, row.against, ratio, times, "{:,.1f} / {:,.1f}".format(*memory), pair.note]
+
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(ROWS):
+        sys.exit(f"no row is named {', '.join(sorted(unknown))}; choose from {', '.join(ROWS)}")
+    header = ["Row", "Work", "Against", "Ratio", "Milliseconds", "Extra peak MB", "Note"]
+    print_table(header, [measure(name) for name in sys.argv[1:] or ROWS])

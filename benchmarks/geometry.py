@@ -1,0 +1,89 @@
+"""Exact regions on lines and planes."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.optimize import linprog
+from torch import nn
+
+import firstspike as fs
+from benchmarks import chebyshev
+from benchmarks.measure import Pair
+
+_PROGRAMS_TIMED = 100
+
+
+def classifier(widths: list[int]) -> nn.Module:
+    """With the paper's Init 1."""
+    return fs.classifier(784, widths, 10, init="lognormal").eval()
+
+
+def classifier_line(widths: list[int]) -> Pair:
+    return _line_against_sampled(classifier(widths), *torch.randn(2, 784))
+
+
+def wide_line(width: int = 512) -> Pair:
+    """A bare layer with thresholds near 0.4 × inputs, where about half of the inputs are causal."""
+    weight = (0.5 * torch.randn(width, width) - 0.125).exp()
+    layer = fs.SpikeLayer.from_values(weight, 0.4 * width * torch.empty(width).uniform_(0.8, 1.2))
+    return _line_against_sampled(layer, *torch.randn(2, width))
+
+
+def _line_against_sampled(*arguments: Any) -> Pair:
+    exact, sampled = partial(fs.regions.line, *arguments), partial(fs.regions.sampled, *arguments)
+    return Pair(exact, sampled, f"{exact().count:,} regions; sampling sees {sampled().count:,}")
+
+
+def plane_arguments(widths: list[int], reach: float = 1) -> tuple[Any, ...]:
+    return classifier(widths), *torch.randn(3, 784).double().numpy(), [[-reach, reach]] * 2
+
+
+def plane_against_programs(widths: list[int]) -> Pair:
+    """Each program gets only its region's own edges, the least that the paper's method could solve."""
+    plane = partial(fs.regions.plane, *plane_arguments(widths))
+    found, programs = plane(), []
+    for polygon in found.polygons[:: max(1, found.count // _PROGRAMS_TIMED)]:
+        outward = (np.roll(polygon, -1, 0) - polygon) @ [[0, -1], [1, 0]]
+        outward /= np.linalg.norm(outward, axis=1, keepdims=True)
+        programs.append((np.column_stack([outward, np.ones(len(polygon))]), (outward * polygon).sum(1)))
+
+    def solve() -> None:
+        for matrix, offsets in programs:
+            result = linprog([0, 0, -1], matrix, offsets, bounds=[(None, None), (None, None), (0, None)])
+            if not result.success:
+                raise RuntimeError(result.message)
+
+    return Pair(plane, solve, f"{found.count:,} regions", found.count / len(programs))
+
+
+def plane_against_the_paper() -> Pair:
+    arguments, counts = plane_arguments([10] * 3, reach=1), []
+    count = fs.regions.plane(*arguments).count
+
+    def theirs() -> None:
+        counts.append(chebyshev.count_regions(*arguments))
+        if counts[-1] != count:
+            raise RuntimeError(f"the paper's method finds {counts[-1]} regions, and ours {count}")
+
+    return Pair(partial(fs.regions.plane, *arguments), theirs, f"both find {count:,} regions")
+
+
+def relu_plane_against_forward(depth: int = 4, width: int = 128) -> Pair:
+    network = nn.Sequential()
+    for inputs in [2] + [width] * (depth - 1):
+        linear = nn.Linear(inputs, width, dtype=torch.float64).requires_grad_(False)
+        linear.weight.normal_(0, math.sqrt(2 / inputs))
+        linear.bias.uniform_(-0.5, 0.5)
+        network.extend([linear, nn.ReLU(inplace=True)])
+    plane = partial(fs.regions.plane, network, [0, 0], [1, 0], [0, 1], [[-1, 1]] * 2)
+    points = torch.tensor(np.array([polygon.mean(0) for polygon in plane().polygons]))
+
+    def forward() -> None:
+        # In batches that stay in the cache, which is its fastest.
+        for batch in points.split(256):
+            network(batch)
+
+    return Pair(plane, forward, f"{len(points):,} regions")

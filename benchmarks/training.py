@@ -1,0 +1,89 @@
+"""Layers and training steps."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+import firstspike as fs
+from benchmarks.measure import Pair
+from firstspike.lab.optimization import Stepper
+from firstspike.lab.settings import Recipe
+from firstspike.neuron import reference
+
+INPUTS, WIDTH, BATCH = 784, 256, 128
+
+
+def forward_and_backward(function: Callable[..., Tensor], *tensors: Tensor) -> Callable[[], object]:
+    """With a gradient for every argument."""
+    tensors = tuple(tensor.clone().requires_grad_() for tensor in tensors)
+    grad = torch.randn_like(function(*tensors))
+    return lambda: torch.autograd.grad(function(*tensors), tensors, grad)
+
+
+def layer_arguments(
+    batch: int = BATCH, width: int = WIDTH, signed: bool = False, delays: bool = False
+) -> list[Tensor]:
+    """Times uniform on (0, 1) and weights of mean 1, so a neuron hears about nine tenths of its inputs."""
+    noise = torch.randn(width, INPUTS)
+    weight = 1 + 2 * noise if signed else (0.5 * noise - 0.125).exp()
+    threshold = 0.4 * INPUTS * torch.empty(width).uniform_(0.8, 1.2)
+    return [torch.rand(batch, INPUTS), weight, threshold, *[torch.rand(width, INPUTS) / 2] * delays]
+
+
+def layer(**options: int) -> Callable[[], object]:
+    return forward_and_backward(fs.spike_times, *layer_arguments(**options))
+
+
+def layer_against_dense(**options: int) -> Pair:
+    t, weight, bias = layer_arguments(**options)
+    dense = forward_and_backward(lambda *tensors: functional.linear(*tensors).relu(), t, weight, -bias)
+    return Pair(forward_and_backward(fs.spike_times, t, weight, bias), dense)
+
+
+def layer_against_reference(**options: int) -> Pair:
+    arguments = layer_arguments(**options)
+    return Pair(
+        *(forward_and_backward(function, *arguments) for function in (fs.spike_times, reference.spike_times))
+    )
+
+
+def _loss_and_gradients(
+    forward: Callable[[Tensor], Tensor], parameters: list[nn.Parameter]
+) -> Callable[[], object]:
+    x, labels = torch.rand(BATCH, INPUTS), torch.randint(10, (BATCH,))
+    return lambda: torch.autograd.grad(functional.cross_entropy(forward(x), labels), parameters)
+
+
+def network_against_snntorch(steps: int = 25) -> Pair:
+    """Two layers of neurons each. snnTorch runs as in its tutorials: both layers at every step."""
+    import snntorch
+
+    ours = nn.Sequential(fs.SpikeLayer(INPUTS, WIDTH), fs.SpikeLayer(WIDTH, 10))
+    synapses = nn.ModuleList([nn.Linear(INPUTS, WIDTH), nn.Linear(WIDTH, 10)])
+    hidden, output = snntorch.Leaky(beta=0.95), snntorch.Leaky(beta=0.95)
+
+    def spike_counts(x: Tensor) -> Tensor:
+        first, second, counts = hidden.reset_mem(), output.reset_mem(), torch.zeros(())
+        for _ in range(steps):
+            spikes, first = hidden(synapses[0](x), first)
+            spikes, second = output(synapses[1](spikes), second)
+            counts = counts + spikes
+        return counts
+
+    return Pair(
+        _loss_and_gradients(lambda x: -ours(x), list(ours.parameters())),
+        _loss_and_gradients(spike_counts, list(synapses.parameters())),
+    )
+
+
+def step_against_twin() -> Pair:
+    x, labels = torch.randn(BATCH, INPUTS), torch.randint(10, (BATCH,))
+
+    def step(model: str) -> Callable[[], object]:
+        stepper = Stepper(fs.classifier(INPUTS, WIDTH, 10, model=model), Recipe(), 100_000)
+        return partial(stepper.step, 0, x, labels)
+
+    return Pair(step("spiking"), step("relu"))
