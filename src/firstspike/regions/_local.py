@@ -22,7 +22,7 @@ MAX_INEQUALITY_ENTRIES = 2**26
 
 
 class _Walls(NamedTuple):
-    """Half-spaces around the input. Their normals would fill the memory, so they are made on demand."""
+    """Half-spaces around the input. Their normals are large, so they are made on demand."""
 
     layer: int
     distances: Floats

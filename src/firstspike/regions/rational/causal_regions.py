@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 
+from gmpy2 import mpz
+
 from firstspike._progress import progress
 from firstspike.regions.rational.cell import Cell, Halfspace, Vector, dot, negated
 from firstspike.regions.rational.neuron import DEADLINE, Neuron, Peak
@@ -23,7 +25,7 @@ def possible_causal_sets(neuron: Neuron, cell: Cell) -> Iterator[list[int]]:
     These are cells of the arrangement of the planes `t = a_i(z)`. A few other sets may come too.
     """
     yield []
-    inputs = list(neuron.weights)
+    inputs = sorted(neuron.weights, key=lambda index: neuron.weights[index] > 0)
     if len(inputs) <= _SUBSETS_UP_TO:
         for mask in range(1, 1 << len(inputs)):
             causal = [index for place, index in enumerate(inputs) if mask >> place & 1]
@@ -31,24 +33,30 @@ def possible_causal_sets(neuron: Neuron, cell: Cell) -> Iterator[list[int]]:
                 yield causal
         return
     near = neuron.near([1]) + 1
+
+    def headroom(causal: list[int], extra: mpz) -> Vector:
+        """`threshold + extra − L_causal(t)`."""
+        (constant, *slopes), rate = neuron.charge(causal)
+        return constant + extra, *slopes, -rate
+
     stack: list[tuple[Cell, int, list[int], float]] = [(cell.extruded(), 0, [], 1.0)]
     with progress("causal sets", 1) as bar:
         while stack:
             prism, place, causal, share = stack.pop()
+            sides = []
             if place < len(inputs):
                 index = inputs[place]
                 after, before = prism.split(Halfspace((*negated(neuron.arrivals[index]), 1)))
+                if after and neuron.weights[index] > 0:
+                    # The inputs that are left only add to the potential, so it must not be too high yet.
+                    after = after.clip([headroom([*causal, index], near)])
                 sides = [
                     (side, heard) for side, heard in ((after, [*causal, index]), (before, causal)) if side
                 ]
-                stack += [(side, place + 1, heard, share / len(sides)) for side, heard in sides]
-                continue
-            bar.update(min(share, 1 - bar.n))
-            if neuron.rises(causal):
-                (constant, *slopes), rate = neuron.charge(causal)
-                always_below = prism.satisfies((constant - near, *slopes, -rate))
-                if not always_below and not prism.satisfies(negated((constant + near, *slopes, -rate))):
-                    yield causal
+            elif neuron.rises(causal) and not prism.satisfies(headroom(causal, -near)):
+                yield causal
+            stack += [(side, place + 1, heard, share / len(sides)) for side, heard in sides]
+            bar.update(0 if sides else min(share, 1 - bar.n))
 
 
 def causal_region(neuron: Neuron, cell: Cell, causal: list[int]) -> list[Cell]:

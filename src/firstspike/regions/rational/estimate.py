@@ -11,6 +11,9 @@ from firstspike.regions.rational.neuron import Neuron, bitmask
 from firstspike.regions.rational.partition import Branch, Partition
 
 _BEAM = 24
+_NARROW_BEAM = 6
+_MANY_GENERATORS = 60
+"""Cells with more, as in many dimensions, are slow to cut, so fewer of them are followed."""
 _FEW_CAUSAL_SETS = 64
 _PROBES = (64, 256, 1024, 4096)
 
@@ -39,15 +42,16 @@ def estimate_parts(partition: Partition, enough: float) -> float:
                 break
         total *= sum(weights) / len(beam)
         if total <= enough:
-            drawn = _draw(weights, rng)
+            heavy = max(len(branch.cell.generators) for branch in beam) > _MANY_GENERATORS
+            drawn = _draw(weights, _NARROW_BEAM if heavy else _BEAM, rng)
             beam = [grown for index in drawn for grown in _grown(partition, *children[index])]
             total *= len(beam) / max(len(drawn), 1)
     return total
 
 
-def _draw(weights: list[float], rng: random.Random) -> list[int]:
+def _draw(weights: list[float], most: int, rng: random.Random) -> list[int]:
     """Indices in proportion to their weights, evenly spread, and all of them where they are few and alike."""
-    size = min(len(weights), _BEAM)
+    size = min(len(weights), most)
     step = sum(weights) / size if size else 0
     drawn, distance = [], rng.random() * step
     for index, weight in enumerate(weights):
@@ -69,18 +73,17 @@ def _grown(partition: Partition, branch: Branch, child: Outcome | list[int]) -> 
 
 def _sampled_causal_sets(neuron: Neuron, cell: Cell, rng: random.Random) -> tuple[list[list[int]], float]:
     """The causal sets at random points, and Chao's lower estimate of how many there are in all."""
-    vectors = cell.spanning()
+    vectors, centre = cell.spanning(), cell.inner_point()
     seen: Counter[tuple[int, ...]] = Counter()
     for probes in _PROBES:
         for _ in range(probes - seen.total()):
-            # Uneven shares reach into the corners, where the small regions are, and far along the rays.
-            power, reach = rng.choice([1, 3, len(vectors)]), 2 ** rng.uniform(0, 4)
-            shares = [
-                1 + int(2**24 * rng.random() ** power * (1 if vector[0] else reach)) for vector in vectors
-            ]
-            seen[tuple(sorted(state_at(neuron, blend(vectors, shares), cell).causal))] += 1
+            # Blends of few generators reach into the corners, where the small regions are.
+            chosen = rng.choices(vectors, k=rng.randint(1, 3 * len(centre)))
+            shares = [rng.randint(1, 2**16) for _ in chosen]
+            point = blend([centre, *chosen], [int(2 ** rng.uniform(10, 20)), *shares])
+            seen[tuple(sorted(state_at(neuron, point, cell).causal))] += 1
         frequencies = Counter(seen.values())
-        if frequencies[1] < probes / 4:
+        if frequencies[1] < probes / 8:
             break
     unseen = frequencies[1] * (frequencies[1] - 1) / (2 * frequencies[2] + 2)
     return [list(causal) for causal in seen], len(seen) + unseen
