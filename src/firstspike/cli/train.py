@@ -43,8 +43,10 @@ def train(
     shared: Annotated[bool, Option("--shared", help="One weight vector for each layer.")] = False,
     delays: Annotated[bool, Option("--delays", help="Learn a delay for each synapse.")] = False,
     dropout: Annotated[float, Option(help="Share of the decoder's inputs to drop.")] = 0.0,
-    batch_size: Annotated[int, Option(min=2)] = 128,
+    input_dropout: Annotated[float, Option(help="Share of each training sample's pixels to drop.")] = 0.0,
+    batch_size: Annotated[int, Option(min=2, help="Under torchrun, the ranks share each batch.")] = 128,
     learning_rate: Annotated[float, Option(help="The peak rate of the affine layers.")] = 1e-2,
+    weight_decay: Annotated[float, Option(help="Of affine and signed weights.")] = 0.01,
     validation: Annotated[
         int,
         Option(min=0, help="Hold out this many training samples, and score on them, not on the test set."),
@@ -59,7 +61,9 @@ def train(
     architecture = lab.Architecture(
         (width,) * depth, model, encoder, init, normalize, signed, shared, delays, dropout=dropout
     )
-    recipe = lab.Recipe(epochs, seed, batch_size, learning_rate)
+    recipe = lab.Recipe(
+        epochs, seed, batch_size, learning_rate, weight_decay=weight_decay, input_dropout=input_dropout
+    )
     dataset = lab.load_data(data)
     dataset, split = (dataset.for_validation(validation), "validation") if validation else (dataset, "test")
 
@@ -69,7 +73,10 @@ def train(
 
     network = lab.new_network(dataset, architecture, seed)
     check_destination(out, network)
-    result = lab.train(dataset, network, recipe, checkpoint=out, on_epoch=announce)
+    with lab.joined_ranks() as ranks:
+        result = lab.train(dataset, network, recipe, checkpoint=out, on_epoch=announce, ranks=ranks)
+    if not ranks.leads:
+        return
     save(network, out)
     accuracy = lab.accuracy(load(out), dataset.test)
     if result.checkpoint is not None:

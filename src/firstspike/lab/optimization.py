@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from firstspike.lab.ranks import Ranks
 from firstspike.lab.settings import Recipe
 
 _WARM_UP = 0.05
@@ -13,8 +14,11 @@ _WARM_UP = 0.05
 class Stepper:
     """Takes the steps of a recipe. The rate depends only on the step's number, so a run can resume."""
 
-    def __init__(self, network: nn.Module, recipe: Recipe, total_steps: int) -> None:
+    def __init__(
+        self, network: nn.Module, recipe: Recipe, total_steps: int, ranks: Ranks | None = None
+    ) -> None:
         self.network, self.recipe, self.total_steps = network, recipe, total_steps
+        self.ranks = ranks or Ranks()
         self.optimizer = torch.optim.AdamW(_parameter_groups(network, recipe), fused=True)
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
 
@@ -24,10 +28,12 @@ class Stepper:
         for group, peak in zip(self.optimizer.param_groups, self._peak_rates, strict=True):
             group["lr"] = peak * factor
         self.optimizer.zero_grad()
+        x = nn.functional.dropout(x, self.recipe.input_dropout)
         loss = nn.functional.cross_entropy(
             self.network(x), labels, label_smoothing=self.recipe.label_smoothing
         )
         loss.backward()
+        loss = self.ranks.average(self.network.parameters(), loss, len(labels))
         if self.recipe.clip_norm is not None:
             nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.clip_norm, foreach=True)
         self.optimizer.step()

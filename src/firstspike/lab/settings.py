@@ -44,6 +44,8 @@ class Recipe:
     schedule: Schedule = "cosine"
     """`cosine` rises over the first twentieth of the steps and then falls to zero."""
     clip_norm: float | None = None
+    input_dropout: float = 0.0
+    """The share of each training sample's features that is set to zero. The rest are scaled up."""
 
     def __post_init__(self) -> None:
         limits = {
@@ -57,6 +59,7 @@ class Recipe:
             "label_smoothing": (0 <= self.label_smoothing < 1, "at least 0 and below 1"),
             "schedule": (self.schedule in get_args(Schedule), " or ".join(get_args(Schedule))),
             "clip_norm": (self.clip_norm is None or self.clip_norm > 0, "above zero"),
+            "input_dropout": (0 <= self.input_dropout < 1, "at least 0 and below 1"),
         }
         for name, (valid, wanted) in limits.items():
             if not valid:

@@ -16,6 +16,7 @@ from firstspike._progress import progress
 from firstspike.lab.checkpoint import Epoch, checkpoint_path, read_checkpoint, write_checkpoint
 from firstspike.lab.dataset import Dataset, Samples
 from firstspike.lab.optimization import Stepper
+from firstspike.lab.ranks import Ranks
 from firstspike.lab.settings import Architecture, Recipe
 from firstspike.network import Network, Rescale, classifier
 from firstspike.network.initialization import calibrate_normalization
@@ -64,6 +65,7 @@ def train(
     *,
     checkpoint: str | os.PathLike[str] | None = None,
     on_epoch: Callable[[Epoch, nn.Module], object] | None = None,
+    ranks: Ranks | None = None,
 ) -> Training:
     """Train a new classifier, or any module that maps a batch to logits (in place).
 
@@ -71,19 +73,25 @@ def train(
         checkpoint: The start of a file name. The state is written there after each epoch, and a
             run with the same network, data and recipe resumes from it.
         on_epoch: Called after each new epoch, with the network in eval mode.
+        ranks: From `joined_ranks`. The ranks share each batch and end with the same network. Only
+            the leader writes the checkpoint and calls `on_epoch`.
 
     Raises:
         DivergedError: The loss or the network's values stopped being finite.
     """
-    recipe = recipe or Recipe()
+    recipe, ranks = recipe or Recipe(), ranks or Ranks()
     network = (
         model if isinstance(model, nn.Module) else new_network(data, model or Architecture(), recipe.seed)
     )
     dtype = network_dtype(network)
     batch_size = min(recipe.batch_size, len(data.train))
+    if ranks.count > 1 and batch_size < 2 * ranks.count:
+        raise ValueError(
+            f"a batch of {batch_size} is too small for {ranks.count} ranks: each needs 2 samples"
+        )
     # The samples that fill no batch differ from epoch to epoch, and are left out.
     steps = len(data.train) // batch_size
-    stepper = Stepper(network, recipe, steps * recipe.epochs)
+    stepper = Stepper(network, recipe, steps * recipe.epochs, ranks)
     path, history = None, []
     if checkpoint is not None:
         path = checkpoint_path(checkpoint, network, data, recipe)
@@ -91,19 +99,25 @@ def train(
         if path.exists():
             history = read_checkpoint(path, network, stepper.optimizer)
     resumed_after = len(history)
+    if ranks.count > 1 and not ranks.agree(checkpoint_path("", network, data, recipe).name):
+        raise ValueError(
+            "the ranks start from different states; give each the same data, settings and seed, "
+            "and keep the checkpoint in a folder that all of them can read"
+        )
     # A network that does not suit the data fails here, and is not taken for a diverged one.
     accuracy(network.eval(), data.train.subset(slice(batch_size)))
 
     for epoch in range(resumed_after + 1, recipe.epochs + 1):
         try:
             with (
-                _seeded(recipe.seed, epoch),
+                _seeded(recipe.seed, epoch, ranks.index),
                 progress(f"epoch {epoch}/{recipe.epochs}", steps, "step") as bar,
             ):
+                bar.disable |= not ranks.leads
                 network.train()
                 batches = torch.randperm(len(data.train))[: steps * batch_size].view(steps, batch_size)
                 loss = 0.0
-                for number, rows in enumerate(batches, (epoch - 1) * steps):
+                for number, rows in enumerate(ranks.own_rows(batches), (epoch - 1) * steps):
                     x = data.train.x.index_select(0, rows).to(dtype)
                     loss += stepper.step(number, x, data.train.labels[rows])
                     if not math.isfinite(loss):
@@ -115,9 +129,9 @@ def train(
             raise DivergedError(
                 f"training diverged in epoch {epoch} ({error}); lower the learning rate"
             ) from error
-        if path is not None:
+        if path is not None and ranks.leads:
             write_checkpoint(path, network, stepper.optimizer, history)
-        if on_epoch is not None:
+        if on_epoch is not None and ranks.leads:
             on_epoch(history[-1], network)
     final = history[-1].accuracy if history else accuracy(network, data.test)
     return Training(network, final, tuple(history), resumed_after, path)
