@@ -38,7 +38,7 @@ class LocalRegion:
     """For each spiking layer its causal sets `[out, in]`, and for each ReLU layer its active units."""
     affine_map: AffineMap
     distance: float
-    """The Euclidean distance to the nearest change of pattern, or a lower bound if not `distance_is_exact`."""
+    """The Euclidean distance to the nearest change of pattern; a lower bound unless `distance_is_exact`."""
     nearest: Floats | None
     """The nearest point of the boundary. `None` if there is no boundary or the distance is a bound."""
     layer: int | None

@@ -43,9 +43,14 @@ def estimate_parts(partition: Partition, enough: float) -> float:
         total *= sum(weights) / len(beam)
         if total <= enough:
             heavy = max(len(branch.cell.generators) for branch in beam) > _MANY_GENERATORS
-            drawn = _draw(weights, _NARROW_BEAM if heavy else _BEAM, rng)
-            beam = [grown for index in drawn for grown in _grown(partition, *children[index])]
+            most = _NARROW_BEAM if heavy else _BEAM
+            drawn, beam = _draw(weights, most, rng), []
+            for index in drawn:
+                beam += _grown(partition, *children[index])
+                if total * len(beam) / len(drawn) > enough:
+                    break
             total *= len(beam) / max(len(drawn), 1)
+            beam = rng.sample(beam, min(len(beam), most))
     return total
 
 
