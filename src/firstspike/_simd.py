@@ -110,6 +110,18 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     )
 
 
+def _function(name: str) -> Any:
+    @intrinsic
+    def apply(_: Any, lanes: Any) -> Any:
+        return _lanewise((lanes,), lambda builder, value: _call(builder, name, value.type, [value]))
+
+    return apply
+
+
+absolute = _function("llvm.fabs")
+square_root = _function("llvm.sqrt")
+
+
 def _selection(comparison: str) -> Any:
     @intrinsic
     def where(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:

@@ -1,13 +1,13 @@
 """Forward kernel without delays: sort a sample's inputs once, then walk them for a tile of neurons at once.
 
-The walk tracks `remaining`, the threshold less the potential, from arrival to arrival. It works on the gaps
+The walk tracks `excess`, the potential less the threshold, from arrival to arrival. It works on the gaps
 between arrivals, so large times lose nothing in float32.
 """
 
 import numpy as np
 
 from firstspike._compiled import kernel, subroutine
-from firstspike._simd import full, lane_count, largest, load, minimum, multiply_add, store, where_less
+from firstspike._simd import full, lane_count, load, maximum, multiply_add, smallest, store, where_less
 
 BLOCK = 8
 """Arrivals between two looks at whether the tile's neurons have fired."""
@@ -53,26 +53,26 @@ def fire(
         weight = tiles[tile]
         used = min(lanes, len(threshold) - tile * lanes)
         for lane in range(lanes):
-            start[lane] = threshold[tile * lanes + lane] if lane < used else 0
+            start[lane] = -threshold[tile * lanes + lane] if lane < used else 0
         for b in range(samples):
             count = arrived[b]
             _walk_blocks(weight, order[b], gaps[b], max(count - 1, 0) // BLOCK, start, history, survived)
             for lane in range(used):
                 j = tile * lanes + lane
                 block = np.intp(survived[lane])
-                remaining, rate = history[block, 0, lane], history[block, 1, lane]
+                excess, rate = history[block, 0, lane], history[block, 1, lane]
                 time[b, j], last[b, j], lag[b, j], slope[b, j] = end, -np.inf, 0, 0
                 for k in range(block * BLOCK, count):
                     i = np.uintp(order[b, k])
                     rate += weight[i, lane]
-                    after = remaining - rate * gaps[b, np.uintp(k)]
+                    after = excess + rate * gaps[b, np.uintp(k)]
                     # Touching the threshold at an arrival is a spike; at the deadline it is too late.
-                    if after <= 0 and (after < 0 or k + 1 < count):
-                        wait = min(remaining / rate, gaps[b, k])
+                    if after >= 0 and (after > 0 or k + 1 < count):
+                        wait = min(-excess / rate, gaps[b, k])
                         time[b, j] = min(t[b, i] + wait, end)
                         last[b, j], lag[b, j], slope[b, j] = t[b, i], wait, rate
                         break
-                    remaining = after
+                    excess = after
 
 
 @subroutine
@@ -92,26 +92,26 @@ def _walk_blocks(
     order: np.ndarray,
     gaps: np.ndarray,
     blocks: int,
-    threshold: np.ndarray,
+    start: np.ndarray,
     history: np.ndarray,
     survived: np.ndarray,
 ) -> None:
     """Record the state before each block, and how many blocks each neuron gets through without firing."""
     lanes = lane_count(weight)
-    remaining = load(threshold, 0)
-    lowest = remaining
+    excess = load(start, 0)
+    highest = excess
     rate = full(weight, 0)
     store(survived, 0, rate)
-    store(history, 0, remaining)
+    store(history, 0, excess)
     store(history, lanes, rate)
     for block in range(blocks):
         for step in range(BLOCK):
             k = np.uintp(block * BLOCK + step)
             rate = rate + load(weight, order[k] * lanes)
-            remaining = multiply_add(rate, -gaps[k], remaining)
-            lowest = minimum(lowest, remaining)
-        if not largest(lowest) > 0:
+            excess = multiply_add(rate, gaps[k], excess)
+            highest = maximum(highest, excess)
+        if not smallest(highest) < 0:
             break
-        store(survived, 0, load(survived, 0) + where_less(0, lowest, 1, 0))
-        store(history, (2 * block + 2) * lanes, remaining)
+        store(survived, 0, load(survived, 0) + where_less(highest, 0, 1, 0))
+        store(history, (2 * block + 2) * lanes, excess)
         store(history, (2 * block + 3) * lanes, rate)

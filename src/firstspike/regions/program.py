@@ -6,7 +6,7 @@ import numpy as np
 
 from firstspike._compiled import subroutine
 from firstspike._simd import TILE_BYTES
-from firstspike.network.description import Affine, Floats, Indices, Relu
+from firstspike.network.description import Affine, Floats, Indices, Relu, Spike
 from firstspike.regions.slices import Slice
 
 AFFINE, RELU, POSITIVE, SIGNED = range(4)
@@ -24,6 +24,10 @@ STAGE = np.dtype(
         ("weight", np.int64),
         ("delay", np.int64),
         ("row_length", np.int64),
+        # For the plane's first look at a spiking stage: weights and then delays by input, after a row of
+        # thresholds.
+        ("by_input", np.int64),
+        ("screened", np.int64),
         ("deadline", np.float64),
         # True for affine stages after the last nonlinear one: no boundary depends on them.
         ("trailing", np.int64),
@@ -42,7 +46,7 @@ class Program(NamedTuple):
     """Beside each source of an affine stage, the span of its weights that are not zero."""
     numbers: Floats
     constants: Floats
-    """Per node: its bias, threshold or, for a ReLU, the offset of its input; and the size of that."""
+    """`[2, nodes]`: the bias, threshold or, for a ReLU, the offset of its input; and the size of that."""
     keys: np.ndarray
     """A random 64-bit number per node, from which pattern hashes are made."""
     outputs: Indices
@@ -69,7 +73,7 @@ def assemble(view: Slice) -> tuple[Program, Floats, Floats]:
         sizes += np.column_stack([np.abs(forms[:, 0]) + view.bias_sizes[index], np.abs(forms[:, 1:]).sum(1)])
 
     nodes = view.circuit.size - skipped
-    stages, constants = np.zeros(len(remaining), STAGE), np.zeros((nodes, 2))
+    stages, constants = np.zeros(len(remaining), STAGE), np.zeros((2, nodes + LANES))
     sources, bands, blocks = [np.zeros(0, np.int64)], [np.zeros((0, 2), np.int64)], [np.zeros(0)]
     used_sources = used_numbers = 0
     may_starve, units_before = False, np.zeros(0, np.int64)
@@ -98,7 +102,7 @@ def assemble(view: Slice) -> tuple[Program, Floats, Floats]:
                 place(operation.weight.T),
                 padded(len(own)),
             )
-            constants[own] = np.column_stack([operation.bias, view.bias_sizes[index]])
+            constants[:, own] = operation.bias, view.bias_sizes[index]
             row["follows_units"], row["may_starve"] = np.array_equal(stage.sources, units_before), may_starve
             may_starve, connected = False, operation.weight != 0
             band[:, 0], band[:, 1] = (
@@ -107,7 +111,7 @@ def assemble(view: Slice) -> tuple[Program, Floats, Floats]:
             )
         elif isinstance(operation, Relu):
             row["kind"] = RELU
-            constants[own] = view.offsets[index], abs(view.offsets[index])
+            constants[:, own] = [view.offsets[index]], [abs(view.offsets[index])]
         else:
             row["kind"] = SIGNED if operation.weight.min() < 0 else POSITIVE
             row["weight"], row["row_length"] = place(operation.weight), padded(len(stage.sources))
@@ -117,11 +121,22 @@ def assemble(view: Slice) -> tuple[Program, Floats, Floats]:
                 row["deadline"] = operation.deadline
             else:
                 may_starve |= row["kind"] == SIGNED or not operation.weight.any(1).all()
-            constants[own] = operation.threshold[:, None]
+            constants[:, own] = operation.threshold
         sources.append(stage.sources - skipped)
         bands.append(band)
         used_sources += len(band)
         units_before = stage.nodes[:0] if isinstance(operation, Affine) else stage.nodes
+    spiking = [stage.operation for _, stage in remaining if isinstance(stage.operation, Spike)]
+    if forms.shape[1] == 3 and all(
+        layer.weight.min() >= 0 and layer.weight.any(1).all() for layer in spiking
+    ):
+        for row, (_, stage) in zip(stages, remaining, strict=True):
+            if isinstance(layer := stage.operation, Spike):
+                delays = [] if row["delay"] < 0 else [layer.delay]
+                by_input = np.column_stack([layer.threshold, layer.weight, *delays]).T
+                row["by_input"], row["screened"] = place(by_input) + padded(len(stage.nodes)), True
+            else:
+                row["screened"] = (np.diff(stage.sources) == 1).all()
     stages["trailing"] = np.logical_and.accumulate(stages["kind"][::-1] == AFFINE)[::-1]
     keys = np.random.default_rng(0).integers(2**64, size=nodes, dtype=np.uint64)
     arrays = np.concatenate(sources), np.concatenate(bands), np.concatenate(blocks)

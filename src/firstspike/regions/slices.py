@@ -93,7 +93,7 @@ def restrict(
 def _common_offset(values: Floats) -> float:
     """The value nearest zero, if all lie on one side of zero and most lie far from it."""
     nearest = float(np.clip(0, values.min(), values.max()))
-    return nearest if abs(nearest) > 8 * np.quantile(np.abs(values - nearest), 0.5, method="lower") else 0.0
+    return nearest if 2 * np.sum(8 * np.abs(values - nearest) < abs(nearest)) >= len(values) else 0.0
 
 
 def _shifted_bias(affine: Affine, offset: float, feeds_times: bool) -> tuple[Floats, float]:

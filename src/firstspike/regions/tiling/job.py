@@ -17,6 +17,7 @@ from firstspike.regions.tiling.search import CORNER, TILE, Harvest, advance
 from firstspike.regions.tiling.state import begin, rectangle
 
 _PAUSE_SECONDS = 0.05
+_FIRST_WORK = 1 << 23
 _TILES_AT_ONCE = 1 << 14
 _OUTPUTS_AT_ONCE = 1 << 17
 
@@ -55,7 +56,7 @@ class Job:
 
         def work(thread: int) -> list[tuple[int, Any]]:
             tiler = begin(self.program, self.forms, self.sizes, rectangle(self.box), room)
-            tops, kept, steps = tiler.tops[0], [], 16
+            tops, kept, steps = tiler.tops[0], [], max(1, _FIRST_WORK // (1 + len(self.program.numbers)))
             harvest = Harvest(
                 np.empty(capacity, TILE),
                 np.empty((5 * capacity + len(tiler.scratch.polygons[0]) * 64) * corners, CORNER),

@@ -39,6 +39,7 @@ from firstspike.regions.tiling.polygon import (
     times,
     write,
 )
+from firstspike.regions.tiling.screening import screen_neurons, screen_relu
 from firstspike.regions.tiling.state import Tiler
 
 _IN_DOUBT, _CAUSAL, _NOT_CAUSAL = range(3)
@@ -55,12 +56,18 @@ def open_stage(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -
     cell.first_open, cell.open = tops.index, 0
     tops.index += stage.units
     x, y = inner_point(polygon, 0)
+    if stage.screened and stage.kind == RELU:
+        screen_relu(program, stage, tiler.forms, polygon, length, tiler.clearance)
+    elif stage.screened:
+        screen_neurons(program, stage, tiler.forms, polygon, length, x, y, tiler.screen, tiler.clearance)
     for j in range(stage.units):
+        if stage.screened and tiler.clearance[np.uintp(j)] > 0:
+            continue
         node, slot = stage.first_node + j, tops.unit
         unit = tiler.units[slot]
         if stage.kind == RELU:
             line = node_form(tiler.forms, program.sources[stage.first_source + j])
-            line = plus(line, 1.0, constant(program.constants[node, 0]))
+            line = plus(line, 1.0, constant(program.constants[0, node]))
             place = _locate_quickly(line, polygon, length)
             if place != CROSSES:
                 set_node_form(tiler.forms, node, line if place == INSIDE else constant(0.0))
@@ -71,7 +78,7 @@ def open_stage(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -
             tops.unit += 1
         else:
             unit.node, unit.weight, unit.members, unit.simple = node, 0, 0, False
-            write(unit.charge, constant(program.constants[node, 0]))
+            write(unit.charge, constant(program.constants[0, node]))
             unit.first_doubt, unit.doubts, unit.timed = tops.index, 0, stage.deadline < np.inf
             for i in range(stage.inputs):
                 arrival, weight = synapse(program.numbers, program.sources, stage, tiler.forms, node, i)

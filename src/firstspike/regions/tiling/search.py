@@ -4,13 +4,12 @@ Every thread walks the top of the same tree. A subtree that is small enough gets
 whichever thread draws that number.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from firstspike._compiled import kernel, subroutine
-from firstspike._simd import load, multiply_add, store, take_number
+from firstspike._simd import absolute, load, multiply_add, square_root, store, take_number
 from firstspike.network.description import Floats
 from firstspike.regions.program import AFFINE, LANES, Program
 from firstspike.regions.tiling.narrowing import narrow, open_stage
@@ -130,7 +129,7 @@ def _enter(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, wants
 @subroutine
 def _sum_inputs(program: Program, forms: Floats, stage: Any, sums: Floats) -> None:
     for j in range(stage.units):
-        write(sums[:, j], (program.constants[stage.first_node + j, 0], 0.0, 0.0, 0.0, 0.0))
+        write(sums[:, j], (program.constants[0, stage.first_node + j], 0.0, 0.0, 0.0, 0.0))
     for i in range(stage.inputs):
         _add_input(program, forms, stage, i, sums)
 
@@ -162,7 +161,11 @@ def _apply_affine(program: Program, tiler: Tiler, k: int) -> None:
             _add_input(program, forms, stage, i, sums)
     else:
         _sum_inputs(program, forms, stage, sums)
-    for j in range(np.uintp(stage.units)):
-        value, x, y, node = sums[0, j], sums[1, j], sums[2, j], stage.first_node + np.intp(j)
-        size = math.sqrt(sums[3, j]) + abs(value) + program.constants[np.uintp(node), 1]
-        set_node_form(forms, node, (value, x, y, size, math.sqrt(sums[4, j]) + abs(x) + abs(y)))
+    width, height = forms.shape[1], sums.shape[1]
+    for j in range(0, stage.units, LANES):
+        node = stage.first_node + j
+        value, x, y = load(sums, j), load(sums, height + j), load(sums, 2 * height + j)
+        size = square_root(load(sums, 3 * height + j)) + absolute(value) + load(program.constants[1], node)
+        slope_size = square_root(load(sums, 4 * height + j)) + absolute(x) + absolute(y)
+        for row, lanes in enumerate((value, x, y, size, slope_size)):
+            store(forms, row * width + node, lanes)

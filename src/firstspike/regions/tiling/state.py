@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from firstspike.network.description import Floats
-from firstspike.regions.program import Program, padded
+from firstspike.regions.program import LANES, Program, padded
 from firstspike.regions.tiling.polygon import VERTEX
 
 CELL = np.dtype(
@@ -89,6 +89,8 @@ class Tiler(NamedTuple):
     """By affine stage, its sums over the inputs that do not vary in the parent cell; last, a scratch."""
     varying: np.ndarray
     """`[stages, 1 + inputs]`: how many inputs do vary there, and which."""
+    screen: Floats
+    clearance: Floats
     pieces: np.ndarray
     piece_ends: np.ndarray
     seen: np.ndarray
@@ -109,6 +111,8 @@ def begin(program: Program, forms: Floats, sizes: Floats, corners: np.ndarray, r
         np.zeros((5, len(program.keys) + padded(1))),
         np.zeros((len(stages) + 1, 5, padded(units))),
         np.zeros((len(stages), 1 + max(inputs, units)), np.int64),
+        np.empty(inputs * LANES),
+        np.empty(padded(units)),
         np.empty(2 * cells, VERTEX),
         np.empty(cells, np.int64),
         np.zeros(1 << (2 * cells).bit_length(), SEEN),

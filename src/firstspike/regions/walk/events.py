@@ -30,7 +30,7 @@ def events(program: Program, forms: Floats, sizes: Floats) -> Iterator[tuple[np.
     if not len(program.stages):
         yield np.array([(0, 0, 0, -1)], EVENT), 1.0
         return
-    walk, steps, reached = begin(program, forms, sizes), 64, 0.0
+    walk, steps, reached = begin(program, forms, sizes), 1024, 0.0
     while reached < 1:
         batch, started = np.empty(steps, EVENT), time.perf_counter()
         count, reached = _advance(program, walk, batch)

@@ -42,7 +42,7 @@ def update_affine(program: Program, walk: Walk, k: int) -> None:
     if anew:
         own.drift = 0
         for j in range(stage.units):
-            values[j], slopes[j], squares[j] = program.constants[stage.first_node + j, 0], 0, 0
+            values[j], slopes[j], squares[j] = program.constants[0, stage.first_node + j], 0, 0
     for slot in range(stage.inputs if anew else own.changes):
         i = slot if anew else walk.changed[k, slot]
         value = rows[VALUE, i] if anew else rows[VALUE_CHANGE, slot]
@@ -58,7 +58,7 @@ def update_affine(program: Program, walk: Walk, k: int) -> None:
             store(squares, j, multiply_add(weight * weight, rows[SIZE, i] ** 2, load(squares, j)))
     for j in range(stage.units):
         node = stage.first_node + j
-        size = math.sqrt(squares[j]) + abs(values[j]) + abs(slopes[j]) + program.constants[node, 1]
+        size = math.sqrt(squares[j]) + abs(values[j]) + abs(slopes[j]) + program.constants[1, node]
         publish(walk, walk.nodes[node], values[j], slopes[j], size)
 
 
@@ -71,8 +71,8 @@ def update_relu(program: Program, walk: Walk, k: int) -> None:
         if position.started and rows[DUE, j] > position.s:
             continue
         node = stage.first_node + j
-        value, slope = rows[VALUE, j] + program.constants[node, 0], rows[SLOPE, j]
-        size = rows[SIZE, j] + program.constants[node, 1]
+        value, slope = rows[VALUE, j] + program.constants[0, node], rows[SLOPE, j]
+        size = rows[SIZE, j] + program.constants[1, node]
         sign, spread = sign_after(value, slope, size, position.s)
         rows[DUE, j] = -value / slope if sign * slope < -ROUNDING * size else np.inf
         set_state(position, walk.nodes[node], program.keys[node] if sign > 0 else np.uint64(0), spread)

@@ -111,7 +111,7 @@ def _start(program: Program, walk: Walk, k: int) -> None:
         node, signs = walk.nodes[stage.first_node + j], walk.synapses[own.by_unit + j * stage.row_length :]
         time = np.inf
         while True:
-            _add_up(program.numbers, stage, rows, signs, j, program.constants[stage.first_node + j, 0])
+            _add_up(program.numbers, stage, rows, signs, j, program.constants[0, stage.first_node + j])
             if not rows[VALUE_SUM, j] / rows[WEIGHT_SUM, j] < time:
                 break
             time = rows[VALUE_SUM, j] / rows[WEIGHT_SUM, j]
@@ -187,7 +187,7 @@ def _absorb_changes(program: Program, walk: Walk, k: int) -> None:
         own.drift = 0
         for j in range(stage.units):
             signs = walk.synapses[own.by_unit + j * stage.row_length :]
-            _add_up(program.numbers, stage, rows, signs, j, program.constants[stage.first_node + j, 0])
+            _add_up(program.numbers, stage, rows, signs, j, program.constants[0, stage.first_node + j])
 
     own.odometer += own.speed * (s - own.read_at)
     own.read_at, own.speed = s, _speed(stage, rows)
@@ -216,7 +216,7 @@ def _settle(program: Program, walk: Walk, k: int, j: int) -> None:
                 key = program.keys[program.sources[stage.first_source + i]]
                 node.members = node.members + key if signs[i] > 0 else node.members - key
                 walk.listeners[k, i] += 1 if signs[i] > 0 else -1
-                _add_up(program.numbers, stage, rows, signs, j, program.constants[stage.first_node + j, 0])
+                _add_up(program.numbers, stage, rows, signs, j, program.constants[0, stage.first_node + j])
         root, gap = _next_crossing(program.numbers, stage, rows, signs, j, node, position.s)
         crossed = root <= position.s
         if not crossed:

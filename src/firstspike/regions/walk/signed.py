@@ -52,13 +52,13 @@ def update_signed(program: Program, walk: Walk, k: int) -> None:
         node = stage.first_node + j
         weights = program.numbers[stage.weight + j * stage.row_length :][: stage.inputs]
         causal, root, safe, spread = _first_crossing(
-            weights, program.constants[node, 0], rows, order[:arrived], s
+            weights, program.constants[0, node], rows, order[:arrived], s
         )
         # A swap needs no visit while no test can have used up its margin.
         horizon = s + safe / speed if speed > 0 else np.inf
         rows[DUE, j] = min(root, next_swap) if next_swap >= horizon else horizon
 
-        members, weight, value, slope, squares = np.uint64(0), 0.0, program.constants[node, 0], 0.0, 0.0
+        members, weight, value, slope, squares = np.uint64(0), 0.0, program.constants[0, node], 0.0, 0.0
         for rank in range(np.uintp(causal)):
             synapse = weights[order[rank]]
             members += program.keys[order[rank]] if synapse else np.uint64(0)
@@ -71,7 +71,7 @@ def update_signed(program: Program, walk: Walk, k: int) -> None:
             continue
         set_state(position, walk.nodes[node], state, spread or swap_spread)
         if causal:
-            size = (math.sqrt(squares) + program.constants[node, 0] + abs(value) + abs(slope)) / weight
+            size = (math.sqrt(squares) + program.constants[0, node] + abs(value) + abs(slope)) / weight
             publish(walk, walk.nodes[node], value / weight, slope / weight, size)
         else:
             publish(walk, walk.nodes[node], stage.deadline, 0.0, rows[SIZE, stage.inputs])
