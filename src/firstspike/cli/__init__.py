@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from firstspike.cli import demo, order, regions, reproduce, theory, train
+from firstspike.cli import demo, order, regions, reproduce, sweep, theory, train
 from firstspike.cli.output import command_group
 
 app = command_group("Train first-spike networks, count their regions exactly and steer spike orders.")
@@ -17,6 +17,7 @@ app.add_typer(regions.app, name="regions")
 app.add_typer(theory.app, name="theory")
 app.add_typer(reproduce.app, name="reproduce")
 order.register(app)
+sweep.register(app)
 
 
 def main(arguments: list[str] | None = None) -> None:

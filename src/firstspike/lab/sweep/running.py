@@ -1,0 +1,119 @@
+"""Running the cells that are not stored yet."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from firstspike._progress import progress
+from firstspike.lab.dataset import Dataset
+from firstspike.lab.sources import load_data
+from firstspike.lab.sweep.cell import Cell, Outcome, Reading
+from firstspike.lab.sweep.measuring import measure_cell
+from firstspike.lab.sweep.portion import Portion
+from firstspike.lab.sweep.store import Store, cell_key, data_digest
+from firstspike.lab.sweep.workers import Workers
+from firstspike.lab.training import new_network
+
+_TRIAL_SAMPLES = 64
+MEASUREMENTS = ("epoch", "loss", "accuracy", "exact_regions", "sampled_regions", "plane_regions")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A cell and its place in the store."""
+
+    cell: Cell
+    key: str
+    outcome: Outcome | None
+    """None if it has not run."""
+
+    @property
+    def status(self) -> str:
+        return "missing" if self.outcome is None else "failed" if self.outcome.error else "done"
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each reading, with counts as means over the lines. A cell without readings has one too."""
+        error, readings = (self.outcome.error, self.outcome.readings) if self.outcome else (None, ())
+        values = [_measurements(reading) for reading in readings] or [(None,) * len(MEASUREMENTS)]
+        return [
+            dict(zip(MEASUREMENTS, row, strict=True)) | {"status": self.status, "error": error}
+            for row in values
+        ]
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep:
+    entries: tuple[Entry, ...]
+    """In the order of the cells."""
+    computed: int
+    """How many cells this call ran. The others were stored already."""
+    store: Store
+
+    def count(self, status: str) -> int:
+        """The cells that are `"done"`, `"failed"` or `"missing"`."""
+        return sum(entry.status == status for entry in self.entries)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The tidy table: every setting and measurement, with a row for each cell and measured epoch."""
+        return [
+            {"cell": entry.key, "data": entry.cell.data} | entry.cell.settings | row
+            for entry in self.entries
+            for row in entry.rows()
+        ]
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{self.count(status)} {status}" for status in ("done", "failed", "missing"))
+        return f"Sweep({counts})"
+
+
+def run_sweep(
+    cells: Iterable[Cell],
+    folder: str | os.PathLike[str],
+    workers: Workers | None = None,
+    *,
+    stored_only: bool = False,
+) -> Sweep:
+    """Run the cells that `folder` does not hold, and store each as it finishes.
+
+    Every cell is checked before any runs. One that diverges, or whose regions pass a limit, is stored as
+    failed and the rest go on. With `stored_only` nothing runs, and absent cells are reported as missing.
+    """
+    cells, store = list(cells), Store(Path(folder))
+    digests = {
+        source: _check(load_data(source), [cell for cell in cells if cell.data == source])
+        for source in dict.fromkeys(cell.data for cell in cells)
+    }
+    keys = [cell_key(cell, digests[cell.data]) for cell in cells]
+    outcomes = {key: store.read(key) for key in keys}
+    absent = {key: cell for key, cell in zip(keys, cells, strict=True) if outcomes[key] is None}
+    tasks = {} if stored_only else {key: (cell, digests[cell.data]) for key, cell in absent.items()}
+    if tasks:
+        store.check_writable()
+    with progress("cells", len(tasks), "cell") as bar:
+
+        def keep(key: str, result: tuple[Outcome, dict[int, bytes]]) -> None:
+            store.write(key, absent[key], *result)
+            outcomes[key] = result[0]
+            bar.update()
+
+        (workers or Workers()).run(measure_cell, tasks, keep)
+    entries = (Entry(cell, key, outcomes[key]) for cell, key in zip(cells, keys, strict=True))
+    return Sweep(tuple(entries), len(tasks), store)
+
+
+def _check(data: Dataset, cells: list[Cell]) -> str:
+    """Try each portion and architecture once, so that a wrong one refuses now. Return the data's digest."""
+    for portion in {cell.portion for cell in cells}:
+        portion.of(data)
+    few = Portion(train_samples=_TRIAL_SAMPLES).of(data)
+    for architecture in dict.fromkeys(cell.architecture for cell in cells):
+        new_network(few, architecture)
+    return data_digest(data)
+
+
+def _measurements(reading: Reading) -> tuple[float | None, ...]:
+    means = (fmean(counts) if counts else None for counts in (reading.exact, reading.sampled))
+    return reading.epoch, reading.loss, reading.accuracy, *means, reading.plane

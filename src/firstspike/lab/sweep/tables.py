@@ -1,0 +1,57 @@
+"""Results as CSV and settings as JSON."""
+
+import csv
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from firstspike._atomic import replacing
+from firstspike.lab.sweep.running import MEASUREMENTS, Sweep
+from firstspike.lab.sweep.store import write_bytes
+
+_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(rows[0])
+        writer.writerows(map(_field, row.values()) for row in rows)
+
+
+def write_json(path: Path, document: Mapping[str, Any]) -> None:
+    write_bytes(path, (json.dumps(document, indent=1, ensure_ascii=False) + "\n").encode())
+
+
+def summary(sweep: Sweep) -> dict[str, Any]:
+    """How many cells ran, the values that each setting takes, and the versions that computed them."""
+    settings = [entry.cell.settings for entry in sweep.entries]
+    used = {tuple(entry.outcome.versions.items()) for entry in sweep.entries if entry.outcome}
+    return {
+        "cells": {status: sweep.count(status) for status in ("done", "failed", "missing")},
+        "settings": {key: list(dict.fromkeys(_plain(one[key]) for one in settings)) for key in settings[0]},
+        "versions": [dict(versions) for versions in sorted(used)],
+    }
+
+
+def last_readings(sweep: Sweep) -> tuple[list[str], list[list[str]]]:
+    """A header and a row of text for each cell: the settings that vary, and its last measurements."""
+    rows = [{"data": one.cell.data} | one.cell.settings | one.rows()[-1] for one in sweep.entries]
+    settings = ["data", *sweep.entries[0].cell.settings]
+    header = [key for key in settings if len({row[key] for row in rows}) > 1]
+    header += [key for key in MEASUREMENTS if any(row[key] is not None for row in rows)] + ["status"]
+    return header, [[_text(row[key]) for key in header] for row in rows]
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else f"{value:,.7g}" if isinstance(value, float) else str(_plain(value))
+
+
+def _plain(value: Any) -> Any:
+    # With x between them, no spreadsheet takes the widths for a date or a number.
+    return "x".join(map(str, value)) if isinstance(value, tuple) else value
+
+
+def _field(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and value.startswith(_STARTS_A_FORMULA) else _plain(value)

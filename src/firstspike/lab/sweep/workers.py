@@ -1,0 +1,137 @@
+"""Where tasks run: in this process, in local processes or on a Dask cluster."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import (
+    BrokenExecutor,
+    CancelledError,
+    Executor,
+    ProcessPoolExecutor,
+    as_completed,
+)
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+import torch
+
+Key = TypeVar("Key")
+Result = TypeVar("Result")
+
+MAX_PROCESSES = 1024
+_CONNECT_SECONDS = 10
+_RESUME = "Finished work is stored, and the same command resumes"
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Each task gets one thread, so that its result does not depend on where it runs.
+
+    A script that starts more than one process needs Python's `if __name__ == "__main__":` guard.
+    """
+
+    processes: int | None = None
+    """By default one for each core, up to eight. With 1 the tasks run in this process."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler, whose workers take the place of local processes."""
+
+    def __post_init__(self) -> None:
+        if self.processes is not None and self.scheduler is not None:
+            raise ValueError("give a number of workers or a scheduler, not both")
+        if self.processes is not None and not 1 <= self.processes <= MAX_PROCESSES:
+            raise ValueError(f"workers must be from 1 to {MAX_PROCESSES}, not {self.processes}")
+
+    def run(
+        self,
+        function: Callable[..., Result],
+        tasks: Mapping[Key, tuple[Any, ...]],
+        keep: Callable[[Key, Result], object],
+    ) -> None:
+        """Call `function` on each task's arguments, and `keep` in this process as each finishes."""
+        if not tasks:
+            return
+        processes = min(self.processes or min(torch.get_num_threads(), 8), len(tasks))
+        if self.scheduler is None and processes == 1:
+            for key, arguments in tasks.items():
+                keep(key, _on_one_thread(function, *arguments))
+            return
+        with _local(processes) if self.scheduler is None else _cluster(self.scheduler) as executor:
+            ours = version("firstspike")
+            keys = {executor.submit(_remotely, ours, function, *task): key for key, task in tasks.items()}
+            for future in as_completed(keys):
+                keep(keys.pop(future), future.result())
+
+
+def _on_one_thread(function: Callable[..., Result], *arguments: Any) -> Result:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return function(*arguments)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _remotely(wanted: str, function: Callable[..., Result], *arguments: Any) -> Result:
+    if (installed := version("firstspike")) != wanted:
+        raise ValueError(f"a worker has firstspike {installed}, but this is {wanted}")
+    torch.set_num_threads(1)
+    return function(*arguments)
+
+
+@contextmanager
+def _local(processes: int) -> Iterator[Executor]:
+    context = multiprocessing.get_context("spawn")
+    lifeline, held = context.Pipe(duplex=False)
+    executor = ProcessPoolExecutor(processes, context, _start_worker, (lifeline,))
+    try:
+        yield executor
+    except BrokenExecutor:
+        raise ChildProcessError(f"a worker process died, perhaps for lack of memory. {_RESUME}") from None
+    finally:
+        held.close()
+        executor.shutdown()
+        lifeline.close()
+
+
+def _start_worker(lifeline: Connection) -> None:
+    """Leave Ctrl-C and the terminal to the parent, and end when it lets go, even by being killed."""
+
+    def watch() -> None:
+        with suppress(EOFError, OSError):
+            lifeline.recv_bytes()
+        os._exit(0)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[Executor]:
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError:
+        raise ValueError("a scheduler needs Dask: pip install 'firstspike[dask]'") from None
+    if not address.strip():
+        raise ValueError("the scheduler's address is empty")
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+    with client:
+        if not client.nthreads():
+            print(f"Waiting for a worker to join {address}", file=sys.stderr)
+        try:
+            yield client.get_executor(pure=False)
+        except KilledWorker:
+            raise ChildProcessError(
+                f"one task killed several workers, perhaps for lack of memory. {_RESUME}"
+            ) from None
+        except CancelledError:
+            raise ConnectionError(f"the scheduler at {address} is gone. {_RESUME}") from None
