@@ -1,0 +1,1 @@
+"""The checks behind `verify`. They reach the theory only through its public names."""
