@@ -56,6 +56,34 @@ def test_training_keeps_values_in_range(direction):
     assert layer.delay.max() > 0
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize("log_gain", [-math.inf, -1e4, 1e4, math.inf])
+def test_no_gain_reaches_zero_or_infinity(dtype, log_gain):
+    floats = torch.finfo(dtype)
+    values = [floats.tiny / 4, floats.tiny, 1, floats.max]
+    layer = SpikeLayer.from_values([[0, *values]] * 4, values, dtype=dtype)
+    assert layer.threshold.tolist() == values
+    for parameter in layer.parameters():
+        nn.init.constant_(parameter, log_gain)
+    assert not layer.weight[:, 0].any()
+    for positive in (layer.weight[:, 1:], layer.threshold):
+        assert ((positive > 0) & positive.isfinite()).all()
+
+
+@pytest.mark.parametrize("optimizer", [torch.optim.SGD, torch.optim.Adam])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_layer_still_fires_after_huge_steps(optimizer, direction):
+    layer, t = SpikeLayer(5, 3), torch.randn(8, 5)
+    optimizer = optimizer(layer.parameters(), 1e20)
+    for _ in range(5):
+        optimizer.zero_grad()
+        (direction * layer(t).mean()).backward()
+        optimizer.step()
+    assert layer.threshold_log_gain.abs().min() > 1e3
+    assert layer.weight.min() > 0
+    assert layer(t).isfinite().all()
+
+
 def test_shared_weights_stay_shared():
     layer = SpikeLayer(4, 3, shared=True)
     before = layer.weight.detach().clone()

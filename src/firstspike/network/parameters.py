@@ -7,6 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+# Spike times can then grow by e⁴⁰, and their squares still fit in float32.
+_LOG_GAIN_LIMIT = 20.0
+
 
 def as_floats(name: str, values: Any, dtype: torch.dtype | None = None) -> Tensor:
     """A detached tensor. Without a `dtype`, float32 stays float32 and the rest becomes float64."""
@@ -25,7 +28,8 @@ class SpikeParameters(nn.Module):
     """What `SpikeLayer` and `SpikeGraph` share.
 
     A positive value is stored as `base · exp(log_gain)`, where the gain is learned and starts at
-    one. So given values are held bit for bit, zeros stay zero and no step can change a sign.
+    one. So given values are held bit for bit, zeros stay zero and no step can change a sign. The
+    gain stops at e⁻²⁰ and e²⁰, so no step reaches zero or infinity either.
     """
 
     weight_base: Tensor
@@ -52,12 +56,12 @@ class SpikeParameters(nn.Module):
     @property
     def weight(self) -> Tensor:
         """The weights in effect. To change them, call `assign`."""
-        return self.signed_weight if self.signed else self.weight_base * self.weight_log_gain.exp()
+        return self.signed_weight if self.signed else _amplified(self.weight_base, self.weight_log_gain)
 
     @property
     def threshold(self) -> Tensor:
         """The thresholds in effect. To change them, call `assign`."""
-        return self.threshold_base * self.threshold_log_gain.exp()
+        return _amplified(self.threshold_base, self.threshold_log_gain)
 
     @property
     def delay(self) -> Tensor | None:
@@ -97,6 +101,16 @@ class SpikeParameters(nn.Module):
         options = {"signed": self.signed, "delays": self.mirrored_delay is not None}
         chosen = "".join(f", {name}=True" for name, value in options.items() if value)
         return chosen + ("" if self.deadline is None else f", deadline={self.deadline}")
+
+
+def _amplified(base: Tensor, log_gain: Tensor) -> Tensor:
+    floats = torch.finfo(base.dtype)
+    limit = min(_LOG_GAIN_LIMIT, math.log(floats.max) - 1)
+    # hardtanh is clamp with a cheaper backward pass.
+    values = base * nn.functional.hardtanh(log_gain, -limit, limit).exp()
+    # Only a base near an end of the floats is affected, so autograd need not pay for this.
+    values.detach().clamp_max_(floats.max).clamp_min_(base.clamp(max=floats.tiny))
+    return values
 
 
 def _checked(name: str, values: Any, stored: Tensor) -> Tensor:
