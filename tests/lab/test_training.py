@@ -1,10 +1,12 @@
+import math
 from dataclasses import replace
 
 import pytest
 import torch
 from torch import nn
 
-from firstspike.lab import Architecture, Dataset, DivergedError, Recipe, load_data, train
+from firstspike.lab import Architecture, Dataset, DivergedError, Recipe, Samples, load_data, train
+from firstspike.network import SpikeLayer, latency_code
 
 SMALL = Architecture((12, 8), delays=True, dropout=0.1)
 RECIPE = Recipe(epochs=3, seed=5)
@@ -36,6 +38,29 @@ def test_defaults_learn_the_digits(digits, options):
 def test_eight_samples_are_fitted_completely(digits):
     few = digits.train.subset(slice(8))
     assert train(Dataset("few", few, few), Architecture((16,)), Recipe(epochs=40)).accuracy == 1
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_eight_samples_are_fitted_by_their_first_spikes(digits, signed):
+    few = digits.train.subset(slice(8))
+    few = Samples(latency_code(few.x / few.x.max()), few.labels)
+    network = nn.Sequential(SpikeLayer(64, 16, signed=signed), SpikeLayer(16, 10, signed=signed))
+    result = train(Dataset("few", few, few), network, Recipe(epochs=100))
+    assert result.accuracy == 1
+    assert torch.equal(network(few.x).argmin(-1), few.labels)
+
+
+@pytest.mark.parametrize(("layer", "dropped"), [(nn.Linear, 0), (SpikeLayer, math.inf)])
+def test_input_dropout_acts_in_training_only(layer, dropped):
+    samples, network, seen = Samples(torch.ones(100, 50), torch.arange(100) % 2), layer(50, 2), {}
+    network.register_forward_pre_hook(lambda module, x: seen.update({module.training: x[0]}))
+    train(Dataset("ones", samples, samples), network, Recipe(epochs=1, input_dropout=0.3))
+    assert (seen[True] == dropped).float().mean() == pytest.approx(0.3, abs=0.03)
+    assert (seen[False] == 1).all()
+
+
+def test_one_epoch_with_the_defaults_is_far_above_chance(digits):
+    assert train(digits, recipe=Recipe(epochs=1)).accuracy > 0.7
 
 
 def test_a_resumed_run_equals_an_uninterrupted_one(digits, tmp_path):

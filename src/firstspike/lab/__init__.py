@@ -6,6 +6,7 @@ from firstspike.lab.ranks import Ranks, joined_ranks
 from firstspike.lab.settings import Architecture, Recipe
 from firstspike.lab.sources import load_data
 from firstspike.lab.training import DivergedError, Training, accuracy, new_network, train
+from firstspike.lab.yin_yang import yin_yang
 
 __all__ = [
     "Architecture",
@@ -21,4 +22,5 @@ __all__ = [
     "load_data",
     "new_network",
     "train",
+    "yin_yang",
 ]

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from firstspike.lab.ranks import Ranks
 from firstspike.lab.settings import Recipe
+from firstspike.network.parameters import SpikeParameters
+from firstspike.network.readout import first_spike_loss
 
 _WARM_UP = 0.05
 
@@ -28,10 +30,7 @@ class Stepper:
         for group, peak in zip(self.optimizer.param_groups, self._peak_rates, strict=True):
             group["lr"] = peak * factor
         self.optimizer.zero_grad()
-        x = nn.functional.dropout(x, self.recipe.input_dropout)
-        loss = nn.functional.cross_entropy(
-            self.network(x), labels, label_smoothing=self.recipe.label_smoothing
-        )
+        loss = self._loss(self.network(self._thinned(x)), labels)
         loss.backward()
         loss = self.ranks.average(self.network.parameters(), loss, len(labels))
         if self.recipe.clip_norm is not None:
@@ -39,12 +38,30 @@ class Stepper:
         self.optimizer.step()
         return loss.item()
 
+    def _thinned(self, x: Tensor) -> Tensor:
+        share = self.recipe.input_dropout
+        if share and spikes_at(self.network, 0):
+            return x.masked_fill(torch.rand_like(x) < share, math.inf)
+        return nn.functional.dropout(x, share)
+
+    def _loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        if spikes_at(self.network, -1):
+            return first_spike_loss(outputs, labels, network=self.network)
+        return nn.functional.cross_entropy(outputs, labels, label_smoothing=self.recipe.label_smoothing)
+
     def _rate_factor(self, done: float) -> float:
         if self.recipe.schedule == "constant":
             return 1.0
         if done < _WARM_UP:
             return done / _WARM_UP
         return (1 + math.cos(math.pi * (done - _WARM_UP) / (1 - _WARM_UP))) / 2
+
+
+def spikes_at(network: nn.Module, end: int) -> bool:
+    """Whether the first (0) or last (-1) layer spikes, so that the inputs or outputs are times."""
+    while isinstance(network, nn.Sequential) and len(network):
+        network = network[end]
+    return isinstance(network, SpikeParameters)
 
 
 def _parameter_groups(network: nn.Module, recipe: Recipe) -> list[dict]:

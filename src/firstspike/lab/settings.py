@@ -41,11 +41,12 @@ class Recipe:
     weight_decay: float = 0.01
     """Applies to the weights of affine and signed layers."""
     label_smoothing: float = 0.1
+    """Applies to logits, and not to the first-spike loss."""
     schedule: Schedule = "cosine"
     """`cosine` rises over the first twentieth of the steps and then falls to zero."""
     clip_norm: float | None = None
     input_dropout: float = 0.0
-    """The share of each training sample's features that is set to zero. The rest are scaled up."""
+    """The share of each training sample's features that is dropped: pixels to zero, spikes to silence."""
 
     def __post_init__(self) -> None:
         limits = {

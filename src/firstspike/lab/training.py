@@ -15,10 +15,10 @@ from firstspike._atomic import check_writable
 from firstspike._progress import progress
 from firstspike.lab.checkpoint import Epoch, checkpoint_path, read_checkpoint, write_checkpoint
 from firstspike.lab.dataset import Dataset, Samples
-from firstspike.lab.optimization import Stepper
+from firstspike.lab.optimization import Stepper, spikes_at
 from firstspike.lab.ranks import Ranks
 from firstspike.lab.settings import Architecture, Recipe
-from firstspike.network import Network, Rescale, classifier
+from firstspike.network import Network, Rescale, classifier, first_spike_accuracy
 from firstspike.network.initialization import calibrate_normalization
 from firstspike.network.sequence import network_dtype
 
@@ -68,6 +68,8 @@ def train(
     ranks: Ranks | None = None,
 ) -> Training:
     """Train a new classifier, or any module that maps a batch to logits (in place).
+
+    A `Sequential` that ends in a spiking layer learns by `first_spike_loss`.
 
     Args:
         checkpoint: The start of a file name. The state is written there after each epoch, and a
@@ -139,15 +141,20 @@ def train(
 
 @torch.no_grad()
 def accuracy(network: nn.Module, samples: Samples) -> float:
-    """The share of samples whose largest logit is their label. Put the network in eval mode first."""
-    logits = torch.cat([network(x.to(network_dtype(network))) for x in samples.x.split(_EVALUATION_BATCH)])
-    if logits.isnan().any():
+    """The share of samples whose largest logit is their label. Put the network in eval mode first.
+
+    If the last layer spikes, the first spike wins.
+    """
+    outputs = torch.cat([network(x.to(network_dtype(network))) for x in samples.x.split(_EVALUATION_BATCH)])
+    if outputs.isnan().any():
         raise ValueError("the network's output holds NaN")
-    if samples.labels.max() >= logits.shape[-1]:
+    if samples.labels.max() >= outputs.shape[-1]:
         raise ValueError(
-            f"the data has label {samples.labels.max()}, but the network {logits.shape[-1]} outputs"
+            f"the data has label {samples.labels.max()}, but the network {outputs.shape[-1]} outputs"
         )
-    return int((logits.argmax(-1) == samples.labels).sum()) / len(samples)
+    if spikes_at(network, -1):
+        return first_spike_accuracy(outputs, samples.labels)
+    return int((outputs.argmax(-1) == samples.labels).sum()) / len(samples)
 
 
 def _calibration_batch(samples: Samples) -> Tensor:
