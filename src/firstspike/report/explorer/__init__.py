@@ -1,0 +1,119 @@
+"""The explorer: the regions on a plane as one HTML file that needs no network."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from firstspike._atomic import check_writable, replacing
+from firstspike._progress import progress
+from firstspike.regions import PlaneRegions
+from firstspike.report import plane_style
+from firstspike.report.explorer.payload import embedded_weights, local, pack, rgb
+
+MAX_PANELS = 4
+MAX_POLYGONS = 2_000_000
+MAX_WEIGHTS = 10_000_000
+
+_SCRIPTS = ("plane.js", "network.js", "paint.js", "details.js", "panel.js", "gestures.js", "main.js")
+
+Planes = PlaneRegions | Sequence[PlaneRegions]
+
+
+def check_explorer_path(path: str | os.PathLike[str]) -> None:
+    """Refuse a name that `save_explorer` would refuse, before any long work is done for it."""
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"cannot write {path}: the name must end in .html")
+    check_writable(path)
+
+
+def save_explorer(
+    planes: Planes | Mapping[str, Planes],
+    path: str | os.PathLike[str],
+    *,
+    title: str = "Regions on a plane",
+    steps: Sequence[object] | None = None,
+    class_names: Sequence[object] | None = None,
+    sample_names: Sequence[object] | None = None,
+) -> None:
+    """Write a page on which to pan, zoom and point at regions.
+
+    Args:
+        planes: A result of `regions.plane` or `regions.plane_through`. A sequence of them, such as one for
+            each epoch, gets a slider. A mapping from names to either puts them side by side. All must
+            have the same box.
+        path: An `.html` file.
+        title: The heading of the page.
+        steps: A name for each position of the slider.
+        class_names: One for each class.
+        sample_names: One for each of the three samples of `plane_through`.
+
+    A page holds up to `MAX_PANELS` panels, and `MAX_POLYGONS` polygons and `MAX_WEIGHTS` weights in all.
+    """
+    check_explorer_path(path)
+    named = planes if isinstance(planes, Mapping) else {"": planes}
+    panels = {str(name): [one] if isinstance(one, PlaneRegions) else list(one) for name, one in named.items()}
+    every = [plane for series in panels.values() for plane in series]
+    _check_planes(panels, every)
+    length, frame = max(map(len, panels.values())), every[0].frame
+    if steps is not None and len(steps) != length:
+        raise ValueError(f"the slider has {length} steps, but {len(steps)} names are given")
+    names = plane_style.checked_class_names(every, class_names)
+    document: dict[str, Any] = {
+        "title": str(title),
+        "steps": [f"step {k + 1}" for k in range(length)] if steps is None else list(map(str, steps)),
+        "classNames": names,
+        "classColors": rgb(plane_style.class_colors(len(names) - 1)),
+        "sizeColors": rgb(plane_style.SIZE_COLORS),
+        "box": frame.local_box.tolist(),
+        "anchor": frame.anchor.tolist(),
+        "unit": frame.unit.tolist(),
+        "aspect": plane_style.aspect(frame),
+        "panels": [],
+    }
+    with progress("explorer", len(every), "planes") as bar:
+        for name, series in panels.items():
+            samples = plane_style.named_samples(series[0].frame, sample_names)
+            marks = [{"name": text, "at": local(frame, at).tolist()} for text, at in samples]
+            document["panels"].append({"name": name, "samples": marks, "planes": []})
+            for plane in series:
+                document["panels"][-1]["planes"].append(pack(plane))
+                bar.update()
+    with replacing(path) as temporary:
+        temporary.write_text(_page(document), encoding="utf-8")
+
+
+def _check_planes(panels: dict[str, list[PlaneRegions]], every: list[PlaneRegions]) -> None:
+    if not panels or not all(panels.values()):
+        raise ValueError("there is no plane to show")
+    if len(panels) > MAX_PANELS:
+        raise ValueError(f"the explorer shows up to {MAX_PANELS} panels, not {len(panels)}")
+    lengths = sorted({len(series) for series in panels.values()} - {1})
+    if len(lengths) > 1:
+        raise ValueError(f"the panels share a slider, but have {' and '.join(map(str, lengths))} steps")
+    if not all(np.array_equal(plane.frame.box, every[0].frame.box) for plane in every):
+        raise ValueError("the planes share a view, so all must have the same box")
+    for what, total, limit in (
+        ("polygons", sum(len(plane.region_of_polygon) for plane in every), MAX_POLYGONS),
+        ("weights", sum(embedded_weights(plane.description) for plane in every), MAX_WEIGHTS),
+    ):
+        if total > limit:
+            raise ValueError(
+                f"the explorer would hold {total:,} {what}, and the limit is {limit:,}; show fewer "
+                f"planes{' or a smaller box' * (what == 'polygons')}, or draw a figure"
+            )
+
+
+def _page(document: dict[str, Any]) -> str:
+    def read(name: str) -> str:
+        return files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+    # Without a "<", no name can end the script element or open a comment in it.
+    data = json.dumps(document, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c")
+    script = "\n".join(map(read, _SCRIPTS))
+    return Template(read("page.html")).substitute(style=read("style.css"), data=data, script=script)

@@ -1,0 +1,188 @@
+"""Figures of the regions on a plane."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import numpy as np
+from matplotlib import path as drawing
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import PathCollection
+from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from firstspike._atomic import check_writable, replacing
+from firstspike.network.description import Floats, Indices
+from firstspike.regions import PlaneRegions
+from firstspike.regions.mesh import Ragged
+from firstspike.report import plane_style
+from firstspike.report.set_sizes import set_sizes
+
+Coloring = Literal["class", "layer", "size"]
+
+VECTOR_POLYGONS = 20_000
+"""Past this many polygons, the partition in an SVG or PDF file is a bitmap. Text and axes stay vectors."""
+
+_DPI = 200
+_PANEL_INCHES = 4.6
+_SHAPES_PER_PATH = 5_000
+"""Matplotlib is slow with a path for each shape, and its rasteriser overflows with one for all."""
+_LEGEND_CLASSES = 20
+_INK = "#14181f"
+
+
+def partition_figure(
+    planes: PlaneRegions | Mapping[str, PlaneRegions],
+    color: Coloring = "class",
+    *,
+    boundary: bool = True,
+    class_names: Sequence[object] | None = None,
+    sample_names: Sequence[object] | None = None,
+) -> Figure:
+    """Draw the regions on a plane, or several named planes side by side.
+
+    Args:
+        planes: A result of `regions.plane` or `regions.plane_through`, or a mapping from titles to results.
+        color: `"class"` fills by the winning class, `"layer"` colours each edge by the layer that made it,
+            and `"size"` fills by the mean causal-set size (without spiking neurons, the active ReLU units).
+        boundary: Draw the decision boundary.
+        class_names: One for each class.
+        sample_names: One for each of the three samples of `plane_through`.
+    """
+    if color not in get_args(Coloring):
+        raise ValueError(f"color must be one of {', '.join(get_args(Coloring))}, not {color!r}")
+    panels = {"": planes} if isinstance(planes, PlaneRegions) else dict(planes)
+    if not panels:
+        raise ValueError("there is no plane to draw")
+    tallest = max(plane_style.aspect(plane.frame) for plane in panels.values())
+    width = _PANEL_INCHES / max(1, tallest) ** 0.5
+    margin = 1.6 if color == "size" else 0.8
+    figure = Figure(figsize=((width + margin) * len(panels), width * tallest + 1.2), layout="constrained")
+    row = figure.subplots(1, len(panels), squeeze=False)[0]
+    legend: dict[Any, Any] = {}
+    if color == "class":
+        legend = _fill_classes(row, list(panels.values()), class_names)
+    for axes, (name, plane) in zip(row, panels.items(), strict=True):
+        if color == "size":
+            _fill_sizes(axes, plane)
+        legend |= _draw_edges(axes, plane, width, by_layer=color == "layer")
+        if boundary:
+            _stroke(axes, plane.decisions.boundary, _INK, 1.3)
+        for shapes in axes.collections:
+            shapes.set_rasterized(len(plane.polygons) > VECTOR_POLYGONS)
+        _label(axes, str(name), plane, sample_names)
+    if boundary and any(len(plane.decisions.boundary) for plane in panels.values()):
+        legend["boundary"] = Line2D([], [], color=_INK, linewidth=1.3, label="decision boundary")
+    if legend:
+        _add_legend(figure, list(legend.values()))
+    return figure
+
+
+def check_figure_path(path: str | os.PathLike[str]) -> None:
+    """Refuse a name that `save_figure` would refuse, before any long work is done for it."""
+    if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"cannot write {path}: the name must end in .png, .svg or .pdf")
+    check_writable(path)
+
+
+def save_figure(figure: Figure, path: str | os.PathLike[str], dpi: int = _DPI) -> None:
+    """Write a figure as `.png`, `.svg` or `.pdf`, whole or not at all."""
+    check_figure_path(path)
+    with replacing(path) as temporary:
+        figure.savefig(temporary, format=Path(path).suffix[1:].lower(), dpi=dpi, bbox_inches="tight")
+
+
+def _fill_classes(
+    row: Sequence[Axes], planes: list[PlaneRegions], class_names: Sequence[object] | None
+) -> dict[int, Patch]:
+    names = plane_style.checked_class_names(planes, class_names)
+    colors, shares = plane_style.class_colors(len(names) - 1), np.zeros(len(names))
+    for axes, plane in zip(row, planes, strict=True):
+        decisions = plane.decisions
+        _fill(axes, decisions.polygons, decisions.classes, colors)
+        shares[: len(decisions.class_areas)] += decisions.class_areas / plane.areas.sum()
+        shares[-1] += (decisions.classes < 0).any()
+    largest = sorted(np.argsort(-shares, kind="stable")[:_LEGEND_CLASSES].tolist())
+    return {k: Patch(facecolor=colors[k], label=names[k]) for k in largest if shares[k]}
+
+
+def _fill_sizes(axes: Axes, plane: PlaneRegions) -> None:
+    label, sizes = set_sizes(plane)
+    spare = 0.5 * (sizes.min() == sizes.max())
+    scale = Normalize(sizes.min() - spare, sizes.max() + spare)
+    colors = plane_style.SIZE_COLORS
+    levels = np.rint(np.asarray(scale(sizes)) * (len(colors) - 1)).astype(np.int64)
+    _fill(axes, plane.polygons, levels[plane.region_of_polygon], colors)
+    bar = axes.inset_axes((1.03, 0, 0.035, 1))
+    axes.figure.colorbar(ScalarMappable(scale, ListedColormap(colors)), cax=bar, label=label)
+
+
+def _fill(axes: Axes, polygons: Ragged, groups: Indices, colors: Floats) -> None:
+    paths, fills = [], []
+    for group in np.unique(groups):
+        members = np.flatnonzero(groups == group)
+        for chosen in np.array_split(members, -(-len(members) // _SHAPES_PER_PATH)):
+            # Each ring takes one more vertex, whose place the closing command ignores.
+            lengths = polygons.starts[chosen + 1] - polygons.starts[chosen] + 1
+            ends = lengths.cumsum()
+            rows = np.arange(ends[-1]) + np.repeat(polygons.starts[chosen] - (ends - lengths), lengths)
+            rows[ends - 1] = polygons.starts[chosen]
+            codes = np.full(ends[-1], drawing.Path.LINETO)
+            codes[ends - lengths], codes[ends - 1] = drawing.Path.MOVETO, drawing.Path.CLOSEPOLY
+            paths.append(drawing.Path(polygons.flat[rows], codes))
+            fills.append(colors[group])
+    shapes = PathCollection(paths, facecolors=fills, linewidths=0, antialiaseds=False, snap=False)
+    axes.add_collection(shapes, autolim=False)
+
+
+def _stroke(axes: Axes, segments: Floats, color: Any, width: float, alpha: float = 1) -> None:
+    paths = []
+    for first in range(0, len(segments), _SHAPES_PER_PATH):
+        chosen = segments[first : first + _SHAPES_PER_PATH]
+        codes = np.tile([drawing.Path.MOVETO, drawing.Path.LINETO], len(chosen))
+        paths.append(drawing.Path(chosen.reshape(-1, 2), codes))
+    style: dict[str, Any] = {"capstyle": "round" if width > 1 else "butt", "alpha": alpha, "snap": False}
+    shapes = PathCollection(paths, facecolors="none", edgecolors=[color], linewidths=width, **style)
+    axes.add_collection(shapes, autolim=False)
+
+
+def _draw_edges(axes: Axes, plane: PlaneRegions, inches: float, by_layer: bool) -> dict[Any, Line2D]:
+    _, segments, layers = plane.boundaries
+    steps = (segments[:, 1] - segments[:, 0]) / np.ptp(plane.frame.box, axis=1)
+    # Lines thin out as they crowd, so that they never cover more than a part of the picture.
+    room = 72 * inches * plane_style.aspect(plane.frame) ** 0.5 / max(np.hypot(*steps.T).sum(), 1)
+    if not by_layer:
+        _stroke(axes, segments, _INK, min(0.5, 0.3 * room), alpha=0.55)
+        return {}
+    legend = {}
+    for index, (name, color) in plane_style.cutting_layers(plane.description).items():
+        legend[name, *color] = Line2D([], [], color=color, label=name)
+        _stroke(axes, segments[layers == index], color, min(0.8, 0.55 * room))
+    return legend
+
+
+def _label(axes: Axes, name: str, plane: PlaneRegions, sample_names: Sequence[object] | None) -> None:
+    count = f"{plane.count:,} region{'s' * (plane.count != 1)}"
+    axes.set_title(f"{name}: {count}" if name else count, loc="left", fontsize="medium", parse_math=False)
+    axes.set(xlim=plane.frame.box[0], ylim=plane.frame.box[1], xlabel="a", ylabel="b")
+    axes.set_box_aspect(plane_style.aspect(plane.frame))
+    tag = {"boxstyle": "round,pad=0.2", "facecolor": "white", "linewidth": 0, "alpha": 0.9}
+    for text, (a, b) in plane_style.named_samples(plane.frame, sample_names):
+        axes.plot(a, b, "o", color="white", markeredgecolor=_INK, markersize=6, clip_on=False)
+        place: dict[str, Any] = {"xytext": (0, 8), "textcoords": "offset points", "ha": "center"}
+        axes.annotate(text, (a, b), fontsize="small", bbox=tag, parse_math=False, **place)
+
+
+def _add_legend(figure: Figure, handles: list[Any]) -> None:
+    # The names go in afterwards, since a legend drops those that start with an underscore.
+    blanks = ["-"] * len(handles)
+    columns = max(1, int(figure.get_figwidth() / 1.3))
+    legend = figure.legend(
+        handles, blanks, loc="outside lower center", ncols=columns, frameon=False, fontsize="small"
+    )
+    for text, handle in zip(legend.get_texts(), handles, strict=True):
+        text.set(text=handle.get_label(), parse_math=False)
