@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 
@@ -25,23 +26,29 @@ def check_shapes(t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | N
 
 
 def check_values(t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None, deadline: float) -> None:
+    extremes = _extremes({"t": t, "weight": weight, "threshold": threshold, "delay": delay})
     # Each test is written so that NaN, which min and max pass on, fails it.
-    if t.numel() and not (earliest := _extremes(t)[0]) > -math.inf:
+    if "t" in extremes and not (earliest := extremes["t"][0]) > -math.inf:
         raise ValueError(f"t holds {earliest}; a spike time is finite, or +inf for no spike")
-    if not all(map(math.isfinite, _extremes(weight))):
+    if not all(map(math.isfinite, extremes["weight"])):
         raise ValueError("weight holds NaN or infinity")
-    low, high = _extremes(threshold)
+    low, high = extremes["threshold"]
     if not 0 < low <= high < math.inf:
         raise ValueError(f"threshold must be finite and above zero, but holds {high if low > 0 else low}")
     if delay is not None:
-        low, high = _extremes(delay)
+        low, high = extremes["delay"]
         if not 0 <= low <= high < math.inf:
             raise ValueError(f"delay must be finite and not negative, but holds {high if low >= 0 else low}")
     if not deadline > -math.inf:
         raise ValueError(f"deadline must be a time, not {deadline}")
 
 
-def _extremes(tensor: Tensor) -> tuple[float, float]:
-    # NumPy leaves torch's OpenMP threads asleep; awake, they would spin on the cores that the kernels need.
-    values = tensor.detach().numpy() if tensor.is_cpu else tensor
-    return float(values.min()), float(values.max())
+def _extremes(tensors: dict[str, Tensor | None]) -> dict[str, list[float]]:
+    """The least and the greatest value of each tensor that has any."""
+    filled = {name: x.detach() for name, x in tensors.items() if x is not None and x.numel()}
+    if filled["weight"].is_cpu:
+        # NumPy leaves torch's OpenMP threads asleep; awake, they would spin on the kernels' cores.
+        return {name: [float(x.numpy().min()), float(x.numpy().max())] for name, x in filled.items()}
+    # One copy to the host, since each copy waits for the device.
+    found = torch.stack([extreme for x in filled.values() for extreme in x.aminmax()])
+    return dict(zip(filled, found.reshape(-1, 2).tolist(), strict=True))

@@ -33,7 +33,7 @@ def spike_times(
     tensor([0.7500])
     """
     dtype, t, weight, threshold, delay = _prepare(t, weight, threshold, delay)
-    time, *_ = operator.fire(t.reshape(-1, t.shape[-1]), weight, threshold, delay, _end(deadline))
+    time = operator.times(t.reshape(-1, t.shape[-1]), weight, threshold, delay, _end(deadline))
     return time.reshape(*t.shape[:-1], weight.shape[0]).to(dtype)
 
 

@@ -5,14 +5,22 @@ the spike `time`, the `last` causal arrival, the `lag` from there to the spike, 
 potential, which is the causal weight. With an empty causal set `last` is `-inf` and the other two are zero.
 """
 
+import math
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _functorch
+from torch.autograd import forward_ad
 
 from firstspike.neuron import chunked, cpu, reference
 from firstspike.neuron.checks import check_values
+
+_OLDEST_CARD_FOR_TRITON = (7, 0)
 
 _library = torch.library.Library("firstspike", "DEF")
 _library.define(
@@ -29,8 +37,40 @@ fire = torch.ops.firstspike.fire.default
 fire_backward = torch.ops.firstspike.fire_backward.default
 
 
+@cache
 def backend(device: torch.device) -> ModuleType:
-    return cpu if device.type == "cpu" else chunked
+    if device.type == "cpu":
+        return cpu
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) >= _OLDEST_CARD_FOR_TRITON:
+        with suppress(ImportError):
+            return import_module("firstspike.neuron.gpu")
+    return chunked
+
+
+def times(t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None, deadline: float) -> Tensor:
+    """The operator's spike times, which every mode of differentiation can see through."""
+    if not _needs_plain_torch():
+        return fire(t, weight, threshold, delay, deadline)[0]
+    detached = (None if x is None else x.detach() for x in (t, weight, threshold, delay))
+    time, last, lag, slope = fire(*detached, deadline)
+    arrival = reference.arrivals(t, weight, delay)
+    members, fired = reference.causal(arrival, weight, last), last > -math.inf
+    causal_weight = weight.where(members, 0)
+    charge = causal_weight * (arrival - last[..., None] - lag[..., None]).where(members, 0)
+    # Both terms are zero in value, so the kernel's rounding decides the time and the slope's sign.
+    shortfall, extra_slope = (x - x.detach() for x in (threshold + charge.sum(-1), causal_weight.sum(-1)))
+    return time + shortfall.where(fired, 0) / (slope + extra_slope).where(fired, 1)
+
+
+def _needs_plain_torch() -> bool:
+    # Forward mode takes a custom operator for a constant, and torch.func.grad refuses its gradient.
+    if forward_ad._current_level >= 0:
+        return True
+    if not torch._C._are_functorch_transforms_active():
+        return False
+    return torch.compiler.is_compiling() or any(
+        transform.key() == _functorch.TransformType.Grad for transform in _functorch.get_interpreter_stack()
+    )
 
 
 def _fire(t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None, deadline: float) -> Any:
@@ -50,6 +90,19 @@ def _fire_shapes(t: Tensor, weight: Tensor, *_: Any) -> tuple[Tensor, ...]:
 def _backward_shapes(_: Tensor, t: Tensor, weight: Tensor, delay: Tensor | None, *saved: Tensor) -> Any:
     shapes = t.shape, weight.shape, weight.shape[:1], (0, 0) if delay is None else weight.shape
     return tuple(t.new_empty(shape) for shape in shapes)
+
+
+def _fire_mapped(info: Any, axes: tuple[int | None, ...], *arguments: Any) -> Any:
+    """Under `torch.vmap`, mapped times join the batch. Mapped parameters need a call each."""
+    t, *parameters = arguments
+    if all(axis is None for axis in axes[1:]):
+        t = t.movedim(axes[0], 0)
+        return tuple(x.unflatten(0, t.shape[:2]) for x in fire(t.flatten(0, 1), *parameters)), (0,) * 4
+    calls = (
+        fire(*(x if axis is None else x.select(axis, k) for x, axis in zip(arguments, axes, strict=True)))
+        for k in range(info.batch_size)
+    )
+    return tuple(map(torch.stack, zip(*calls, strict=True))), (0,) * 4
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -73,4 +126,5 @@ _library.impl("fire", _fire, "CompositeExplicitAutograd")
 _library.impl("fire_backward", _fire_backward, "CompositeExplicitAutograd")
 torch.library.register_fake(fire, _fire_shapes, lib=_library)
 torch.library.register_fake(fire_backward, _backward_shapes, lib=_library)
+torch.library.register_vmap(fire, _fire_mapped, lib=_library)
 torch.library.register_autograd(fire, _backward, setup_context=_save, lib=_library)

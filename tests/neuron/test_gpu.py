@@ -1,0 +1,156 @@
+"""The Triton kernels: run on a CUDA device if there is one and in the interpreter if not, and compiled."""
+
+import functools
+import math
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import given, settings
+from neuron import definition
+from neuron.test_spike_times import layers, times_and_gradients
+
+from firstspike.neuron import causal_mask, operator, reference, spike_times
+
+triton = pytest.importorskip("triton")
+
+from firstspike.neuron import gpu  # noqa: E402
+
+each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+each_kernel = pytest.mark.parametrize("delayed", [False, True], ids=["sorted", "delayed"])
+
+# Triton reads this variable when it is imported, so the interpreter needs a process of its own.
+START_INTERPRETER = """
+import os, numpy
+os.environ["TRITON_INTERPRET"] = "1"
+numpy.seterr(all="ignore")
+from firstspike.neuron import gpu
+gpu._MOST_PAIRS = 32  # The interpreter pays for each program, whatever its size.
+gpu._GRID_WIDTH = 2  # Small layers then use the grid's second axis too.
+"""
+
+
+@pytest.fixture(scope="module")
+def backend():
+    device, start = ("cuda", "") if torch.cuda.is_available() else ("cpu", START_INTERPRETER)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), exec, (start, {})) as worker:
+
+        def call(function, *arguments):
+            moved = [x.detach().to(device) if torch.is_tensor(x) else x for x in arguments]
+            return tuple(result.cpu() for result in worker.submit(function, *moved).result())
+
+        yield SimpleNamespace(
+            fire=functools.partial(call, gpu.fire), fire_backward=functools.partial(call, gpu.fire_backward)
+        )
+
+
+@pytest.fixture(scope="class")
+def _triton_for_cpu_tensors(backend):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(operator, "backend", lambda device: backend)
+        yield
+
+
+def assert_matches_reference(arguments, dtype=torch.float64):
+    found = times_and_gradients(spike_times, arguments, dtype)
+    assert {tensor.dtype for tensor in found} == {dtype}
+    rtol, atol = (1e-8, 1e-10) if dtype == torch.float64 else (1e-4, 1e-3)
+    expected = times_and_gradients(reference.spike_times, arguments)
+    torch.testing.assert_close(found, expected, rtol=rtol, atol=atol, check_dtype=False)
+
+
+def signed_layer(samples, inputs, outputs, delayed):
+    """Its tensors are not contiguous."""
+    t, delay = torch.rand(inputs, samples).T, torch.rand(inputs, outputs).T
+    weight = torch.randn(inputs, outputs).T + 1.5
+    return t, weight, torch.rand(2 * outputs)[::2] * inputs + 0.1, delay if delayed else None, None
+
+
+@pytest.mark.usefixtures("_triton_for_cpu_tensors")
+class TestResults:
+    @each_dtype
+    @settings(max_examples=8)
+    @given(layers(coarse=True, most_inputs=14))
+    def test_layers_full_of_ties(self, dtype, arguments):
+        assert_matches_reference(arguments, dtype)
+
+    @settings(max_examples=5)
+    @given(layers(coarse=False, most_inputs=20))
+    def test_layers_without_ties(self, arguments):
+        assert_matches_reference(arguments)
+
+    @each_dtype
+    @each_kernel
+    @pytest.mark.parametrize("deadline", [None, 2.0])
+    def test_every_small_neuron_follows_the_definition(self, dtype, delayed, deadline):
+        """Among these are touches at an arrival and at the deadline, plateaus and second crossings."""
+        t = torch.tensor([[0, 1, 2], [2, 2, 0], [1, math.inf, 0]], dtype=dtype)
+        weight = torch.cartesian_prod(*[torch.tensor([-1, 0, 1], dtype=dtype)] * 3)
+        arguments = t, weight, torch.ones(27, dtype=dtype), 0 * weight.abs() if delayed else None, deadline
+        expected = [definition.fire(x, w, 1, None, deadline) for x in t.tolist() for w in weight.tolist()]
+        assert spike_times(*arguments).flatten().tolist() == [time for time, _ in expected]
+        sets = causal_mask(*arguments).flatten(0, 1)
+        assert [row.nonzero().flatten().tolist() for row in sets] == [causal for _, causal in expected]
+
+    @each_kernel
+    @pytest.mark.parametrize("sizes", [(131, 2, 1), (2, 70, 3), (2, 2, 35), (1, 1, 1)], ids=str)
+    def test_each_axis_spans_several_tiles_or_has_one_element(self, delayed, sizes):
+        assert_matches_reference(signed_layer(*sizes, delayed))
+
+    def test_more_delayed_inputs_than_the_registers_hold(self):
+        assert_matches_reference(signed_layer(1, 600, 2, delayed=True))
+
+    @each_kernel
+    def test_an_empty_batch(self, delayed):
+        assert_matches_reference(signed_layer(0, 3, 2, delayed))
+
+    @each_kernel
+    def test_a_deadline_keeps_all_its_digits(self, delayed):
+        t, weight, delay = torch.zeros(1).double(), torch.ones(1, 1), torch.zeros(1, 1) if delayed else None
+        assert spike_times(t, weight, [1], delay, 0.1).tolist() == [0.1]
+        assert spike_times(t.float(), weight, [1], delay, 1e300).tolist() == [1]
+
+    @each_kernel
+    def test_float32_keeps_the_gaps_between_late_times(self, delayed):
+        t, weight = torch.tensor([0.0, 0.25, 0.5]), torch.tensor([[1.0, 3, 1], [1, -0.5, 2]])
+        layer = weight, torch.tensor([0.2501, 0.3]), torch.zeros(2, 3) if delayed else None, None
+        early, late = (times_and_gradients(spike_times, (x, *layer), torch.float32) for x in (t, t + 2**20))
+        torch.testing.assert_close(late[1:], early[1:])
+
+    @each_kernel
+    def test_an_outlier_disturbs_no_other_arrival(self, delayed):
+        t, weight, threshold, delay, _ = signed_layer(2, 12, 3, delayed)
+        t[:, 0] = 1e30
+        assert_matches_reference((t, weight, threshold, delay, None), torch.float32)
+
+
+@each_kernel
+@pytest.mark.parametrize(
+    ("dtype", "sizes"), [(torch.float32, (1024, 2048, 1024)), (torch.float64, (1, 1, 1))], ids=str
+)
+def test_the_compiler_accepts_every_launch(monkeypatch, delayed, dtype, sizes):
+    """The interpreter runs code that the compiler refuses, and a size of one becomes a constant."""
+    driver = SimpleNamespace(
+        get_current_device=lambda: "sm_80",
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: triton.backends.compiler.GPUTarget("cuda", 80, 32),
+    )
+    compiled = []
+
+    def compile_only(kernel, grid):
+        return lambda *arguments, **options: compiled.append(kernel.warmup(*arguments, grid=grid, **options))
+
+    monkeypatch.setattr(triton.runtime.jit, "driver", SimpleNamespace(active=driver))
+    monkeypatch.setattr(triton.JITFunction, "__getitem__", compile_only)
+    samples, inputs, outputs = sizes
+    t, weight = (torch.empty(rows, inputs, dtype=dtype, device="meta") for rows in (samples, outputs))
+    delay = weight if delayed else None
+    time, *saved = gpu.fire(t, weight, weight[:, 0], delay, 1.0)
+    gpu.fire_backward(time, t, weight, delay, *saved)
+
+    assert len(compiled) == 3
+    for kernel in compiled:
+        assert kernel.asm["cubin"]
+        assert "tt.atomic" not in kernel.asm["ttir"]

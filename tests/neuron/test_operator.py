@@ -1,0 +1,227 @@
+"""The operator among torch's other parts."""
+
+import copy
+import importlib.util
+import math
+import subprocess
+import sys
+
+import pytest
+import torch
+from neuron.test_spike_times import times_and_gradients
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import firstspike as fs
+from firstspike.neuron import checks, chunked, cpu, operator, reference
+
+with_and_without_delays = pytest.mark.parametrize("delayed", [False, True])
+
+
+def tensors(delayed=True, samples=4, dtype=torch.float64):
+    """One neuron is silent, and one input."""
+    t, weight = torch.rand(samples, 5, dtype=dtype), torch.rand(3, 5, dtype=dtype) - 0.1
+    t[0, 0], weight[0] = math.inf, -1
+    delay = torch.rand_like(weight) if delayed else None
+    return t, weight, torch.rand(3, dtype=dtype) + 0.1, delay
+
+
+def compiled(function):
+    torch.compiler.reset()
+    return torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+
+
+@pytest.mark.parametrize(
+    ("device", "card", "triton_hidden", "expected"),
+    [
+        ("cpu", None, False, "cpu"),
+        ("mps", None, False, "chunked"),
+        ("cuda", (8, 0), False, "gpu" if importlib.util.find_spec("triton") else "chunked"),
+        ("cuda", (8, 0), True, "chunked"),
+        ("cuda", (6, 1), False, "chunked"),
+    ],
+)
+def test_the_device_chooses_the_backend(monkeypatch, device, card, triton_hidden, expected):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: card)
+    if triton_hidden:
+        monkeypatch.setitem(sys.modules, "triton", None)
+        monkeypatch.delitem(sys.modules, "firstspike.neuron.gpu", raising=False)
+    assert operator.backend.__wrapped__(torch.device(device)).__name__ == f"firstspike.neuron.{expected}"
+
+
+def test_value_checks_wait_for_a_device_once():
+    copies = []
+
+    class OnDevice(torch.Tensor):
+        is_cpu = False
+
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            if function.__name__ in ("tolist", "item", "numpy", "cpu", "__float__", "__bool__"):
+                copies.append(function)
+            return super().__torch_function__(function, types, args, kwargs)
+
+    arguments = [x.as_subclass(OnDevice) for x in tensors()]
+    checks.check_values(*arguments, 1.0)
+    assert len(copies) == 1
+    for name, x in reversed(list(zip(["t", "weight", "threshold", "delay"], arguments, strict=True))):
+        x[1] = math.nan
+        with pytest.raises(ValueError, match=f"^{name} "):
+            checks.check_values(*arguments, 1.0)
+
+
+@pytest.mark.parametrize(("backend", "delayed"), [(cpu, False), (cpu, True), (chunked, True)])
+def test_opcheck(monkeypatch, backend, delayed):
+    monkeypatch.setattr(operator, "backend", lambda device: backend)
+    t, weight, threshold, delay = tensors(delayed)
+    time, *saved = operator.fire(t, weight, threshold, delay, 3.0)
+    torch.library.opcheck(operator.fire_backward, (torch.rand_like(time), t, weight, delay, *saved))
+    leaves = [x if x is None else x.requires_grad_() for x in (t, weight.T.contiguous().T, threshold, delay)]
+    torch.library.opcheck(operator.fire, (*leaves, 3.0))
+
+
+@pytest.mark.parametrize(("delayed", "deadline"), [(False, None), (True, 2.0)])
+def test_one_compiled_graph_serves_every_batch(delayed, deadline):
+    function = compiled(fs.spike_times)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for samples in 4, 7:
+            arguments = *tensors(delayed, samples), deadline
+            expected = times_and_gradients(reference.spike_times, arguments)
+            torch.testing.assert_close(times_and_gradients(function, arguments), expected)
+
+
+def test_compiled_code_still_checks_values():
+    t, weight, threshold, _ = tensors()
+    with pytest.raises(ValueError, match=r"^threshold "):
+        compiled(fs.spike_times)(t, weight, -threshold)
+
+
+@with_and_without_delays
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_autocast_changes_no_bit_of_a_spike_time(delayed, dtype):
+    arguments = *tensors(delayed), None
+    expected = times_and_gradients(fs.spike_times, arguments, torch.float32)
+    with torch.autocast("cpu", dtype):
+        found = times_and_gradients(fs.spike_times, arguments, torch.float32)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+def test_a_layer_under_autocast_returns_float32():
+    layer, t = fs.SpikeLayer(5, 3, delays=True), torch.rand(4, 5).bfloat16()
+    with torch.autocast("cpu"):
+        found = layer(t)
+    torch.testing.assert_close(found, layer(t.float()), rtol=0, atol=0)
+
+
+def test_a_classifier_under_autocast_has_nearly_the_same_gradients():
+    exact, x, labels = fs.classifier(5, [16, 16], 3), torch.randn(64, 5), torch.randint(3, (64,))
+    mixed, gradients = copy.deepcopy(exact), []
+    for network in exact, mixed:
+        with torch.autocast("cpu", enabled=network is mixed):
+            loss = torch.nn.functional.cross_entropy(network(x), labels)
+        loss.backward()
+        gradients.append(torch.cat([parameter.grad.flatten() for parameter in network.parameters()]))
+    assert not torch.equal(*gradients)
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.99
+
+
+@pytest.mark.parametrize("axes", [(1, None, None, None), (None, 0, None, None), (0, 2, 1, 0)], ids=str)
+def test_vmap(axes):
+    arguments = [
+        x if axis is None else torch.stack([x, 2 * x], axis) for x, axis in zip(tensors(), axes, strict=True)
+    ]
+    found, expected = (
+        times_and_gradients(torch.vmap(function, (*axes, None)), (*arguments, 3.0))
+        for function in (fs.spike_times, reference.spike_times)
+    )
+    torch.testing.assert_close(found, expected)
+
+
+def test_vmap_over_times_is_one_call_of_the_kernel_without_the_reference():
+    t, *layer = tensors()
+    operations = []
+
+    class Record(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            operations.append(function)
+            return function(*args, **(kwargs or {}))
+
+    with Record():
+        torch.vmap(lambda sample: fs.spike_times(sample, *layer))(t)
+    assert operations.count(operator.fire) == 1
+    assert torch.ops.aten.where.self not in operations
+
+
+@with_and_without_delays
+@pytest.mark.parametrize("transform", ["jacrev", "jacfwd", "hessian"])
+def test_derivatives_from_torch_func(delayed, transform):
+    arguments, derivative = tensors(delayed, samples=2), getattr(torch.func, transform)
+    found, expected = (
+        derivative(function, tuple(range(3 + delayed)))(*arguments, 3.0)
+        for function in (fs.spike_times, reference.spike_times)
+    )
+    torch.testing.assert_close(found, expected)
+
+
+def test_gradients_for_each_sample():
+    t, weight, threshold, delay = tensors()
+
+    def loss(weight, sample):
+        return fs.spike_times(sample, weight, threshold, delay, 3.0).sum()
+
+    found = torch.vmap(torch.func.grad(loss), (None, 0))(weight, t)
+    expected = [torch.autograd.grad(loss(weight.requires_grad_(), sample), weight)[0] for sample in t]
+    torch.testing.assert_close(found, torch.stack(expected))
+
+
+def test_forward_mode_shifts_every_spike_with_its_inputs():
+    t, *layer = tensors()
+    with forward_ad.dual_level():
+        time, shift = forward_ad.unpack_dual(
+            fs.spike_times(forward_ad.make_dual(t, torch.ones_like(t)), *layer)
+        )
+    assert torch.equal(time, fs.spike_times(t, *layer))
+    torch.testing.assert_close(shift, time.isfinite().double())
+
+
+def test_the_meta_device_gives_shapes():
+    arguments = [x.to("meta").requires_grad_() for x in tensors()]
+    time = fs.spike_times(*arguments)
+    gradients = torch.autograd.grad(time.sum(), arguments)
+    assert (time.device.type, time.shape) == ("meta", (4, 3))
+    assert [x.shape for x in gradients] == [x.shape for x in arguments]
+
+
+FORK_AFTER_THREADS = """
+import threading
+{imports}
+torch.set_num_threads(2)
+t, weight, threshold = torch.rand(64, 512), torch.rand(512, 512), torch.ones(512)
+weight @ weight
+expected = spike_times(t, weight, threshold)
+assert threading.active_count() > 1
+
+def in_worker(_):
+    torch.set_num_threads(2)
+    return spike_times(t, weight, threshold).tolist()
+
+loader = torch.utils.data.DataLoader(
+    [0], num_workers=1, collate_fn=in_worker, multiprocessing_context="fork", timeout=100
+)
+assert list(loader) == [expected.tolist()]
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="DataLoader forks by default only on Linux")
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "import torch; from firstspike import spike_times",
+        "import sys; sys.modules['triton'] = None; from firstspike import spike_times; import torch",
+    ],
+    ids=["torch first", "firstspike first, no triton"],
+)
+def test_a_forked_worker_after_the_parent_used_threads(imports):
+    subprocess.run(
+        [sys.executable, "-c", FORK_AFTER_THREADS.format(imports=imports)], check=True, timeout=200
+    )
