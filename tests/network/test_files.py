@@ -1,6 +1,8 @@
 import codecs
+import copy
 import json
 import math
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -9,8 +11,9 @@ from cases import VECTORS
 from torch import nn
 
 from firstspike import SpikeLayer, classifier, load, save
-from firstspike.network import files
+from firstspike.network import Legend, files, set_legend
 
+FORMAT_1 = Path(__file__).parent / "format-1"
 SPIKE = {"type": "spike", "weight": [[1, 2]], "threshold": [1]}
 
 
@@ -54,8 +57,12 @@ MALFORMED = [
     ("[1]", "Expected `object`"),
     ('{"format": 2, "graph": 1}', "format 2.*upgrade"),
     ('{"inputs": 2, "layers": []}', "format"),
-    ('{"format": 1, "note": ' + "[" * 100_000, "recursion"),
+    ('{"format": 1, "note": ' + "[" * 100_000, "nested"),
     (document(), "no layers"),
+    ('{"format": 1,\n// a comment\n}', "in line 2"),
+    (document(SPIKE, class_names=["a", "b"]), "2 class_names for 1 outputs"),
+    (document(SPIKE, feature_names=["a", "a"]), "'a' more than once"),
+    (document(SPIKE, class_names=["\x1b[2J"]), "control character"),
     (document(SPIKE, inputs=3), "layer 0.*weight has shape"),
     (document({"type": "gelu"}), "gelu"),
     (document(SPIKE | {"delays": [[0, 0]]}), "unknown field `delays`"),
@@ -98,3 +105,35 @@ def test_a_refused_save_damages_nothing(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match=r"\.json or \.safetensors"):
         save(nn.Linear(2, 2), tmp_path / "a.pt")
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("a.json", "before")]
+
+
+@pytest.mark.parametrize(("suffix", "dtype"), [("json", torch.float64), ("safetensors", torch.float32)])
+def test_files_of_format_1_open_in_every_release(suffix, dtype):
+    # Never write these two files again: they stand for the ones that users have.
+    network = load(FORMAT_1 / f"network.{suffix}")
+    assert network.legend == Legend("features", ("length", "größe"), ("cat", "dog"), "pet")
+    # By hand: the spikes are at 0.625 and the deadline, and those of the graph at 1.125 and 1.625.
+    torch.testing.assert_close(network([0, 0]), torch.tensor([0, 3.5], dtype=dtype), rtol=0, atol=0)
+
+
+def test_the_legend_survives_both_formats_beside_the_three_fields(tmp_path):
+    network = nn.Sequential(nn.Linear(2, 2))
+    legend = Legend("features", ('a "[{,', "猫"), ("=1", "\\"), "layers")
+    set_legend(network, legend)
+    save(network, tmp_path / "a.safetensors")
+    save(copy.deepcopy(load(tmp_path / "a.safetensors")).double(), tmp_path / "b.json")
+    assert load(tmp_path / "b.json").legend == legend
+    whole = json.loads((tmp_path / "b.json").read_bytes())
+    (tmp_path / "c.json").write_text(json.dumps({key: whole[key] for key in ("format", "inputs", "layers")}))
+    assert load(tmp_path / "c.json").legend == Legend()
+    assert torch.equal(load(tmp_path / "c.json")([1, 2]), load(tmp_path / "b.json")([1, 2]))
+    with pytest.raises(ValueError, match="2 class_names for 3 outputs"):
+        save(network.append(nn.Linear(2, 3)), tmp_path / "b.json")
+
+
+def test_one_tensor_cannot_stand_for_many(tmp_path):
+    layer = {"type": "affine", "weight": "w", "bias": [0, 0]}
+    header = {"network": document(layer, layer)}
+    safetensors.torch.save_file({"w": torch.ones(2, 2)}, tmp_path / "a.safetensors", header)
+    with pytest.raises(ValueError, match=r"layer 1.*array of its own"):
+        load(tmp_path / "a.safetensors")

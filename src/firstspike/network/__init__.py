@@ -8,11 +8,13 @@ from firstspike.network.description import Description
 from firstspike.network.files import load, save
 from firstspike.network.graph import SpikeGraph
 from firstspike.network.layer import SpikeLayer
+from firstspike.network.legend import Legend, legend_of, set_legend
 from firstspike.network.readout import first_spike_accuracy, first_spike_loss
 from firstspike.network.sequence import Network, Rescale
 
 __all__ = [
     "Description",
+    "Legend",
     "Network",
     "Rescale",
     "SpikeGraph",
@@ -24,6 +26,8 @@ __all__ = [
     "first_spike_accuracy",
     "first_spike_loss",
     "latency_code",
+    "legend_of",
     "load",
     "save",
+    "set_legend",
 ]

@@ -2,7 +2,8 @@
 
 import codecs
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,14 @@ import torch
 from torch import Tensor, nn
 
 from firstspike._atomic import check_writable, replacing
+from firstspike.network import file_limits
 from firstspike.network.conversion import build, describe
 from firstspike.network.description import Affine, Description, Graph, Layer, Relu, Spike
+from firstspike.network.legend import InputKind, Legend, legend_of, set_legend
 from firstspike.network.parameters import as_floats
 from firstspike.network.sequence import Network, network_dtype
 
 FORMAT = 1
-MAX_JSON_BYTES = 256 * 2**20
 # A number and its comma take at most 25 bytes, so whatever is saved can be loaded.
 MAX_JSON_NUMBERS = 10_000_000
 
@@ -59,6 +61,10 @@ class _Version(msgspec.Struct):
 class _Document(_Version):
     inputs: int
     layers: list[_AffineEntry | _ReluEntry | _SpikeEntry | _GraphEntry]
+    input_kind: InputKind | None = None
+    feature_names: tuple[str, ...] | None = None
+    class_names: tuple[str, ...] | None = None
+    label_name: str | None = None
 
 
 _ENTRY_OF: dict[type, type] = {Affine: _AffineEntry, Relu: _ReluEntry, Spike: _SpikeEntry, Graph: _GraphEntry}
@@ -66,15 +72,17 @@ _LAYER_OF = {entry: layer for layer, entry in _ENTRY_OF.items()}
 
 
 def load(path: str | os.PathLike[str]) -> Network:
-    """Read a network, in eval mode: float64 from `.json`, the saved dtype from `.safetensors`."""
+    """Read a network, in eval mode: float64 from `.json`, the saved dtype from `.safetensors`.
+
+    The names of its inputs and classes, if the file has any, are in its attribute `legend`.
+    """
     path = Path(path)
     is_json = _is_json(path)
-    size = path.stat().st_size
     try:
         if is_json:
-            if size > MAX_JSON_BYTES:
-                raise ValueError(f"a .json network is limited to {MAX_JSON_BYTES >> 20} MiB")
-            return build(_parse(path.read_bytes().removeprefix(codecs.BOM_UTF8), {}))
+            file_limits.check_json_size(path.stat().st_size)
+            return _network(path.read_bytes().removeprefix(codecs.BOM_UTF8), {}, torch.float64)
+        file_limits.check_safetensors_file(path)
         with safetensors.safe_open(path, "pt") as file:
             header = (file.metadata() or {}).get("network")
             if header is None:
@@ -82,11 +90,12 @@ def load(path: str | os.PathLike[str]) -> Network:
             names = file.keys()
             tensors = {name: file.get_tensor(name) for name in names}
         single = bool(tensors) and all(tensor.dtype != torch.float64 for tensor in tensors.values())
-        return build(_parse(header.encode(), tensors), torch.float32 if single else torch.float64)
+        return _network(header.encode(), tensors, torch.float32 if single else torch.float64)
     except (
         ValueError,
         OverflowError,
-        RecursionError,
+        RuntimeError,
+        TypeError,
         msgspec.DecodeError,
         safetensors.SafetensorError,
     ) as error:
@@ -97,11 +106,14 @@ def save(network: nn.Module | Description, path: str | os.PathLike[str]) -> None
     """Write a network as `.json` or `.safetensors`, by suffix. An existing file is replaced whole.
 
     Normalisation is folded into affine layers, so the network must be in eval mode if it has any.
+    The network's legend is saved with it.
     """
-    description = describe(network)
+    description, legend = describe(network), legend_of(network)
+    legend.check_sizes(description.inputs, description.outputs)
     check_destination(path, description)
     if _is_json(Path(path)):
-        content = _encode(description, lambda name, values: values.tolist())
+        content = _encode(description, legend, lambda name, values: values.tolist())
+        file_limits.check_json_size(len(content))
     else:
         double = isinstance(network, Description) or network_dtype(network) == torch.float64
         tensors: dict[str, Tensor] = {}
@@ -110,8 +122,9 @@ def save(network: nn.Module | Description, path: str | os.PathLike[str]) -> None
             tensors[name] = as_floats(name, values, torch.float64 if double else torch.float32).contiguous()
             return name
 
-        header = _encode(description, store).decode()
+        header = _encode(description, legend, store).decode()
         content = safetensors.torch.save(tensors, {"network": header})
+        file_limits.check_safetensors_sizes(content[:8], len(content))
     with replacing(path) as temporary:
         temporary.write_bytes(content)
 
@@ -132,7 +145,8 @@ def _is_json(path: Path) -> bool:
     return suffix == ".json"
 
 
-def _encode(description: Description, store: Callable[[str, np.ndarray], Any]) -> bytes:
+def _encode(description: Description, legend: Legend, store: Callable[[str, np.ndarray], Any]) -> bytes:
+    file_limits.check_layer_count(len(description.layers))
     lines = []
     for index, layer in enumerate(description.layers):
         fields = dict(vars(layer))
@@ -144,33 +158,58 @@ def _encode(description: Description, store: Callable[[str, np.ndarray], Any]) -
             elif value is not None:
                 fields[name] = float(value)
         lines.append(b"  " + msgspec.json.encode(_ENTRY_OF[type(layer)](**fields)))
-    head = f'{{"format": {FORMAT}, "inputs": {description.inputs}, "layers": [\n'
-    return head.encode() + b",\n".join(lines) + b"\n]}\n"
+    head = f'{{"format": {FORMAT}, "inputs": {description.inputs}, '.encode()
+    for name, value in vars(legend).items():
+        if value is not None:
+            head += b'"%b": %b, ' % (name.encode(), msgspec.json.encode(value))
+    return head + b'"layers": [\n' + b",\n".join(lines) + b"\n]}\n"
 
 
-def _parse(text: bytes, tensors: Mapping[str, Tensor]) -> Description:
+def _network(text: bytes, tensors: dict[str, Tensor], dtype: torch.dtype) -> Network:
+    document = _parse(text)
+    layers = tuple(_layer(index, entry, tensors) for index, entry in enumerate(document.layers))
+    description = Description(document.inputs, layers)
+    legend = Legend(document.input_kind, document.feature_names, document.class_names, document.label_name)
+    legend.check_sizes(description.inputs, description.outputs)
+    network = build(description, dtype)
+    set_legend(network, legend)
+    return network
+
+
+def _parse(text: bytes) -> _Document:
+    file_limits.check_json_structure(text)
     # The number comes first, because a newer file may be laid out in any way.
     try:
         version = msgspec.json.decode(text, type=_Version).format
     except msgspec.DecodeError as error:
-        # Python's json module writes these words, although JSON has no such numbers.
-        hint = "; it holds NaN or Infinity" if b"NaN" in text or b"Infinity" in text else ""
-        raise ValueError(f"{error}{hint}") from None
+        raise ValueError(f"{error}{_place(text, str(error))}") from None
     if version != FORMAT:
         advice = "; it is newer, so upgrade firstspike" if version > FORMAT else ""
         raise ValueError(f"the file has format {version}, and this version reads format {FORMAT}{advice}")
-    document = msgspec.json.decode(text, type=_Document)
-    layers = tuple(_layer(index, entry, tensors) for index, entry in enumerate(document.layers))
-    return Description(document.inputs, layers)
+    return msgspec.json.decode(text, type=_Document)
 
 
-def _layer(index: int, entry: _Entry, tensors: Mapping[str, Tensor]) -> Layer:
+def _place(text: bytes, message: str) -> str:
+    """The line and the text at the byte that msgspec names, since editors show no byte numbers."""
+    if not (found := re.search(r"\(byte (\d+)\)", message)):
+        return ""
+    at = int(found[1])
+    line = text.count(b"\n", 0, at) + 1
+    excerpt = text[max(at - 12, 0) : at + 20].decode(errors="replace")
+    return f", in line {line} near {excerpt!r}; it must be UTF-8 JSON, without comments, NaN or Infinity"
+
+
+def _layer(index: int, entry: _Entry, tensors: dict[str, Tensor]) -> Layer:
     fields = msgspec.structs.asdict(entry)
     for name, value in fields.items():
         if isinstance(value, str):
-            if value not in tensors:
-                raise ValueError(f"layer {index}: {name} is {value!r}, which is no array in this file")
-            fields[name] = tensors[value].double().numpy()
+            # Each is used once, so that memory follows the size of the file.
+            tensor = tensors.pop(value, None)
+            if tensor is None or tensor.is_complex():
+                raise ValueError(
+                    f"layer {index}: {name} is {value[:60]!r}, and needs a real array of its own"
+                )
+            fields[name] = tensor.double().numpy()
         elif isinstance(value, list):
             if len({len(row) for row in value if isinstance(row, list)}) > 1:
                 raise ValueError(f"layer {index}: the rows of {name} differ in length")

@@ -1,0 +1,56 @@
+"""Checks on a network file that come before any parser allocates memory for it."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+MAX_JSON_BYTES = 256 * 2**20
+MAX_JSON_VALUES = 12_000_000
+MAX_NESTING = 32
+MAX_LAYERS = 10_000
+MAX_SAFETENSORS_BYTES = 8 * 2**30
+MAX_HEADER_BYTES = 16 * 2**20
+
+# The closing quote is optional, so that an unfinished string is scanned only once.
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+
+
+def check_json_size(size: int) -> None:
+    if size > MAX_JSON_BYTES:
+        raise ValueError(f"a .json network is limited to {MAX_JSON_BYTES >> 20} MiB; use .safetensors")
+
+
+def check_json_structure(text: bytes) -> None:
+    if max(map(text.count, (b",", b'"', b"[", b"]", b"{", b"}"))) > MAX_JSON_VALUES:
+        raise ValueError(f"its JSON is limited to {MAX_JSON_VALUES:,} values; use .safetensors")
+    brackets = np.frombuffer(_STRING.sub(b"", text).translate(None, _NOT_BRACKETS), np.uint8)
+    objects = brackets == ord("{")
+    steps = np.where(objects | (brackets == ord("[")), np.int8(1), np.int8(-1))
+    if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_NESTING:
+        raise ValueError(f"its JSON is nested past the limit of {MAX_NESTING} levels")
+    check_layer_count(int(objects.sum()) - 1)
+
+
+def check_layer_count(layers: int) -> None:
+    if layers > MAX_LAYERS:
+        raise ValueError(f"a network file is limited to {MAX_LAYERS:,} layers")
+
+
+def check_safetensors_sizes(start: bytes, size: int) -> None:
+    """`start` is the first eight bytes of a file of `size` bytes: the length of its header."""
+    if size > MAX_SAFETENSORS_BYTES:
+        raise ValueError(f"a .safetensors file is limited to {MAX_SAFETENSORS_BYTES >> 30} GiB")
+    header = int.from_bytes(start, "little")
+    if header > size - 8:
+        raise ValueError(
+            f"it is truncated or no safetensors file: its header claims {header:,} of its {size:,} bytes"
+        )
+    if header > MAX_HEADER_BYTES:
+        raise ValueError(f"a safetensors header is limited to {MAX_HEADER_BYTES >> 20} MiB")
+
+
+def check_safetensors_file(path: Path) -> None:
+    with path.open("rb") as file:
+        check_safetensors_sizes(file.read(8), path.stat().st_size)
