@@ -1,10 +1,12 @@
 """Data sets, training and experiments."""
 
 from firstspike.lab.checkpoint import Epoch
-from firstspike.lab.dataset import Dataset, Samples
+from firstspike.lab.dataset import Dataset, Inputs, Samples
+from firstspike.lab.prediction import Predictions, predict
 from firstspike.lab.ranks import Ranks, joined_ranks
 from firstspike.lab.settings import Architecture, Recipe
-from firstspike.lab.sources import load_data
+from firstspike.lab.sources import load_data, load_inputs
+from firstspike.lab.tables.table import Reading
 from firstspike.lab.training import DivergedError, Training, accuracy, new_network, train
 from firstspike.lab.yin_yang import yin_yang
 
@@ -13,14 +15,19 @@ __all__ = [
     "Dataset",
     "DivergedError",
     "Epoch",
+    "Inputs",
+    "Predictions",
     "Ranks",
+    "Reading",
     "Recipe",
     "Samples",
     "Training",
     "accuracy",
     "joined_ranks",
     "load_data",
+    "load_inputs",
     "new_network",
+    "predict",
     "train",
     "yin_yang",
 ]

@@ -1,4 +1,4 @@
-"""Labelled samples, in memory."""
+"""Samples, in memory."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -7,11 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from firstspike.network.legend import Legend, listing
+
+TEST_SHARE = 0.2
+_NO_LEGEND = Legend()
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Samples:
     x: Tensor
-    """float32 `[samples, features]`. Images are flattened pixels divided by 255."""
+    """`[samples, features]`. Images are flattened pixels divided by 255, in float32. Text is float64."""
     labels: Tensor
     """int64 `[samples]`, counted from 0."""
 
@@ -43,11 +48,15 @@ class Samples:
         return self.subset(order[held_out:]), self.subset(order[:held_out])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     name: str
     train: Samples
     test: Samples
+    legend: Legend = _NO_LEGEND
+    """The kind of the inputs, and the names of features and classes."""
+    left_out: tuple[str, ...] = ()
+    """The columns of a table that only identify its rows."""
 
     def __post_init__(self) -> None:
         if self.test.x.shape[1] != self.features:
@@ -55,6 +64,23 @@ class Dataset:
                 f"{self.name}: training samples have {self.features} features, "
                 f"but test samples have {self.test.x.shape[1]}"
             )
+        self.legend.check_sizes(self.features, self.classes)
+
+    def __repr__(self) -> str:
+        return f"Dataset({self})"
+
+    def __str__(self) -> str:
+        legend = self.legend
+        inputs = {"pixels": "pixels", "times": "spike times"}.get(legend.input_kind or "", "features")
+        features, classes = (
+            f" ({listing(names, 5)})" if names else "" for names in (legend.feature_names, legend.class_names)
+        )
+        label = f" from column {listing([legend.label_name])}" if legend.label_name else ""
+        left_out = f", without the row identifier {listing(self.left_out)}" if self.left_out else ""
+        return (
+            f"{self.name}: {len(self.train):,} training and {len(self.test):,} test samples, "
+            f"{self.features:,} {inputs}{features}, {self.classes:,} classes{classes}{label}{left_out}"
+        )
 
     @property
     def features(self) -> int:
@@ -62,7 +88,8 @@ class Dataset:
 
     @property
     def classes(self) -> int:
-        return int(max(self.train.labels.max(), self.test.labels.max())) + 1
+        seen = int(max(self.train.labels.max(), self.test.labels.max())) + 1
+        return max(seen, len(self.legend.class_names or ()))
 
     def for_validation(self, held_out: int) -> Self:
         """The same data with training samples held out in place of the test set, to choose settings on."""
@@ -71,9 +98,65 @@ class Dataset:
 
     def test_pairs(self, count: int, seed: int = 0) -> list[tuple[int, int]]:
         """Random pairs of different test samples. A larger `count` extends the same list."""
-        if count < 1 or len(self.test) < 2:
-            raise ValueError(f"cannot draw {count} pairs from {len(self.test)} test samples")
-        if seed < 0:
-            raise ValueError(f"seed must not be negative, not {seed}")
-        random = np.random.default_rng(seed)
-        return [tuple(random.choice(len(self.test), 2, replace=False).tolist()) for _ in range(count)]
+        return _pairs(len(self.test), count, seed)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Inputs:
+    """Samples to give to a network, with or without labels."""
+
+    name: str
+    x: Tensor
+    """`[samples, inputs]`, in the order of the network's inputs."""
+    labels: Tensor | None = None
+    """The output that stands for each sample's class, or -1 where its label is empty."""
+    lines: Tensor | None = None
+    """The line of each sample in a text table."""
+    is_test_set: bool = False
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __repr__(self) -> str:
+        labelled = "unlabelled" if self.labels is None else "labelled"
+        return f"Inputs({self.name}: {len(self):,} × {self.x.shape[1]:,}, {labelled})"
+
+    def held_out(self) -> "Inputs":
+        """The rows that training on this table keeps as its test set."""
+        if self.is_test_set:
+            return self
+        rows = stratified_test_rows(self.labelled().labels)
+        labels, lines = (None if values is None else values[rows] for values in (self.labels, self.lines))
+        return Inputs(self.name, self.x[rows], labels, lines, is_test_set=True)
+
+    def labelled(self) -> Samples:
+        if self.labels is None or self.labels.min() < 0:
+            raise ValueError(f"every row of {self.name} needs a label here; name their column with --label")
+        return Samples(self.x, self.labels)
+
+    def pairs(self, count: int, seed: int = 0) -> list[tuple[int, int]]:
+        """Random pairs of different samples. A larger `count` extends the same list."""
+        return _pairs(len(self), count, seed)
+
+
+def stratified_test_rows(labels: Tensor) -> Tensor:
+    """A mask of a fifth of each class, the same in every run. A class of one sample is left to training."""
+    # NumPy keeps the stream of RandomState fixed, so a later release holds out the same rows.
+    shuffled = torch.from_numpy(np.random.RandomState(0).permutation(len(labels)))
+    by_class = shuffled[labels[shuffled].argsort(stable=True)]
+    test = torch.zeros(len(labels), dtype=torch.bool)
+    for rows in by_class.split(labels.bincount().tolist()):
+        if len(rows) > 1:
+            test[rows[: max(round(TEST_SHARE * len(rows)), 1)]] = True
+    if not test.any():
+        raise ValueError("no class has two samples, so none can be held out as a test set")
+    return test
+
+
+def _pairs(samples: int, count: int, seed: int) -> list[tuple[int, int]]:
+    if count < 1 or samples < 2:
+        raise ValueError(f"cannot draw {count} pairs from {samples} test samples")
+    if seed < 0:
+        raise ValueError(f"seed must not be negative, not {seed}")
+    random = np.random.default_rng(seed)
+    return [tuple(random.choice(samples, 2, replace=False).tolist()) for _ in range(count)]

@@ -14,31 +14,44 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from firstspike.lab.compression import check_expansion
 from firstspike.lab.dataset import Dataset, Samples
+from firstspike.network.legend import Legend
 
 Bytes = NDArray[np.uint8]
 
 MAX_BYTES = 2**30
-"""The most pixels, or labels, in one file."""
+"""The most pixels, or labels, in one IDX file or in all CIFAR batches."""
+
+PIXELS = Legend("pixels")
 
 _IDX = re.compile(r"(.*[-_.])?(?P<split>train|t10k|test)[-_.](?P<kind>images|labels)[-_.]idx\d[-_.]ubyte")
 _CIFAR = re.compile(r"data_batch_\d+\.bin|test_batch\.bin")
 _CIFAR_ARCHIVE = "cifar-10-binary.tar"
 _CIFAR_RECORD = 1 + 3 * 32 * 32
+_ROOM_FOR_HEADERS = 2**20
+
+
+def has_images(folder: Path) -> bool:
+    return any(_is_data(path.name.lower().removesuffix(".gz")) for path in folder.iterdir())
 
 
 def read_folder(folder: Path, name: str) -> Dataset:
     """Read the one data set in `folder`, or up to two levels below it."""
     files = _find(folder)
     if any(_IDX.fullmatch(key) for key in files):
-        return Dataset(name, _idx_samples(files, "train", folder), _idx_samples(files, "t10k", folder))
-    batches = {key: _cifar_file(path) for key, path in files.items() if key != _CIFAR_ARCHIVE}
+        parts = _idx_samples(files, "train", folder), _idx_samples(files, "t10k", folder)
+        return Dataset(name, *parts, PIXELS)
+    batches: dict[str, Bytes] = {}
+    for key in files.keys() - {_CIFAR_ARCHIVE}:
+        with _reading(files[key]) as file:
+            batches[key] = _cifar_records(file, str(files[key]), batches)
     batches = batches or _cifar_archive(files[_CIFAR_ARCHIVE])
     test = batches.pop("test_batch.bin", None)
     if test is None or not batches:
         raise ValueError(f"{folder} has no {'test_batch.bin' if test is None else 'data_batch_1.bin'}")
     train = np.concatenate([batches[key] for key in sorted(batches)])
-    return Dataset(name, samples(train[:, 1:], train[:, 0]), samples(test[:, 1:], test[:, 0]))
+    return Dataset(name, samples(train[:, 1:], train[:, 0]), samples(test[:, 1:], test[:, 0]), PIXELS)
 
 
 def samples(pixels: NDArray[Any], labels: NDArray[Any]) -> Samples:
@@ -62,7 +75,7 @@ def _find(folder: Path) -> dict[str, Path]:
             return dict(found)
     raise ValueError(
         f"{folder} holds neither IDX files (such as train-images-idx3-ubyte.gz) "
-        "nor CIFAR-10 binary files (such as data_batch_1.bin)"
+        "nor CIFAR-10 binary files (such as data_batch_1.bin) nor train.csv with test.csv"
     )
 
 
@@ -71,14 +84,32 @@ def _is_data(name: str) -> bool:
     return bool(known) and not name.startswith(".")
 
 
+class _Unzipped:
+    """Reads a gzip file, and stops one that expands too far."""
+
+    def __init__(self, file: gzip.GzipFile, stored: IO[bytes], path: Path) -> None:
+        self.file, self.stored, self.path = file, stored, path
+
+    def read(self, size: int) -> bytes:
+        check_expansion(self.path, self.file.tell(), self.stored.tell())
+        _check_size(self.path, self.file.tell())
+        return self.file.read(size)
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[Any]:
-    with path.open("rb") as file, gzip.open(file) as unzipped:
+    with path.open("rb") as file, gzip.GzipFile(fileobj=file) as unzipped:
+        _check_size(path, path.stat().st_size)
         try:
             # By content, since browsers unzip a download without renaming it.
-            yield unzipped if file.peek(2).startswith(b"\x1f\x8b") else file
+            yield _Unzipped(unzipped, file, path) if file.peek(2).startswith(b"\x1f\x8b") else file
         except (EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError) as error:
             raise ValueError(f"{path} is truncated or damaged: {error}") from None
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES + _ROOM_FOR_HEADERS:
+        raise ValueError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes of data")
 
 
 def _read_past(file: IO[bytes], size: int) -> Bytes:
@@ -124,6 +155,8 @@ def _idx_file(path: Path) -> Bytes:
         size = math.prod(shape)
         if not 0 < size <= MAX_BYTES:
             raise ValueError(f"{path} claims {size:,} values, but must hold from 1 to {MAX_BYTES:,}")
+        if isinstance(file, _Unzipped):
+            check_expansion(path, size, path.stat().st_size)
         values = _read_past(file, size)
     if len(values) < size:
         raise ValueError(f"{path} is truncated: it holds {len(values):,} of {size:,} values")
@@ -132,26 +165,23 @@ def _idx_file(path: Path) -> Bytes:
     return values.reshape(shape)
 
 
-def _cifar_file(path: Path) -> Bytes:
-    with _reading(path) as file:
-        return _cifar_records(file, str(path))
-
-
 def _cifar_archive(path: Path) -> dict[str, Bytes]:
+    batches: dict[str, Bytes] = {}
     with _reading(path) as file, tarfile.open(fileobj=file, mode="r|") as archive:
-        return {
-            name: _cifar_records(content, f"{name} in {path}")
-            for member in archive
-            if member.isfile()
-            and _CIFAR.fullmatch(name := Path(member.name).name)
-            and (content := archive.extractfile(member))
-        }
+        for member in archive:
+            # tarfile would go on skipping a size that is only claimed, long after the file has ended.
+            check_expansion(path, member.size, path.stat().st_size)
+            name = Path(member.name).name
+            if member.isfile() and _CIFAR.fullmatch(name) and (content := archive.extractfile(member)):
+                batches[name] = _cifar_records(content, f"{name} in {path}", batches)
+    return batches
 
 
-def _cifar_records(file: IO[bytes], name: str) -> Bytes:
-    values = _read_past(file, MAX_BYTES)
-    if len(values) > MAX_BYTES:
-        raise ValueError(f"{name} is larger than the limit of {MAX_BYTES:,} bytes")
+def _cifar_records(file: IO[bytes], name: str, earlier: dict[str, Bytes]) -> Bytes:
+    room = MAX_BYTES - sum(batch.size for batch in earlier.values())
+    values = _read_past(file, room)
+    if len(values) > room:
+        raise ValueError(f"{name} takes the batches past the limit of {MAX_BYTES:,} bytes")
     if not len(values) or len(values) % _CIFAR_RECORD:
         raise ValueError(
             f"{name} is truncated: {len(values):,} bytes are not whole records of {_CIFAR_RECORD}"

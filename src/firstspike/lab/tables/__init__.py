@@ -1,0 +1,1 @@
+"""Users' own data: CSV, TSV, NPY and NPZ files. docs/data.md describes what is read."""
