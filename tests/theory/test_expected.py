@@ -25,7 +25,7 @@ def test_fixed_inputs_give_linear_growth_along_a_line():
 
 @pytest.mark.parametrize(
     ("index", "law"),
-    enumerate([lambda m: 3 * m**1.5, lambda m: m * (3 + 1.5 * np.log(m)), lambda m: m * (3 + 1.5 * m)]),
+    [(0, lambda m: 3 * m**1.5), (1, lambda m: m * (3 + 1.5 * np.log(m))), (2, lambda m: m * (3 + 1.5 * m))],
 )
 def test_a_planted_law_is_recovered(index, law):
     rng, widths = np.random.default_rng(0), np.array([4, 16, 64, 256])

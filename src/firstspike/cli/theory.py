@@ -173,7 +173,7 @@ def build(
 
     if construction == Construction.folds:
         network = theory.parallel_folding_network(sizes, pairs, exact)
-        promised = theory.folding_bound([2 * pairs, *(layer.out_features for layer in network)], pairs)
+        promised = theory.folding_bound([2 * pairs, *(pairs * size for m in sizes for size in (m, 2))], pairs)
     elif len(sizes) != 2 or pairs != 1 or exact:
         raise ValueError(
             f"{construction} takes two sizes, the inputs and the width, and neither --pairs nor --exact"
@@ -265,7 +265,7 @@ def draw(
     from firstspike.report import theory_networks, theory_neuron
 
     check_writable(out / "figure.png")
-    figures = {}
+    figures: dict[str, Figure] = {}
     for weight in [weights] if weights else [[1.0] * 2, [1.0] * 3]:
         kinds = {
             "arrangement": theory_neuron.arrangement_figure,

@@ -101,10 +101,9 @@ def _strip(axes: Any, gaps: tuple[float, float], length: float, colour: Any, lab
 
 def _three_kinds() -> dict[str, Network]:
     free = Network(SpikeLayer.from_values([[0.4, 2, 0.9], [0.8, 0.45, 2.2], [1.8, 1, 0.5]], [1, 1, 1]))
-    second = theory.random_network((3, 3), seed=1)
-    second[0].assign(threshold=[0.3, 0.6, 1.2])
+    second = SpikeLayer.from_values([[1.4, 2.3, 1.4], [0.3, 2.5, 1.6], [0.6, 1.8, 1.4]], [0.3, 0.6, 1.2])
     return {
         "Shared weights": theory.shared_network([1, 1, 1], [0.5, 1, 1.5]),
         "Distinct weights": free,
-        "Two layers": Network(*free, *second),
+        "Two layers": Network(*free, second),
     }

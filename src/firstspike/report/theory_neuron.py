@@ -110,7 +110,8 @@ def polytope_figure(weight: Any = (1, 1, 1), threshold: float = 1.0) -> Figure:
     polytope, solid = theory.lifted_polytope(ratios), len(ratios) == 3
     figure = Figure(figsize=(11.5, 4), layout="constrained")
     left: Any = figure.add_subplot(131, **({"projection": "3d", "computed_zorder": False} if solid else {}))
-    middle, right = figure.add_subplot(132), figure.add_subplot(133)
+    middle: Any = figure.add_subplot(132)
+    right = figure.add_subplot(133)
     flat = polytope.vertices[:, :-1] @ helmert(len(ratios)).T
     lifted = np.column_stack([flat, polytope.vertices[:, -1]])
     if solid:

@@ -49,8 +49,8 @@ def shared_network(weight: Any, thresholds: Any) -> Network:
 
 
 def three_input_network(width: int) -> Network:
-    """A layer with three inputs and `4m² + 2m + 1` regions, the most that there can be."""
-    width = whole("width", width, most=1000)
+    """A layer with three inputs and `4m² + 2m + 1` regions, the most there can be, for `m` up to 100."""
+    width = whole("width", width, most=100)
     # Between any two neurons the first weight rises and the second falls. Square roots avoid triple points.
     steps = np.arange(1, width + 1)
     weight = np.sqrt([steps + 1 / math.pi, width + math.e - steps, steps + math.pi]).T

@@ -129,7 +129,7 @@ def _anneal(
         for step in range(steps):
             if record >= goal:
                 break
-            moved = rng.choice(len(state), min(len(state), rng.integers(1, 4)), replace=False)
+            moved = rng.choice(len(state), min(len(state), int(rng.integers(1, 4))), replace=False)
             trial = state.copy()
             trial[moved] += rng.normal(size=len(moved)) * 10 ** rng.uniform(-1.5, 0.2)
             if np.abs(trial).max() < _LOG_RANGE:

@@ -70,7 +70,8 @@ def _shallow_bounds(rng: Generator) -> Measurement:
 @claim("Proposition 6.3", "regions in the box, 3 inputs and 6 neurons: the 10 bounded cells and 12 more")
 def _general_position(rng: Generator) -> Measurement:
     box = [[-1.125, -0.875], [-1.125, -0.875], [0, 2.0**-20]]
-    found = regions.space(theory.general_position_network(3, 6), box, exact=True).count
+    # Not exact: rounding alone would put lines through one point in general position.
+    found = regions.space(theory.general_position_network(3, 6), box).count
     return found, "=", theory.general_position_bound(3, 6) + 2 * 6
 
 
