@@ -1,10 +1,17 @@
 import json
+import subprocess
+from types import SimpleNamespace
 
-from firstspike import lab, load, regions
+import pytest
+
+from firstspike import _precompile, lab, load, regions
+from firstspike.lab import demo, demo_planes
 
 
 def test_the_demo_reports_what_its_saved_networks_give(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # The demo is right even if the process that compiles for it cannot start.
+    monkeypatch.setattr(_precompile, "sys", SimpleNamespace(executable=tmp_path / "no-python"))
     status, out, _ = run("demo", "--json")
     assert status == 0
     report, test = json.loads(out), lab.load_data("digits").test
@@ -15,7 +22,45 @@ def test_the_demo_reports_what_its_saved_networks_give(run, tmp_path, monkeypatc
         assert result["exact"][0] == regions.line(network, *test.x[report["pairs"][0]]).count
         assert all(1 < low <= true for low, true in zip(result["sampled"], result["exact"], strict=True))
         assert f"{result['test_accuracy']:.1%}" in page
-    assert page.count('src="data:image/png') == len(list(tmp_path.glob("*/*.png"))) >= 3
+    assert page.count('src="data:image/png') == len(list(tmp_path.glob("*/*.png"))) >= 4
+
+    plane, explorer = report["plane"], (tmp_path / report["explorer"]).read_text(encoding="utf-8")
+    assert 'href="explorer.html"' in page
+    assert test.labels[plane["samples"]].tolist() == list(demo_planes.DIGITS)
+    for model, counts in plane["counts"].items():
+        network = load(f"firstspike-demo/small-{model}.json")
+        found = regions.plane_through(network, *test.x[plane["samples"]], margin=demo_planes.MARGIN)
+        assert counts[-1] == found.count
+        assert len(counts) == len(plane["epochs"]) >= len(set(counts)) > 2
+        assert all(f'"count":{count},' in explorer for count in counts)
+
+
+@pytest.fixture
+def children(monkeypatch):
+    started, start = [], subprocess.Popen
+
+    def remember(*arguments, **options):
+        started.append(start(*arguments, **options))
+        return started[-1]
+
+    monkeypatch.setattr(subprocess, "Popen", remember)
+    return started
+
+
+def test_the_compiling_process_succeeds(children):
+    with _precompile.compiling_planes() as wait:
+        wait()
+    assert children[0].returncode == 0
+
+
+def test_ctrl_c_ends_the_compiling_process_and_writes_nothing(run, children, tmp_path, monkeypatch):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(demo, "load_data", interrupted)
+    assert run("demo", "--out", tmp_path)[0] == 130
+    assert children[0].returncode not in (None, 0)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_file_in_place_of_the_folder_is_refused_at_once(run, tmp_path):

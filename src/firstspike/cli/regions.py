@@ -1,30 +1,25 @@
 """`firstspike regions`."""
 
-from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any
 
 import typer
 from typer import Option
 
+from firstspike.cli.data_options import OptionalData, SampleOptions, with_data_options
 from firstspike.cli.output import AsJson, command_group, print_json, print_table
+from firstspike.cli.regions_options import NetworkFile, Rational, check_samples, parse_point
+from firstspike.cli.regions_plane import plane
+from firstspike.cli.regions_space import space
 
 app = command_group("Count the regions on which a network is one affine map.")
 
-NetworkFile = Annotated[Path, typer.Argument(help="A network file: .json or .safetensors.")]
-SampleSource = Annotated[
-    str | None,
-    Option("--data", metavar="NAME_OR_PATH", help="Use test samples of this data set, as in `train`."),
-]
-Rational = Annotated[
-    bool, Option("--exact", help="Use rational arithmetic on the stored floats, not float64. Slow.")
-]
-
 
 @app.command()
+@with_data_options
 def line(
     network: NetworkFile,
-    data: SampleSource = None,
+    data: OptionalData = None,
     pairs: Annotated[
         int | None, Option(min=1, max=10**6, help="How many random pairs of samples.  [default: 1]")
     ] = None,
@@ -39,6 +34,8 @@ def line(
         int | None, Option(min=1, help="The number of steps for --sampled.  [default: 20000]")
     ] = None,
     exact: Rational = False,
+    *,
+    table: SampleOptions,
     as_json: AsJson = False,
 ) -> None:
     """Count the regions between two inputs. By default every boundary is found, in float64."""
@@ -50,12 +47,16 @@ def line(
     from firstspike._progress import progress
     from firstspike.network import describe, load
 
-    description = describe(load(network))
+    model = load(network)
+    description = describe(model)
     if data is None and start is not None and end is not None and (pairs, between) == (None, None):
         ends = [parse_point("--start", start), parse_point("--end", end)]
         segments: list[Any] = [(ends, ends)]
     elif data is not None and (start, end) == (None, None) and None in (pairs, between):
-        segments = _between_samples(data, description.inputs, pairs or 1, seed, between)
+        inputs = table.test_samples(data, model)
+        check_samples("--between", between or (), inputs)
+        chosen = inputs.pairs(pairs or 1, seed) if between is None else [between]
+        segments = [(pair, [inputs.x[index] for index in pair]) for pair in chosen]
     else:
         raise ValueError("give either --start and --end, or --data with at most one of --pairs and --between")
 
@@ -84,23 +85,5 @@ def line(
         typer.echo(f"Sampled at {intervals + 1:,} points: a lower bound on the true count.")
 
 
-def parse_point(option: str, text: str) -> list[float]:
-    try:
-        return [float(number) for number in text.strip("[]() ").replace(",", " ").split()]
-    except ValueError:
-        raise ValueError(f"{option} must be numbers separated by commas, not {text!r}") from None
-
-
-def _between_samples(
-    source: str, inputs: int, pairs: int, seed: int, between: tuple[int, int] | None
-) -> list[Any]:
-    """The sample numbers and the two points of each line."""
-    from firstspike.lab import load_data
-
-    data = load_data(source)
-    if data.features != inputs:
-        raise ValueError(f"the network takes {inputs} inputs, but {data.name} has {data.features} features")
-    if between is not None and not all(0 <= index < len(data.test) for index in between):
-        raise ValueError(f"--between needs test samples from 0 to {len(data.test) - 1}, not {between}")
-    chosen = data.test_pairs(pairs, seed) if between is None else [between]
-    return [(pair, [data.test.x[index] for index in pair]) for pair in chosen]
+app.command()(plane)
+app.command()(space)

@@ -15,6 +15,7 @@ from firstspike.network.description import Floats
 
 WIDTH = 128
 LINES = 5
+MODEL_NAMES: dict[Model, str] = {"spiking": "spiking", "relu": "ReLU"}
 _EPOCHS = 20
 
 
@@ -32,7 +33,7 @@ class Entrant:
 
     @property
     def name(self) -> str:
-        return "ReLU" if self.model == "relu" else "spiking"
+        return MODEL_NAMES[self.model]
 
 
 @dataclass(frozen=True, eq=False)

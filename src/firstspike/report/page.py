@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
+from urllib.parse import quote
 
 from matplotlib.figure import Figure
 
@@ -45,6 +46,11 @@ def table_html(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def image_html(png: bytes, description: str) -> str:
     return f'<img alt="{escape(description)}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+
+
+def link_html(file_name: str, text: str) -> str:
+    """A link to a file in the page's own folder."""
+    return f'<p><a href="{quote(file_name)}">{escape(text)}</a></p>'
 
 
 def png_bytes(figure: Figure) -> bytes:

@@ -160,7 +160,7 @@ def _draw_edges(axes: Axes, plane: PlaneRegions, inches: float, by_layer: bool) 
         return {}
     legend = {}
     for index, (name, color) in plane_style.cutting_layers(plane.description).items():
-        legend[name, *color] = Line2D([], [], color=color, label=name)
+        legend[name, *color] = Line2D([], [], color=tuple(color), label=name)
         _stroke(axes, segments[layers == index], color, min(0.8, 0.55 * room))
     return legend
 

@@ -50,10 +50,10 @@ def _count(view: Slice, points: Tensor) -> Tensor:
     nodes[:, : len(view.forms)] = points @ torch.tensor(view.forms).T
     for stage, offset in zip(view.circuit.stages, view.offsets, strict=False):
         operation, x = stage.operation, nodes[:, stage.sources]
-        slack = _TIE * x.nan_to_num(posinf=0).abs().amax(1, keepdim=True)
         if isinstance(operation, Affine):
             result = x @ torch.tensor(operation.weight).T + torch.tensor(operation.bias)
         elif isinstance(operation, Relu):
+            slack = _TIE * x.nan_to_num(posinf=0).abs().amax(1, keepdim=True)
             result = (x + offset).where(x + offset > slack, 0)
             counts[1] += result.count_nonzero(1)
         else:
@@ -63,8 +63,13 @@ def _count(view: Slice, points: Tensor) -> Tensor:
             result = spike_times(x, weight, threshold * (1 - ROUNDING), delay, operation.deadline)
             slack = _TIE * result.abs()
             fired = result + slack < (math.inf if operation.deadline is None else operation.deadline)
-            last = (result - slack).where(fired, -math.inf)[..., None]
-            early = x[:, None] < (last if delay is None else last - delay)
-            counts[0] += (early & (weight != 0)).flatten(1).count_nonzero(1)
+            counts[0] += _arrivals_before((result - slack).where(fired, -math.inf), x, weight, delay)
         nodes[:, stage.nodes] = result
     return counts
+
+
+def _arrivals_before(ends: Tensor, times: Tensor, weight: Tensor, delay: Tensor | None) -> Tensor:
+    if delay is None and weight.all():
+        return torch.searchsorted(times.sort().values, ends).sum(1)
+    arrivals = times[:, None] if delay is None else times[:, None] + delay
+    return ((arrivals < ends[..., None]) & (weight != 0)).flatten(1).count_nonzero(1)

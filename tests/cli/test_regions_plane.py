@@ -1,0 +1,134 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from cases import VECTORS, cases
+
+from firstspike import lab, load, regions, save
+from firstspike.network import build
+from firstspike.network.description import Affine, Description, Relu
+from firstspike.network.legend import Legend, set_legend
+from firstspike.regions import _plane
+
+NEURON = [VECTORS / "one-neuron.json", "--origin", "0,0,0", "--u", "0,1,0", "--v", "0,0,1", "--box", "-4,4"]
+
+
+@pytest.fixture(scope="module")
+def digits(tmp_path_factory):
+    folder, data = tmp_path_factory.mktemp("plane"), lab.load_data("digits")
+    for name, model, seed in [("$a$", "spiking", 0), ("b", "spiking", 1), ("relu", "relu", 0)]:
+        save(lab.new_network(data, lab.Architecture((4,), model), seed), folder / f"{name}.json")
+    return [folder / f"{name}.json" for name in ("$a$", "b", "relu")]
+
+
+@pytest.fixture
+def named(tmp_path):
+    """The larger of two inputs, if it is above zero, names the class."""
+    network = build(Description(2, (Affine(np.eye(2), np.zeros(2)), Relu())))
+    set_legend(network, Legend("features", ("x", "y"), ("[b]left", "</script>"), "kind"))
+    save(network, tmp_path / "named.json")
+    return tmp_path / "named.json"
+
+
+def plane(run, *arguments):
+    status, out, err = run("regions", "plane", *arguments, "--json")
+    assert status == 0, err
+    return json.loads(out)
+
+
+@pytest.mark.parametrize(("path", "query", "expected"), cases("plane")[:3])
+@pytest.mark.parametrize("method", [[], ["--exact"], ["--count-only"]])
+def test_given_planes(run, path, query, expected, method):
+    options = [text for name, value in query.items() for text in (f"--{name}", json.dumps(value))]
+    assert plane(run, path, *options, *method)["networks"][0]["count"] == expected["count"]
+
+
+def test_classes_maps_and_names(run, named, tmp_path):
+    (result,) = plane(run, named, "--box", "-1,1", "--explorer", tmp_path / "page.html")["networks"]
+    assert (result["count"], result["distinct_maps"], result["class_areas"]) == (4, 4, [2.5, 1.5])
+    assert '"classNames":["[b]left","\\u003c/script>"' in (tmp_path / "page.html").read_text(encoding="utf-8")
+    rows = [line.split() for line in run("regions", "plane", named, "--box", "-1,1")[1].splitlines()]
+    assert ["[b]left", "2.5", "62.5%"] in rows
+
+
+def test_a_table_is_matched_by_column_name(run, named, tmp_path):
+    (tmp_path / "points.csv").write_text("y,x\n1,1\n1,3\n2,1\n")
+    result = plane(run, named, "--data", tmp_path / "points.csv", "--through", 0, 1, 2, "--margin", 0)
+    assert result["box"] == [[0, 2], [0, 1]]
+    assert result["networks"][0]["class_areas"] == [1.5, 0.5]
+
+
+def test_through_samples_with_pictures(run, digits, tmp_path):
+    pictures = ["--figure", tmp_path / "a.svg", "--color", "size", "--explorer", tmp_path / "a.html"]
+    result = plane(run, *digits[:2], "--beside", digits[2], "--data", "digits", *pictures)
+    test = lab.load_data("digits").test
+    assert len(torch.unique(test.labels[result["samples"]])) == 3
+    counts = [regions.plane_through(load(path), *test.x[result["samples"]]).count for path in digits]
+    assert [one["count"] for one in result["networks"]] == counts
+    assert f"relu.json: {counts[2]} regions" in (tmp_path / "a.svg").read_text(encoding="utf-8")
+    assert '"steps":["$a$.json","b.json"]' in (tmp_path / "a.html").read_text(encoding="utf-8")
+
+
+def test_a_box_narrows_the_plane_through_samples(run, digits, tmp_path):
+    command = [digits[0], "--data", "digits", "--through", 3, 1, 2, "--figure", tmp_path / "a.png"]
+    result = plane(run, *command, "--box", "[[0.01, 0.05], [0.01, 0.02]]")
+    frame = regions.frame_through(*lab.load_data("digits").test.x[[3, 1, 2]])
+    expected = regions.plane(load(digits[0]), frame.origin, frame.u, frame.v, [[0.01, 0.05], [0.01, 0.02]])
+    assert result["networks"][0]["class_areas"] == expected.decisions.class_areas.tolist()
+
+
+def test_export(run, tmp_path):
+    for name in ("a.json", "a.npz"):
+        plane(run, *NEURON, "--export", tmp_path / name)
+    for saved in (json.loads((tmp_path / "a.json").read_text()), np.load(tmp_path / "a.npz")):
+        assert (saved["count"], sum(saved["areas"])) == (7, pytest.approx(64))
+
+
+def test_an_export_never_replaces_the_network(run, tmp_path):
+    path = shutil.copy(NEURON[0], tmp_path / "net.json")
+    for command in (["plane", path, *NEURON[1:]], ["space", path]):
+        assert "reads that file" in run("regions", *command, "--export", tmp_path / "." / "net.json")[2]
+    assert path.read_bytes() == NEURON[0].read_bytes()
+
+
+def test_the_count_stands_without_the_output_maps(run, monkeypatch):
+    monkeypatch.setattr(_plane, "OUTPUT_LIMIT", 3)
+    status, out, err = run("regions", "plane", *NEURON)
+    assert (status, out.split()[-1]) == (0, "7")
+    assert "limit" in err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (NEURON[:1], "give either --data"),
+        (NEURON[:1] + NEURON[3:], "give all of --origin"),
+        ([*NEURON, "--data", "digits"], "give either --data"),
+        ([*NEURON, "--margin", 1], "need --data"),
+        ([*NEURON, "--box", "1,2,3"], "has 3 numbers"),
+        ([*NEURON, "--box", "1,1"], "empty"),
+        ([*NEURON, "--v", "0,2,0"], "collinear"),
+        ([*NEURON, "--origin", "0,nan,0"], "NaN"),
+        ([*NEURON, "--exact", "--count-only"], "choose one"),
+        ([*NEURON, "--count-only", "--figure", "a.png"], "keeps nothing"),
+        ([*NEURON, "--color", "layer"], "needs --figure"),
+        ([*NEURON, "--figure", "a.gif"], ".png, .svg or .pdf"),
+        ([*NEURON, "--explorer", "a.png"], ".html"),
+        ([*NEURON, "--export", "a.csv"], ".json or .npz"),
+        ([NEURON[0], *NEURON, "--export", "a.npz"], "one network"),
+    ],
+)
+def test_bad_input(run, arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, out, err = run("regions", "plane", *arguments)
+    assert (status, out, list(tmp_path.iterdir())) == (2, "", [])
+    assert message in err
+
+
+def test_bad_samples(run, digits):
+    command = ["regions", "plane", digits[0], "--data", "digits"]
+    assert "0 to 359" in run(*command, "--through", 0, 1, 360)[2]
+    assert "collinear" in run(*command, "--through", 0, 1, 1)[2]
+    assert "same inputs" in run(*command, "--beside", NEURON[0])[2]

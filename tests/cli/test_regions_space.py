@@ -1,0 +1,74 @@
+import json
+
+import numpy as np
+import pytest
+from cases import VECTORS
+
+from firstspike import lab, load, regions, save
+from firstspike.network.description import Affine, Description
+
+SHARED = VECTORS / "shared-2.json"
+
+
+def space(run, *arguments):
+    status, out, err = run("regions", "space", *arguments, "--json")
+    assert status == 0, err
+    return json.loads(out)
+
+
+@pytest.mark.parametrize("method", [[], ["--exact"], ["--count-only"]])
+def test_all_inputs(run, method):
+    result = space(run, SHARED, *method)
+    assert (result["count"], result["shift_invariant"]) == (3**3 - 2**3, True)
+    assert ("unbounded" in result) == (method != ["--count-only"])
+
+
+def test_a_box_and_its_export(run, tmp_path):
+    expected = regions.space(load(SHARED), [[0, 1]] * 3)
+    for box, name in (("0,1", "a.json"), ("[[0, 1], [0, 1], [0, 1]]", "a.npz")):
+        result = space(run, SHARED, "--box", box, "--export", tmp_path / name)
+        assert (result["count"], result["unbounded"]) == (expected.count, 0)
+        assert result["adjacent_pairs"] == len(expected.adjacency)
+    assert len(json.loads((tmp_path / "a.json").read_text())["regions"]) == expected.count
+    assert np.load(tmp_path / "a.npz")["count"] == expected.count
+    assert ["count", "19"] in [line.split() for line in run("regions", "space", SHARED)[1].splitlines()]
+
+
+def test_around_a_sample(run, tmp_path):
+    data, path = lab.load_data("digits"), tmp_path / "net.json"
+    save(lab.new_network(data, lab.Architecture((4,))), path)
+    expected = regions.around(load(path), data.test.x[7])
+    for name in ("a.json", "a.npz"):
+        result = space(run, path, "--data", "digits", "--around", 7, "--export", tmp_path / name)
+        assert (result["distance"], result["nearest"]) == (expected.distance, expected.nearest.tolist())
+    for saved in (json.loads((tmp_path / "a.json").read_text()), np.load(tmp_path / "a.npz")):
+        assert min(saved["offsets"] - np.dot(saved["normals"], saved["x"])) == pytest.approx(
+            expected.distance
+        )
+        np.testing.assert_array_equal(saved["pattern_0"], expected.pattern[0])
+    assert "0 to 359" in run("regions", "space", path, "--data", "digits", "--around", 360)[2]
+    assert "at most 8" in run("regions", "space", path)[2]
+
+
+def test_around_a_point_without_a_boundary(run, tmp_path):
+    save(Description(2, (Affine(np.eye(2), np.zeros(2)),)), tmp_path / "net.json")
+    result = space(run, tmp_path / "net.json", "--around", "-1,2", "--export", tmp_path / "a.json")
+    assert (result["has_boundary"], result["distance"]) == (False, None)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--box", "0,1,0,1"], "each of 3 axes"),
+        (["--box", "1,0"], "empty"),
+        (["--max-regions", 5], "more than 5"),
+        (["--data", "digits"], "needs --around"),
+        (["--around", "1,2"], "3 inputs"),
+        (["--around", "1,2,3", "--exact"], "do not apply"),
+        (["--count-only", "--export", "a.json"], "keeps nothing"),
+    ],
+)
+def test_bad_input(run, arguments, message):
+    status, out, err = run("regions", "space", SHARED, *arguments)
+    assert (status, out) == (2, "")
+    assert message in err
