@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 _COLUMNS = 3
+_CAPTION_LINE_INCHES = 0.17
 _MARKERS = "os^Dv<>P"
 
 Runs = Mapping[int, Sequence[float]]
@@ -42,7 +44,7 @@ def curves_figure(panels: Sequence[Panel], names: Sequence[str], title: str, not
     """Means with bars of one standard deviation. Each of `names` has a colour; sampled counts are dashed."""
     columns = min(_COLUMNS, len(panels))
     rows = -(-len(panels) // columns)
-    figure = Figure(figsize=(max(6.5, 3.3 * columns), 2.6 * rows + 1.4), layout="constrained")
+    figure = Figure(figsize=(max(6.5, 3.3 * columns), 2.6 * rows + 0.7), layout="constrained")
     first: dict[str, Axes] = {}
     for index, panel in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, index, sharey=first.get(panel.ylabel))
@@ -52,8 +54,7 @@ def curves_figure(panels: Sequence[Panel], names: Sequence[str], title: str, not
     handles += [
         Line2D([], [], color="0.3", label=("exact", "sampled")[s], **_style(s)) for s in (False, True)
     ]
-    if ceiling := max(panel.ceiling or 0 for panel in panels):
-        handles.append(Line2D([], [], color="0.5", ls=":", label=f"{ceiling:,} points"))
+    handles += [line for axes in figure.axes for line in axes.lines if line.get_gid() == "ceiling"][:1]
     _finish(figure, handles, title, note)
     return figure
 
@@ -65,7 +66,7 @@ def prediction_figure(
     note: str,
 ) -> Figure:
     """Final accuracy against regions at the start, for each seed of each `(name, shape)`."""
-    figure = Figure(figsize=(7.5, 5.2), layout="constrained")
+    figure = Figure(figsize=(7.5, 4.5), layout="constrained")
     axes = figure.subplots()
     markers = dict(zip(dict.fromkeys(shape for _, shape in points), _MARKERS, strict=False))
     for (name, shape), pairs in points.items():
@@ -74,6 +75,7 @@ def prediction_figure(
     axes.set(xlabel="exact regions on a line, at initialisation", ylabel="final test accuracy (%)")
     if points:
         axes.set_xscale("log")
+        _label_counts(axes.xaxis)
     handles = [Line2D([], [], color=f"C{k}", lw=3, label=name) for k, name in enumerate(names)]
     handles += [Line2D([], [], color="0.3", ls="", marker=m, label=shape) for shape, m in markers.items()]
     _finish(figure, handles, title, note)
@@ -83,7 +85,14 @@ def prediction_figure(
 def caption(figure: Figure, title: str, note: str) -> None:
     """Put the title, and under it the note, above the figure."""
     lines = textwrap.wrap(note, int(12 * figure.get_figwidth()))
+    figure.set_figheight(figure.get_figheight() + _CAPTION_LINE_INCHES * (len(lines) + 2))
     figure.suptitle("\n".join([title, *lines]), x=0.01, ha="left", fontsize=9.5, parse_math=False)
+
+
+def _label_counts(axis: Axis) -> None:
+    axis.set_major_locator(LogLocator(subs=(1, 3), numticks=12))
+    axis.set_major_formatter("{x:,.12g}")
+    axis.set_minor_locator(NullLocator())
 
 
 def _style(sampled: bool) -> dict:
@@ -104,9 +113,11 @@ def _draw_panel(axes: Axes, panel: Panel, names: Sequence[str]) -> None:
         axes.text(0.5, 0.5, "not run", color="0.4", ha="center", transform=axes.transAxes)
     elif panel.log_y:
         axes.set_yscale("log")
+        _label_counts(axes.yaxis)
     # Far above the curves, the line would only squeeze them.
     if panel.ceiling and highest > panel.ceiling / 10:
-        axes.axhline(panel.ceiling, color="0.5", ls=":", lw=1, zorder=0)
+        label = f"{panel.ceiling:,} points"
+        axes.axhline(panel.ceiling, color="0.5", ls=":", lw=1, zorder=0, gid="ceiling", label=label)
     low, high = min(panel.positions), max(panel.positions)
     if panel.log_x:
         axes.set(xscale="log", xlim=(low / 1.2, high * 1.2))

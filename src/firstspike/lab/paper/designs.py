@@ -24,9 +24,11 @@ ONE_LAYER = "one layer"
 SIGNED_EXACT_SYNAPSES = 2**16
 """Past this, a walk along a line of Init 4 costs far more than sampling it, and only sampling is done."""
 _CIFAR_FEATURES = 3 * 32 * 32
-_READINGS = 10
+_SNAPSHOTS = 10
 # An untrained network sees the training set only to be calibrated.
 _UNTRAINED = Portion(train_samples=256, test_samples=1000)
+_FOR_PREDICTION = Portion(train_samples=10_000)
+_WHOLE = Portion()
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Design:
 
     def training(self) -> Iterator[Trial]:
         recipe = self._published_recipe(self.size.epochs)
-        measures = Measures(self.size.lines, every=max(1, self.size.epochs // _READINGS))
+        measures = Measures(self.size.lines, every=max(1, self.size.epochs // _SNAPSHOTS))
         for width, network in product(self.size.shrunk(64, 128, 256), (INIT_1, INIT_3, RELU)):
             yield from self._seeds(network, f"width {width}", (width,), recipe, measures)
 
@@ -76,7 +78,8 @@ class Design:
         )
         measures = Measures(self.size.lines, sample_seed=0)
         for depth, width, network in product((1, 3), self.size.shrunk(32, 64), (INIT_1, INIT_2, INIT_3)):
-            yield from self._seeds(network, f"{depth} × {width}", (width,) * depth, recipe, measures)
+            shape = f"{depth} × {width}"
+            yield from self._seeds(network, shape, (width,) * depth, recipe, measures, _FOR_PREDICTION)
 
     def _published_recipe(self, epochs: int) -> Recipe:
         return Recipe(
@@ -94,12 +97,18 @@ class Design:
     def _untrained(self, network: str, shape: str, widths: Widths, lines: int) -> Iterator[Trial]:
         synapses = sum(a * b for a, b in pairwise((widths[0], *widths)))
         measures = Measures(lines, exact=network != INIT_4 or synapses <= SIGNED_EXACT_SYNAPSES)
-        for trial in self._seeds(network, shape, widths, self._published_recipe(0), measures):
-            yield replace(trial, cell=replace(trial.cell, portion=_UNTRAINED))
+        return self._seeds(network, shape, widths, self._published_recipe(0), measures, _UNTRAINED)
 
     def _seeds(
-        self, network: str, shape: str, widths: Widths, recipe: Recipe, measures: Measures
+        self,
+        network: str,
+        shape: str,
+        widths: Widths,
+        recipe: Recipe,
+        measures: Measures,
+        portion: Portion = _WHOLE,
     ) -> Iterator[Trial]:
         architecture = replace(NETWORKS[network], widths=widths)
         for seed in range(self.size.seeds):
-            yield Trial(network, shape, Cell(self.source, architecture, replace(recipe, seed=seed), measures))
+            cell = Cell(self.source, architecture, replace(recipe, seed=seed), measures, portion)
+            yield Trial(network, shape, cell)

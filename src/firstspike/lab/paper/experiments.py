@@ -14,7 +14,7 @@ from firstspike.lab.paper.sizes import FULL, Size
 from firstspike.lab.sources import load_data
 from firstspike.lab.sweep import Sweep, Workers, run_sweep
 from firstspike.lab.sweep.grid import locate
-from firstspike.lab.sweep.tables import summary, write_csv, write_json
+from firstspike.lab.sweep.tables import summary, write_json, write_rows
 from firstspike.report.partition import save_figure
 
 _DPI = 80
@@ -96,7 +96,7 @@ def reproduce(
     results = Results(trials, sweep, data)
     reduced = trials != list(experiment.trials(Design(source, data, FULL)))
     note, findings = _note(results, size, reduced), experiment.findings(results)
-    write_csv(files[0], [{key: _short(value) for key, value in row.items()} for row in results.rows])
+    write_rows(files[0], [{key: _short(value) for key, value in row.items()} for row in results.rows])
     about = {"name": data.name, "train": len(data.train), "test": len(data.test)}
     header = {"experiment": name, "data": about, "note": note, "full_size": not reduced, "findings": findings}
     write_json(files[1], header | summary(sweep))

@@ -42,14 +42,14 @@ def on_the_plane(results: Results, title: str, note: str) -> Figures:
     yield "", curves_figure(panels, results.networks, title, f"{note} {_BARS}")
 
     for trial, entry in zip(results.trials, results.sweep.entries, strict=True):
-        if trial.cell.recipe.seed or entry.outcome is None or not entry.outcome.readings:
+        if trial.cell.recipe.seed or entry.outcome is None or not entry.outcome.snapshots:
             continue
         samples = results.data.test.subset(plane_samples(results.data, trial.cell.sample_seed))
         planes = {
-            f"epoch {reading.epoch}": regions.plane_through(
-                load(results.sweep.store.network_path(entry.key, reading.epoch)), *samples.x
+            f"epoch {snapshot.epoch}": regions.plane_through(
+                load(results.sweep.store.network_path(entry.key, snapshot.epoch)), *samples.x
             )
-            for reading in entry.outcome.readings[:_MOST_PLANES]
+            for snapshot in entry.outcome.snapshots[:_MOST_PLANES]
         }
         figure = partition_figure(planes, sample_names=[f"class {k}" for k in samples.labels.tolist()])
         caption(figure, title, f"{trial.network}, {shape}, seed 0. Colours are the predicted classes.")

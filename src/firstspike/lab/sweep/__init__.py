@@ -1,6 +1,6 @@
 """Grids of experiments that resume, on local processes or a Dask cluster."""
 
-from firstspike.lab.sweep.cell import Cell, Measures, Outcome, Reading
+from firstspike.lab.sweep.cell import Cell, Measures, Outcome, Snapshot
 from firstspike.lab.sweep.grid import grid, read_grid
 from firstspike.lab.sweep.plane import count_plane
 from firstspike.lab.sweep.portion import Portion
@@ -12,7 +12,7 @@ __all__ = [
     "Measures",
     "Outcome",
     "Portion",
-    "Reading",
+    "Snapshot",
     "Sweep",
     "Workers",
     "count_plane",

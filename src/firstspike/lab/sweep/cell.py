@@ -1,10 +1,11 @@
 """One cell of a sweep: its settings and what came of them."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from firstspike.lab.settings import Architecture, Recipe
 from firstspike.lab.sweep.portion import Portion
+from firstspike.lab.tables.table import Reading
 from firstspike.regions._sampled import INTERVAL_LIMIT
 
 MAX_LINES = 100_000
@@ -51,11 +52,18 @@ class Cell:
     recipe: Recipe = field(default_factory=Recipe)
     measures: Measures = field(default_factory=Measures)
     portion: Portion = field(default_factory=Portion)
+    reading: Reading = field(default_factory=Reading)
 
     @property
     def settings(self) -> dict[str, Any]:
         """Every setting but the data, defaults included, under its key in a sweep file."""
-        return asdict(self.architecture) | asdict(self.recipe) | asdict(self.measures) | asdict(self.portion)
+        groups = self.architecture, self.recipe, self.measures, self.portion, self.reading
+        return {key: value for group in groups for key, value in vars(group).items()}
+
+    @property
+    def source(self) -> tuple[str, Reading]:
+        """The arguments of `load_data`."""
+        return self.data, self.reading
 
     @property
     def sample_seed(self) -> int:
@@ -63,7 +71,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Snapshot:
     """A network's measurements after some epochs."""
 
     epoch: int
@@ -79,8 +87,8 @@ class Reading:
 
 @dataclass(frozen=True)
 class Outcome:
-    readings: tuple[Reading, ...]
+    snapshots: tuple[Snapshot, ...]
     error: str | None
-    """Why the cell failed. The readings from before the failure are kept."""
+    """Why the cell failed. The snapshots from before the failure are kept."""
     versions: dict[str, str] = field(repr=False)
     """Of the software that computed it."""

@@ -15,14 +15,21 @@ import msgspec
 from firstspike.lab.settings import Architecture, Recipe
 from firstspike.lab.sweep.cell import Cell, Measures
 from firstspike.lab.sweep.portion import Portion
+from firstspike.lab.tables.table import Reading
 from firstspike.network.classifiers import MAX_DEPTH
 
 MAX_FILE_BYTES = 2**20
 MAX_CELLS = 100_000
 
-_GROUPS = (Architecture, Recipe, Measures, Portion)
-_TYPES: dict[str, Any] = {"data": str, "width": int, "depth": int} | {
-    name: kind for group in _GROUPS for name, kind in get_type_hints(group).items()
+_GROUPS = (Architecture, Recipe, Measures, Portion, Reading)
+_TYPES: dict[str, Any] = {
+    "data": str,
+    "width": int,
+    "depth": int,
+    **{name: kind for group in _GROUPS for name, kind in get_type_hints(group).items()},
+    # A column may be given by its number.
+    "label": str | int,
+    "ignore": tuple[str | int, ...],
 }
 
 
@@ -56,8 +63,8 @@ def locate(source: str, folder: Path) -> str:
 def grid(settings: Mapping[str, Any]) -> list[Cell]:
     """A cell for each combination of the values that are given as lists.
 
-    The keys are `data`, `width`, `depth` and the fields of `Architecture`, `Recipe`, `Measures` and
-    `Portion`. Under `grid` may stand a list of tables, each a grid that takes the rest as its defaults.
+    The keys are `data`, `width`, `depth` and the fields of `Architecture`, `Recipe`, `Measures`, `Portion`
+    and `Reading`. Under `grid` may stand a list of tables, each a grid that takes the rest as its defaults.
     """
     shared = dict(settings)
     tables = shared.pop("grid", [{}])
@@ -83,6 +90,8 @@ def _axes(table: Mapping[str, Any]) -> dict[str, list[Any]]:
         if key not in _TYPES:
             raise ValueError(_unknown(key, given))
         values = list(given) if isinstance(given, list | tuple | range) else [given]
+        if key == "ignore" and not any(isinstance(value, list | tuple) for value in values):
+            values = [values]
         if not values:
             raise ValueError(f"{key} is an empty list")
         axes[key] = [_value(key, value) for value in values]

@@ -13,7 +13,7 @@ from firstspike import regions
 from firstspike.lab.checkpoint import Epoch
 from firstspike.lab.dataset import Dataset
 from firstspike.lab.sources import load_data
-from firstspike.lab.sweep.cell import Cell, Outcome, Reading
+from firstspike.lab.sweep.cell import Cell, Outcome, Snapshot
 from firstspike.lab.sweep.store import data_digest
 from firstspike.lab.training import accuracy, new_network, train
 from firstspike.network import Description, describe, save
@@ -31,11 +31,11 @@ def versions() -> dict[str, str]:
 def measure_cell(cell: Cell, digest: str) -> tuple[Outcome, dict[int, bytes]]:
     """The outcome, and the safetensors file of each epoch that is to be kept."""
     with _turn:
-        data = cell.portion.of(_data(cell.data, digest))
-        readings, files, error = [], {}, None
+        data = cell.portion.of(_data(cell, digest))
+        snapshots, files, error = [], {}, None
 
         def measure(network: nn.Module, epoch: int, loss: float | None, score: float) -> None:
-            readings.append(Reading(epoch, loss, score, *_count(describe(network), data, cell)))
+            snapshots.append(Snapshot(epoch, loss, score, *_count(describe(network), data, cell)))
             if cell.measures.save:
                 files[epoch] = _file(network)
 
@@ -51,7 +51,7 @@ def measure_cell(cell: Cell, digest: str) -> tuple[Outcome, dict[int, bytes]]:
                 train(data, network, cell.recipe, on_epoch=after)
         except ValueError as failure:
             error = str(failure)
-        return Outcome(tuple(readings), error, versions()), files
+        return Outcome(tuple(snapshots), error, versions()), files
 
 
 def plane_samples(data: Dataset, seed: int) -> list[int]:
@@ -86,13 +86,13 @@ def _count(
     return tuple(exact), tuple(sampled), plane
 
 
-def _data(source: str, digest: str) -> Dataset:
+def _data(cell: Cell, digest: str) -> Dataset:
     """The data set, kept for the next cell. Only one is held at a time."""
     if digest not in _loaded:
         _loaded.clear()
-        data = load_data(source)
+        data = load_data(*cell.source)
         if data_digest(data) != digest:
-            raise ValueError(f"{source} holds other data for a worker than it did when the sweep began")
+            raise ValueError(f"{cell.data} holds other data for a worker than it did when the sweep began")
         _loaded[digest] = data
     return _loaded[digest]
 

@@ -10,7 +10,7 @@ from typing import Any
 from firstspike._progress import progress
 from firstspike.lab.dataset import Dataset
 from firstspike.lab.sources import load_data
-from firstspike.lab.sweep.cell import Cell, Outcome, Reading
+from firstspike.lab.sweep.cell import Cell, Outcome, Snapshot
 from firstspike.lab.sweep.measuring import measure_cell
 from firstspike.lab.sweep.portion import Portion
 from firstspike.lab.sweep.store import Store, cell_key, data_digest
@@ -35,9 +35,9 @@ class Entry:
         return "missing" if self.outcome is None else "failed" if self.outcome.error else "done"
 
     def rows(self) -> list[dict[str, Any]]:
-        """One for each reading, with counts as means over the lines. A cell without readings has one too."""
-        error, readings = (self.outcome.error, self.outcome.readings) if self.outcome else (None, ())
-        values = [_measurements(reading) for reading in readings] or [(None,) * len(MEASUREMENTS)]
+        """One for each snapshot, with counts as means over the lines. A cell without any has one too."""
+        error, snapshots = (self.outcome.error, self.outcome.snapshots) if self.outcome else (None, ())
+        values = [_measurements(snapshot) for snapshot in snapshots] or [(None,) * len(MEASUREMENTS)]
         return [
             dict(zip(MEASUREMENTS, row, strict=True)) | {"status": self.status, "error": error}
             for row in values
@@ -83,13 +83,13 @@ def run_sweep(
     """
     cells, store = list(cells), Store(Path(folder))
     digests = {
-        source: _check(load_data(source), [cell for cell in cells if cell.data == source])
-        for source in dict.fromkeys(cell.data for cell in cells)
+        source: _check(load_data(*source), [cell for cell in cells if cell.source == source])
+        for source in dict.fromkeys(cell.source for cell in cells)
     }
-    keys = [cell_key(cell, digests[cell.data]) for cell in cells]
+    keys = [cell_key(cell, digests[cell.source]) for cell in cells]
     outcomes = {key: store.read(key) for key in keys}
     absent = {key: cell for key, cell in zip(keys, cells, strict=True) if outcomes[key] is None}
-    tasks = {} if stored_only else {key: (cell, digests[cell.data]) for key, cell in absent.items()}
+    tasks = {} if stored_only else {key: (cell, digests[cell.source]) for key, cell in absent.items()}
     if tasks:
         store.check_writable()
     with progress("cells", len(tasks), "cell") as bar:
@@ -114,6 +114,6 @@ def _check(data: Dataset, cells: list[Cell]) -> str:
     return data_digest(data)
 
 
-def _measurements(reading: Reading) -> tuple[float | None, ...]:
-    means = (fmean(counts) if counts else None for counts in (reading.exact, reading.sampled))
-    return reading.epoch, reading.loss, reading.accuracy, *means, reading.plane
+def _measurements(snapshot: Snapshot) -> tuple[float | None, ...]:
+    means = (fmean(counts) if counts else None for counts in (snapshot.exact, snapshot.sampled))
+    return snapshot.epoch, snapshot.loss, snapshot.accuracy, *means, snapshot.plane

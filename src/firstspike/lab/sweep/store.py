@@ -16,8 +16,8 @@ _VERSION = version("firstspike")
 
 
 def data_digest(data: Dataset) -> str:
-    """Depends on the samples and labels, and not on where they are kept."""
-    digest = hashlib.sha256()
+    """Depends on the samples, labels and their names, and not on where they are kept."""
+    digest = hashlib.sha256(msgspec.json.encode(data.legend))
     for tensor in (data.train.x, data.train.labels, data.test.x, data.test.labels):
         digest.update(str(tensor.shape).encode())
         digest.update(tensor.contiguous().numpy().data)

@@ -1,23 +1,17 @@
 """Results as CSV and settings as JSON."""
 
-import csv
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from firstspike._atomic import replacing
+from firstspike._csv import write_csv
 from firstspike.lab.sweep.running import MEASUREMENTS, Sweep
 from firstspike.lab.sweep.store import write_bytes
 
-_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
-
-def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(rows[0])
-        writer.writerows(map(_field, row.values()) for row in rows)
+def write_rows(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    write_csv(path, list(rows[0]), ([*map(_plain, row.values())] for row in rows))
 
 
 def write_json(path: Path, document: Mapping[str, Any]) -> None:
@@ -35,7 +29,7 @@ def summary(sweep: Sweep) -> dict[str, Any]:
     }
 
 
-def last_readings(sweep: Sweep) -> tuple[list[str], list[list[str]]]:
+def last_snapshots(sweep: Sweep) -> tuple[list[str], list[list[str]]]:
     """A header and a row of text for each cell: the settings that vary, and its last measurements."""
     rows = [{"data": one.cell.data} | one.cell.settings | one.rows()[-1] for one in sweep.entries]
     settings = ["data", *sweep.entries[0].cell.settings]
@@ -49,9 +43,7 @@ def _text(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    # With x between them, no spreadsheet takes the widths for a date or a number.
-    return "x".join(map(str, value)) if isinstance(value, tuple) else value
-
-
-def _field(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and value.startswith(_STARTS_A_FORMULA) else _plain(value)
+    if not isinstance(value, tuple):
+        return value
+    # With x between them, no spreadsheet takes widths for a date or a number.
+    return ("x" if all(isinstance(one, int) for one in value) else ", ").join(map(str, value))

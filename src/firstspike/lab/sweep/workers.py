@@ -1,10 +1,7 @@
 """Where tasks run: in this process, in local processes or on a Dask cluster."""
 
 import multiprocessing
-import os
-import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import (
     BrokenExecutor,
@@ -13,13 +10,14 @@ from concurrent.futures import (
     ProcessPoolExecutor,
     as_completed,
 )
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
-from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 import torch
+
+from firstspike._worker import start_worker
 
 Key = TypeVar("Key")
 Result = TypeVar("Result")
@@ -88,7 +86,7 @@ def _remotely(wanted: str, function: Callable[..., Result], *arguments: Any) -> 
 def _local(processes: int) -> Iterator[Executor]:
     context = multiprocessing.get_context("spawn")
     lifeline, held = context.Pipe(duplex=False)
-    executor = ProcessPoolExecutor(processes, context, _start_worker, (lifeline,))
+    executor = ProcessPoolExecutor(processes, context, start_worker, (lifeline,))
     try:
         yield executor
     except BrokenExecutor:
@@ -97,19 +95,6 @@ def _local(processes: int) -> Iterator[Executor]:
         held.close()
         executor.shutdown()
         lifeline.close()
-
-
-def _start_worker(lifeline: Connection) -> None:
-    """Leave Ctrl-C and the terminal to the parent, and end when it lets go, even by being killed."""
-
-    def watch() -> None:
-        with suppress(EOFError, OSError):
-            lifeline.recv_bytes()
-        os._exit(0)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    sys.stderr = open(os.devnull, "w")  # noqa: SIM115
-    threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager

@@ -1,0 +1,161 @@
+import csv
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from networks import descriptions, random_points, seeds
+
+from firstspike import lab, load, regions
+from firstspike.lab.sweep import Workers, grid, measuring, run_sweep, running
+from firstspike.lab.sweep.tables import write_rows
+from firstspike.network.legend import legend_of
+
+HERE = Workers(1)
+SMALL = {"data": "digits", "width": 6, "epochs": 1, "lines": 2, "train_samples": 256}
+
+
+def test_a_cell_holds_what_the_library_gives(tmp_path):
+    (cell,) = grid(SMALL | {"epochs": 3, "every": 2, "seed": 4, "plane": True, "save": True, "intervals": 9})
+    sweep = run_sweep([cell], tmp_path, HERE)
+    (entry,) = sweep.entries
+    assert [snapshot.epoch for snapshot in entry.outcome.snapshots] == [0, 2, 3]
+
+    data, last = cell.portion.of(lab.load_data("digits")), entry.outcome.snapshots[-1]
+    trained = lab.train(data, cell.architecture, cell.recipe)
+    ends = [data.test.x[list(pair)] for pair in data.test_pairs(2, 4)]
+    assert (last.accuracy, last.loss) == (trained.accuracy, trained.history[-1].loss)
+    assert last.exact == tuple(regions.line(trained.network, *pair).count for pair in ends)
+    assert last.sampled == tuple(regions.sampled(trained.network, *pair, 9).count for pair in ends)
+    assert last.sampled < last.exact
+    through = data.test.x[measuring.plane_samples(data, 4)]
+    assert last.plane == regions.plane_through(trained.network, *through).count
+    assert lab.accuracy(load(sweep.store.network_path(entry.key, 3)), data.test) == last.accuracy
+
+
+@settings(max_examples=30)
+@given(descriptions(kinds=("positive", "delays", "relu", "signed-deadline"), coarse=False), seeds)
+def test_the_sampled_count_follows_from_the_exact_boundaries(network, seed):
+    ends = random_points(seed, 2, network.inputs)
+    line = regions.line(network, *ends)
+    for intervals in (1, 7, 100):
+        assert measuring.seen_by_sampling(line, intervals) == regions.sampled(network, *ends, intervals).count
+
+
+def test_without_exact_only_sampling_is_done(tmp_path):
+    both, alone = run_sweep(grid(SMALL | {"epochs": 0, "exact": [True, False]}), tmp_path, HERE).rows()
+    assert alone["exact_regions"] is None
+    assert alone["sampled_regions"] == both["sampled_regions"] > 1
+
+
+def test_an_interrupted_sweep_loses_and_repeats_nothing(tmp_path, monkeypatch):
+    cells, ran = grid(SMALL | {"seed": range(4)}), []
+    whole = run_sweep(cells, tmp_path / "whole", HERE)
+
+    def interrupted_once(cell, digest):
+        ran.append(cell.recipe.seed)
+        if len(ran) == 3:
+            raise KeyboardInterrupt
+        return measuring.measure_cell(cell, digest)
+
+    monkeypatch.setattr(running, "measure_cell", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        run_sweep(cells, tmp_path, HERE)
+    assert repr(run_sweep(cells, tmp_path, HERE, stored_only=True)) == "Sweep(2 done, 0 failed, 2 missing)"
+    assert run_sweep(cells, tmp_path, HERE).rows() == whole.rows()
+    assert ran == [0, 1, 2, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "change", [{"width": 7}, {"learning_rate": 0.02}, {"intervals": 10}, {"validation": 50}, {"seed": 1}]
+)
+def test_a_changed_setting_runs_again(tmp_path, change):
+    run_sweep(grid(SMALL), tmp_path, HERE)
+    assert run_sweep(grid(SMALL | change), tmp_path, HERE).computed == 1
+    assert run_sweep(grid(SMALL), tmp_path, HERE).computed == 0
+
+
+def test_changed_data_under_the_same_name_runs_again(tmp_path, monkeypatch):
+    run_sweep(grid(SMALL), tmp_path, HERE)
+    data = lab.load_data("digits")
+    changed = replace(data, test=replace(data.test, labels=data.test.labels.flip(0)))
+    monkeypatch.setattr(running, "load_data", lambda *_: changed)
+    with pytest.raises(ValueError, match="holds other data for a worker"):
+        run_sweep(grid(SMALL), tmp_path, HERE)
+    monkeypatch.setattr(measuring, "load_data", lambda *_: changed)
+    assert run_sweep(grid(SMALL), tmp_path, HERE).computed == 1
+
+
+def test_a_diverged_run_is_recorded_and_the_sweep_goes_on(tmp_path):
+    cells = grid(SMALL | {"learning_rate": [1e30, 0.01]})
+    failed, done = run_sweep(cells, tmp_path, HERE).entries
+    assert (failed.status, done.status) == ("failed", "done")
+    assert "diverged" in failed.outcome.error
+    assert [snapshot.epoch for snapshot in failed.outcome.snapshots] == [0]
+    assert run_sweep(cells, tmp_path, HERE).computed == 0
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"width": [4, 0]}, "must be at least 1"),
+        ({"dropout": [0, 1.5]}, "dropout"),
+        ({"width": [4, 10**6]}, "the limit"),
+        ({"validation": [0, 10**6]}, "validation is 1,000,000"),
+        ({"data": ["digits", "nowhere"]}, "nowhere"),
+    ],
+)
+def test_a_wrong_value_is_named_before_any_work(tmp_path, wrong, message):
+    with pytest.raises(ValueError, match=message):
+        run_sweep(grid(SMALL | wrong), tmp_path, HERE)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_damaged_record_is_named(tmp_path):
+    run_sweep(grid(SMALL), tmp_path, HERE)
+    (record,) = tmp_path.glob("cells/*.json")
+    record.write_text("{")
+    with pytest.raises(ValueError, match=f"{record.name} is damaged"):
+        run_sweep(grid(SMALL), tmp_path, HERE)
+
+
+def test_text_cannot_become_a_formula(tmp_path):
+    write_rows(tmp_path / "out.csv", [{"data": "=1+1", "loss": -1.5, "widths": (3, 4), "error": None}])
+    assert (tmp_path / "out.csv").read_text() == "data,loss,widths,error\n'=1+1,-1.5,3x4,\n"
+
+
+def test_the_command(tmp_path, run):
+    file = tmp_path / "grid.toml"
+    file.write_text('data = "digits"\nwidth = 6\nepochs = 1\nlines = 1\nlearning_rate = [0.01, 1e30]\n')
+    status, out, _ = run("sweep", file, "--workers", 1)
+    assert status == 0
+    assert "diverged" in out
+    assert "1 done, 1 failed; 2 ran just now" in out
+
+    document = json.loads(run("sweep", file, "--json")[1])
+    assert document["computed"] == 0
+    assert document["settings"]["learning_rate"] == [0.01, 1e30]
+    with (tmp_path / "grid-results" / "results.csv").open() as table:
+        rows = [(row["epoch"], float(row["exact_regions"]), row["status"]) for row in csv.DictReader(table)]
+    assert rows == [(str(row["epoch"]), row["exact_regions"], row["status"]) for row in document["rows"]]
+    assert [row[2] for row in rows] == ["done", "done", "failed"]
+
+    for arguments, message in [
+        ([file, "--workers", 2, "--scheduler", "127.0.0.1:1"], "not both"),
+        ([file, "--out", file], "grid.toml"),
+        ([tmp_path / "absent.toml"], "absent.toml"),
+    ]:
+        status, out, err = run("sweep", *arguments)
+        assert (status, out) == (2, "")
+        assert message in err
+
+
+def test_a_table_beside_the_file(tmp_path, run):
+    rows = [f"{k % 7},{k % 5 / 2},{k % 3},{'ab'[k % 7 > 3]},{k % 4}" for k in range(60)]
+    (tmp_path / "mine.csv").write_text("\n".join(["x,y,z,kind,site", *rows]))
+    file = tmp_path / "grid.toml"
+    file.write_text('data = "mine.csv"\nlabel = 4\nignore = ["z", "site"]\nwidth = 4\nlines = 1\nsave = true')
+    status, out, _ = run("sweep", file, "--json")
+    assert (status, json.loads(out)["cells"]["done"]) == (0, 1)
+    networks = [load(path) for path in tmp_path.glob("grid-results/networks/*")]
+    assert [legend_of(network).feature_names for network in networks] == [("x", "y")] * 2
