@@ -63,6 +63,14 @@ def test_one_epoch_with_the_defaults_is_far_above_chance(digits):
     assert train(digits, recipe=Recipe(epochs=1)).accuracy > 0.7
 
 
+def test_a_layers_pace_scales_the_steps_of_its_gains(digits):
+    few = digits.train.subset(slice(32))
+    recipe = Recipe(epochs=1, schedule="constant")
+    network = train(Dataset("few", few, few), Architecture((8, 8)), recipe).network
+    steps = [layer.weight_log_gain.abs().max().item() for layer in network if isinstance(layer, SpikeLayer)]
+    assert steps == pytest.approx([0.15, 0.075], rel=1e-3)
+
+
 def test_a_resumed_run_equals_an_uninterrupted_one(digits, tmp_path):
     whole = train(digits, SMALL, RECIPE)
     interrupt(digits, tmp_path / "run")

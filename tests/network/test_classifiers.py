@@ -30,6 +30,22 @@ def test_the_twin_has_as_many_parameters(init):
     assert len({sum(parameter.numel() for parameter in twin.parameters()) for twin in twins}) == 1
 
 
+def test_a_deep_network_starts_by_passing_its_input_on():
+    x = torch.randn(512, 32)
+    network = classifier(32, [32] * 8, 2, calibration=x).eval()
+    first, last = network[:3](x), network[:-1](x)
+    assert torch.corrcoef(torch.cat([first, last], 1).T).diagonal(32).mean() > 0.8
+    assert all(layer.weight.min() > 0 for layer in spiking(network))
+
+
+@pytest.mark.parametrize(
+    ("options", "paces"),
+    [({}, [1, 0.25, 1, 0.25]), ({"shared": True}, [1] * 4), ({"init": "lognormal"}, [1] * 4)],
+)
+def test_only_square_balanced_layers_after_the_first_are_relays(options, paces):
+    assert [layer.gain_pace for layer in spiking(classifier(3, [6, 6, 5, 5], 2, **options))] == paces
+
+
 def test_the_distributions_are_the_papers():
     def draw(init):
         return spiking(classifier(9, 300, 2, init=init, calibration=torch.randn(8, 9)).requires_grad_(False))[

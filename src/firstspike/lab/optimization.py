@@ -69,7 +69,8 @@ def _parameter_groups(network: nn.Module, recipe: Recipe) -> list[dict]:
     for name, parameter in network.named_parameters():
         rate, decay = recipe.learning_rate, 0.0
         if name.endswith("log_gain"):
-            rate, decay = rate * recipe.gain_rate_factor, recipe.gain_decay
+            pace = getattr(network.get_submodule(name.rpartition(".")[0]), "gain_pace", 1.0)
+            rate, decay = rate * recipe.gain_rate_factor * pace, recipe.gain_decay
         elif name.endswith("weight") and parameter.ndim > 1:
             decay = recipe.weight_decay
         groups.setdefault((rate, decay), []).append(parameter)

@@ -12,6 +12,7 @@ from firstspike.network.initialization import (
     Init,
     calibrate_normalization,
     initialize_linear,
+    initialize_relay,
     initialize_spiking,
     standardizer,
 )
@@ -98,6 +99,8 @@ def classifier(
             layer = SpikeLayer(fan_in, width, signed=signed, shared=shared, delays=delays, deadline=limit)
             if init != "balanced":
                 initialize_spiking(layer, init, times_so_far())
+            elif depth > 1 and fan_in == width and not shared:
+                initialize_relay(layer, len(widths))
             network.append(layer)
             if init == "calibrated" and (times := times_so_far()) is not None:
                 network.append(standardizer(times))

@@ -14,6 +14,7 @@ NEEDS_DATA = ("calibrated", "unit-calibrated")
 
 _CALIBRATION_SAMPLES = 256
 _THRESHOLD_NOISE = 0.08
+_RELAYED_SHARE = 0.9
 
 
 @torch.no_grad()
@@ -22,6 +23,16 @@ def initialize_linear(layer: nn.Linear) -> nn.Linear:
     nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
     layer.bias.normal_(0, 0.01)
     return layer
+
+
+@torch.no_grad()
+def initialize_relay(layer: SpikeLayer, depth: int) -> None:
+    """Let a square layer start by passing its inputs on, and leave that start slowly.
+
+    Many layers of random averages would blur the input, and many fast ones would add up their noise.
+    """
+    layer.assign(weight=layer.weight.lerp(torch.eye(layer.in_features), _RELAYED_SHARE))
+    layer.gain_pace = 1 / depth
 
 
 @torch.no_grad()
