@@ -71,6 +71,8 @@ FORMS = {
     "true minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
     "title": "Flowers, measured in 2024\n\n" + CLEAN,
     "padded title": "Flowers,,,\nRows,9,,\n,,,\n" + CLEAN,
+    "title as wide as the table": "Flowers, wild, dried, weighed\n\n" + CLEAN,
+    "year as title": "2024\n" + CLEAN,
     "separator line": "sep=;\n" + table(delimiter=";"),
     "group names": "size,,position,\n" + CLEAN,
     "numpy header": "# " + CLEAN,
@@ -195,7 +197,7 @@ def test_the_split_is_stratified_and_fixed_for_all_releases(saved):
     assert data.test.labels.bincount(minlength=4).tolist() == [4, 2, 1, 0]
     assert data.test.x[:, 0].tolist() == [2, 11, 16, 17, 20, 24, 30]
     assert repr(data) == (
-        "Dataset(data.csv: 26 training and 7 test samples, 1 features ('row number'), "
+        "Dataset(data.csv: 26 training and 7 test samples, 1 feature ('row number'), "
         "4 classes ('a', 'b', 'c', 'd') from column 'label')"
     )
 
@@ -231,6 +233,9 @@ def test_an_empty_cell_is_a_spike_that_never_comes(saved):
     rows = [[never] * 3, [1, never, never], [never, 2, never], [3, 4, never]]
     assert load_inputs(path, spiking).x.tolist() == rows
     data = load_data(path, Reading(spike_times=True))
+    for first in ("inf,inf,inf\n", "a,b,c\ninf,,\n"):
+        assert load_inputs(saved(first + "1,,\n"), spiking).x.tolist() == rows[:2]
+    assert load_inputs(saved("1,,\n,2,\n"), spiking).x.tolist() == rows[1:3]
     assert sorted(data.train.x.tolist() + data.test.x.tolist()) == sorted(rows)
     with pytest.raises(ValueError, match="starts with a spiking layer"):
         load_inputs(path, network(Legend()), Reading(spike_times=True))

@@ -7,21 +7,15 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Option
 
+from firstspike.cli.data_options import Data, TableOptions, with_data_options
 from firstspike.cli.output import AsJson, print_json
 
-DataOption = Annotated[
-    str,
-    Option(
-        "--data",
-        metavar="NAME_OR_PATH",
-        help="digits, mnist, fashion-mnist, cifar10, or a folder of IDX or CIFAR-10 binary files.",
-    ),
-]
 
-
+@with_data_options
 def train(
-    data: DataOption,
+    data: Data,
     out: Annotated[Path, Option(help="The network file to write: .json or .safetensors.")],
+    table: TableOptions,
     model: Annotated[
         Literal["spiking", "relu"], Option(help="relu is the twin of the same shape.")
     ] = "spiking",
@@ -64,7 +58,8 @@ def train(
     recipe = lab.Recipe(
         epochs, seed, batch_size, learning_rate, weight_decay=weight_decay, input_dropout=input_dropout
     )
-    dataset = lab.load_data(data)
+    dataset = lab.load_data(data, table.reading())
+    found = f"Read {dataset}"
     dataset, split = (dataset.for_validation(validation), "validation") if validation else (dataset, "test")
 
     def announce(epoch: lab.Epoch, _: Any) -> None:
@@ -74,6 +69,8 @@ def train(
     network = lab.new_network(dataset, architecture, seed)
     check_destination(out, network)
     with lab.joined_ranks() as ranks:
+        if ranks.leads:
+            typer.echo(found, err=True)
         result = lab.train(dataset, network, recipe, checkpoint=out, on_epoch=announce, ranks=ranks)
     if not ranks.leads:
         return
@@ -86,6 +83,7 @@ def train(
             {
                 "out": str(out),
                 "data": dataset.name,
+                **asdict(dataset.legend),
                 f"{split}_accuracy": accuracy,
                 "resumed_after": result.resumed_after,
                 "architecture": asdict(architecture),

@@ -71,7 +71,8 @@ class Dataset:
 
     def __str__(self) -> str:
         legend = self.legend
-        inputs = {"pixels": "pixels", "times": "spike times"}.get(legend.input_kind or "", "features")
+        noun = {"pixels": "pixel", "times": "spike time"}.get(legend.input_kind or "", "feature")
+        inputs = noun + "s" * (self.features > 1)
         features, classes = (
             f" ({listing(names, 5)})" if names else "" for names in (legend.feature_names, legend.class_names)
         )

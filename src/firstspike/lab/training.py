@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +15,11 @@ from firstspike._atomic import check_writable
 from firstspike._progress import progress
 from firstspike.lab.checkpoint import Epoch, checkpoint_path, read_checkpoint, write_checkpoint
 from firstspike.lab.dataset import Dataset, Samples
+from firstspike.lab.input_layers import classifier_for
 from firstspike.lab.optimization import Stepper, spikes_at
 from firstspike.lab.ranks import Ranks
 from firstspike.lab.settings import Architecture, Recipe
-from firstspike.network import Network, Rescale, classifier, first_spike_accuracy
+from firstspike.network import Network, first_spike_accuracy
 from firstspike.network.initialization import calibrate_normalization
 from firstspike.network.sequence import network_dtype
 
@@ -44,18 +45,11 @@ class Training:
 
 
 def new_network(data: Dataset, architecture: Architecture, seed: int = 0) -> Network:
-    """An untrained classifier for `data`, in eval mode. Its first layer standardises the inputs."""
+    """An untrained classifier for `data`, in eval mode. It standardises any inputs but spike times."""
     if len(data.train) < 2:
         raise ValueError("training needs at least two samples")
-    x = _calibration_batch(data.train)
-    # One scale for all pixels: a pixel that is nearly always dark must not be blown up.
-    deviation, mean = (value.expand(data.features) for value in torch.std_mean(x))
-    scale = 1 / deviation.where(deviation > 0, 1)
-    standardize = Rescale(scale, -mean * scale)
     with _seeded(seed):
-        options = asdict(architecture)
-        layers = classifier(data.features, classes=data.classes, calibration=standardize(x), **options)
-    return Network(standardize, *layers).eval()
+        return classifier_for(data, architecture, _calibration_batch(data.train))
 
 
 def train(
@@ -82,6 +76,8 @@ def train(
         DivergedError: The loss or the network's values stopped being finite.
     """
     recipe, ranks = recipe or Recipe(), ranks or Ranks()
+    if recipe.input_dropout and data.legend.input_kind in ("features", "times"):
+        raise ValueError("input dropout sets values to zero, which blanks only pixels; use dropout")
     network = (
         model if isinstance(model, nn.Module) else new_network(data, model or Architecture(), recipe.seed)
     )

@@ -71,7 +71,7 @@ def read_inputs(
     files: list[Path], name: str, reading: Reading, legend: Legend, inputs: int, classes: tuple[str, ...]
 ) -> Inputs:
     """The test part, or else every row, in the order of a network's inputs and classes."""
-    *training, table = _tables(files[-1:], reading, legend)
+    *training, table = _tables(files[-1:], reading, legend, inputs)
     with _naming(table.path):
         columns = choose_columns(table, reading, legend, inputs)
         if legend.input_kind is None and table.images:
@@ -89,13 +89,13 @@ def read_inputs(
     return Inputs(name, torch.from_numpy(x), labels, lines, is_test_set=bool(training) or len(files) > 1)
 
 
-def _tables(files: list[Path], reading: Reading, legend: Legend) -> list[Table]:
+def _tables(files: list[Path], reading: Reading, legend: Legend, inputs: int = 0) -> list[Table]:
     known = {*LABEL_NAMES, *(legend.feature_names or ()), reading.label or "", legend.label_name or ""} - {""}
     tables: list[Table] = []
     for path in files:
         with _naming(path):
             if path.suffix.lower() in text.SUFFIXES:
-                tables.append(text.TextTable(path, reading, known))
+                tables.append(text.TextTable(path, reading, known, inputs))
             else:
                 tables += arrays.read_arrays(path, reading)
             if len(tables) > 2:

@@ -63,7 +63,8 @@ def find_layout(lines: list[str], header: bool | None, known_names: Collection[s
         # Such as spike times that are nearly all empty. Reading the cells will name any fault.
         line, cells = next(row for row in rows if len(row[1]) == width)
         return Layout(delimiter, width, _names(line, cells, width), line + 1)
-    start = next((i for i, (_, cells) in enumerate(rows) if surplus(cells) > 0), len(rows) // 2)
+    data = (i for i, (_, cells) in enumerate(rows) if len(cells) >= width and surplus(cells) > 0)
+    start = next(data, len(rows) // 2)
     above = rows[:start]
     # The first column may lack a name: it is how pandas and R write their row index.
     used = [j for j in range(1, width) if any(cells[j] for cells in body)] or [0]
@@ -72,8 +73,11 @@ def find_layout(lines: list[str], header: bool | None, known_names: Collection[s
         for line, cells in above
         if surplus(cells) < 0 and not any(cells[width:]) and all(j < len(cells) and cells[j] for j in used)
     ]
+    known = {folded(name) for name in known_names}
     if headers and header is not False:
-        line, cells = headers[0]
+        # A title may have as many cells as the header. It holds no known name, or a blank line follows it.
+        taken = {line for line, _ in rows}
+        line, cells = min(headers, key=lambda row: (not _holds_name(row[1], known), row[0] + 1 not in taken))
         below, second = next(row for row in rows if row[0] > line)
         if surplus(second) < -1 and not any(map(has_number, second)):
             raise ValueError(
@@ -82,7 +86,6 @@ def find_layout(lines: list[str], header: bool | None, known_names: Collection[s
             )
         return Layout(delimiter, width, _names(line, cells, width), line + 1)
 
-    known = {folded(name) for name in known_names}
     above = [(line, cells) for line, cells in above if not cells[0].startswith("#")]
     if header is None and (_holds_name(rows[start][1], known) or _is_all_names(rows[start][1], known)):
         header = True
@@ -170,7 +173,7 @@ def _may_be_names(cells: list[str], below: list[list[str]]) -> bool:
     if len(numbers) > 1 and numbers == [str(count) for count in range(len(numbers))]:
         return True
     for j, cell in enumerate(cells):
-        if cell and not has_number(cell) and "inf" not in cell.lower():
+        if cell and not has_number(cell):
             column = [other[j] for other in below if j < len(other)]
             if cell not in column and len(set(column)) < len(column):
                 return True

@@ -11,6 +11,7 @@ _SPACES = " \t\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _PAD = f"[{_SPACES}]*+"
 _SIGN = "[-+\N{MINUS SIGN}]?"
 _GAPS = _SPACES.replace("\t", "") + "'’"
+_NEVER = r"\+?inf(?:inity)?"
 _LEADING_GROUP = "[1-9][0-9]{0,2}"
 
 
@@ -34,12 +35,12 @@ class _Style:
     def __init__(self, name: str, decimal: str, thousands: str) -> None:
         self.name, self.decimal, self.thousands = name, decimal, thousands
         number, unclear = _number(decimal, thousands), f"{_SIGN}{_LEADING_GROUP}[{decimal}][0-9]{{3}}"
-        self.number = _cell(number)
+        self.number = _cell(f"{number}|{_NEVER}")
         self.unclear = _cell(unclear)
         """Such as 1.234: in the other style, a thousand times as much."""
         self.proof = _cell(f"(?![^.,\n]*+$)(?!{_SIGN}{_LEADING_GROUP}[.,][0-9]{{3}}{_PAD}$){number}")
         self.grouping = _cell(f"(?={_SIGN}[0-9]++[{thousands}][0-9]++[.,]){number}")
-        self.stranger = _cell(f"(?!(?:{number}|\\+?inf(?:inity)?)?{_PAD}$)[^\n]+")
+        self.stranger = _cell(f"(?!(?:{number}|{_NEVER})?{_PAD}$)[^\n]+")
         self.to_python = str.maketrans(f"{decimal}\N{MINUS SIGN}", ".-", f"{thousands}{_GAPS}\t")
 
 

@@ -28,7 +28,8 @@ _LINE_BREAK = str.maketrans("\r\n", "\x1a\x1a")
 class TextTable(Table):
     """Each column is kept as one string, so the table takes as much memory as its file."""
 
-    def __init__(self, path: Path, reading: Reading, known_names: Collection[str]) -> None:
+    def __init__(self, path: Path, reading: Reading, known_names: Collection[str], inputs: int = 0) -> None:
+        """Without a header, empty columns at the end are kept only to make up a network's `inputs`."""
         self.path, self._decimal = path, reading.decimal
         size = path.stat().st_size
         if size > MAX_BYTES:
@@ -40,8 +41,7 @@ class TextTable(Table):
             columns = self._read_columns(chain(first, lines), layout)
         names = layout.names or [""] * layout.width
         kept = [j for j, text in enumerate(columns) if names[j] or text.strip()]
-        # Without a header, an empty column between others still holds its place.
-        kept = kept if layout.names else list(range(kept[-1] + 1))
+        kept = kept if layout.names else list(range(max(kept[-1] + 1, min(inputs, layout.width))))
         self._columns, self._delimiter = [columns[j] for j in kept], layout.delimiter
         self.names, self.width = layout.names and [names[j] for j in kept], len(kept)
 
@@ -91,9 +91,7 @@ class TextTable(Table):
 
     def is_text(self, column: int) -> bool:
         text = self._columns[column]
-        if numerals.has_number(text) or numerals.truth_values(text) is not None:
-            return False
-        return bool(set(text.lower().split()) - {"inf", "+inf", "infinity"})
+        return bool(text.strip()) and not numerals.has_number(text) and numerals.truth_values(text) is None
 
     def numbers(self, columns: Sequence[int], times: bool) -> NDArray[np.float64]:
         x = np.empty((self.rows, len(columns)))
