@@ -1,0 +1,98 @@
+"""How much timing jitter a decision is proved to withstand."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from firstspike._progress import progress
+from firstspike.deploy._decisions import Decision, Question, ask
+from firstspike.deploy._intervals import Interval, Readout, enclose, entering, lipschitz_slopes, rounding
+from firstspike.network.description import Description
+
+_PRECISION = 1e-6
+_MOST_TRIALS = 60
+_MOST_GROWTH = 16
+
+
+@torch.no_grad()
+def jitter_radius(
+    network: nn.Module | Description,
+    x: Any,
+    decision: Decision | None = None,
+    *,
+    every_neuron: bool = False,
+) -> Tensor:
+    """For each sample, a radius within which no timing jitter changes the network's decision.
+
+    Each spike that enters the first spiking layer may come earlier or later by up to the radius, on its own.
+    A spike that never comes stays away. The radius is proved for the stored weights, in exact arithmetic
+    and in float64, and is at least the Lipschitz bound. It is 0 for a tie, and `inf` where no output that
+    matters can move. Negative weights in a spiking layer are refused.
+
+    Args:
+        x: The network's inputs `[..., inputs]`.
+        decision: The `"largest"` output, the `"first"` output spike, or the whole `"order"` of the outputs.
+            By default `"first"` if the last layer spikes, and otherwise `"largest"`.
+        every_neuron: Let every neuron's own spike move by up to the radius too.
+
+    Returns:
+        Radii `[...]` in float64, in the unit of the spike times.
+
+    >>> from firstspike import SpikeLayer
+    >>> race = SpikeLayer.from_values([[1, 0], [0, 1]], [1, 1])
+    >>> jitter_radius(race, [[0.0, 0.5], [0.2, 0.2]]).round(decimals=6).tolist()
+    [0.25, 0.0]
+    """
+    question = ask(network, decision, every_neuron)
+    parts = question.parts
+    rows, batch = parts.rows(x)
+    readout, slopes = Readout(question), lipschitz_slopes(question)
+    radii = []
+    with progress("certifying", len(rows), "sample") as bar:
+        for chunk in parts.chunks(rows, parts.outputs * len(slopes)):
+            radii.append(_radii(question, readout, slopes, chunk))
+            bar.update(len(chunk))
+    return torch.cat(radii).reshape(batch).to(x.device if isinstance(x, Tensor) else "cpu")
+
+
+def _radii(question: Question, readout: Readout, slopes: Tensor, rows: Tensor) -> Tensor:
+    pairs = question.pairs(question.evaluate(question.parts.encode(rows)))
+    if not pairs.numel():
+        return rows.new_full((len(rows),), math.inf)
+    times = entering(question, rows)
+    gaps = readout.least_gaps(pairs, enclose(question, times, rows.new_zeros(len(rows))))
+    lipschitz = (gaps / readout.closing_speeds(pairs, slopes)).where(gaps > 0, 0).amin(1)
+
+    def least_gap(chosen: Tensor, radius: Tensor) -> Tensor:
+        ends = enclose(question, Interval(times.low[chosen], times.high[chosen]), radius)
+        return readout.least_gaps(pairs[chosen], ends).amin(1)
+
+    return _enlarge(lipschitz * (1 - 4 * rounding(question.parts.body.size)), gaps.amin(1), least_gap)
+
+
+def _enlarge(proved: Tensor, clean_gap: Tensor, least_gap: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """Raise proved radii to near where `least_gap(rows, radius)` stops being positive, by false position."""
+    low, high = proved.clone(), torch.full_like(proved, math.inf)
+    gap_low, gap_high = clean_gap.clone(), torch.zeros_like(proved)
+    trial, held_before = low * (1 + _PRECISION), torch.ones_like(proved, dtype=torch.bool)
+    for _ in range(_MOST_TRIALS):
+        rows = ((low > 0) & (high > low * (1 + _PRECISION))).nonzero()[:, 0]
+        if not len(rows):
+            break
+        gap = least_gap(rows, trial[rows])
+        held = gap > 0
+        # The Illinois rule: an end that stays twice in a row counts for half.
+        fading = torch.where(held == held_before[rows], 0.5, 1.0)
+        low[rows], high[rows] = trial[rows].where(held, low[rows]), high[rows].where(held, trial[rows])
+        gap_low[rows] = gap.where(held, fading * gap_low[rows])
+        gap_high[rows] = (fading * gap_high[rows]).where(held, gap)
+        held_before[rows] = held
+
+        growth = (clean_gap / (clean_gap - gap_low).clamp(min=0)).nan_to_num(2).clamp(max=_MOST_GROWTH)
+        between = low + (high - low) * (gap_low / (gap_low - gap_high)).nan_to_num(0.5)
+        between = between.clamp(low * (1 + _PRECISION / 2), high * (1 - _PRECISION / 2))
+        trial = between.where(high < math.inf, low * growth * (1 + _PRECISION))
+    return low

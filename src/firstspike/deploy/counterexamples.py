@@ -1,0 +1,132 @@
+"""A search for the least jitter that really changes a decision."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from firstspike._progress import progress
+from firstspike.deploy._decisions import Decision, Question, ask, gaps
+from firstspike.network.description import Description
+
+_RIVALS = 3
+_OVERSHOOT = 1.02
+_HALVINGS = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Counterexamples:
+    """Jitter that changes each sample's decision. Where none was found, `radius` is `inf` and it is zero."""
+
+    radius: Tensor
+    """The largest shift of any spike, `[...]`: the true radius is no larger."""
+    shifts: Tensor
+    """What to add to the spike times that enter the first spiking layer, `[..., in]`."""
+    neuron_shifts: tuple[Tensor, ...]
+    """What to add to the spikes of each spiking layer, `[..., neurons]`. Zero without `every_neuron`."""
+
+    def __repr__(self) -> str:
+        found = self.radius[self.radius.isfinite()]
+        median = f", median radius {found.median():.3g}" if len(found) else ""
+        return f"Counterexamples(found for {len(found):,} of {self.radius.numel():,} samples{median})"
+
+
+@torch.inference_mode(False)
+def find_counterexamples(
+    network: nn.Module | Description,
+    x: Any,
+    decision: Decision | None = None,
+    *,
+    every_neuron: bool = False,
+    steps: int = 20,
+    seed: int = 0,
+) -> Counterexamples:
+    """Search for the least jitter that changes each decision, to bracket the true radius from above.
+
+    The arguments are those of `jitter_radius`, of which the search knows nothing. It takes `steps` gradient
+    steps against each of the three closest rivals. Every counter-example has been run through the network
+    in float64; of tied outputs, the one with the lower index wins.
+    """
+    if steps < 1:
+        raise ValueError(f"steps must be at least 1, not {steps}")
+    question = ask(network, decision, every_neuron)
+    parts, generator = question.parts, torch.Generator().manual_seed(seed)
+    rows, batch = parts.rows(x)
+    found = []
+    with progress("searching", len(rows), "sample") as bar:
+        for chunk in parts.chunks(rows.clone(), 8 * parts.body.size):
+            found.append(_Search(question, parts.encode(chunk), generator).run(steps))
+            bar.update(len(chunk))
+    radius, shifts = (torch.cat(column) for column in zip(*found, strict=True))
+    shifts = shifts.reshape(*batch, parts.body.size)
+    nodes_of_layer: dict[int, dict[int, int]] = {}
+    for stage, _ in parts.spiking():
+        nodes_of_layer.setdefault(stage.layer, {}).update(zip(stage.rows, stage.nodes, strict=True))
+    by_layer = (shifts[..., [nodes[row] for row in sorted(nodes)]] for nodes in nodes_of_layer.values())
+    return Counterexamples(radius.reshape(batch), shifts[..., : parts.body.inputs], tuple(by_layer))
+
+
+class _Search:
+    """Signed gradient steps within a radius that shrinks after each success and grows after each failure."""
+
+    def __init__(self, question: Question, times: Tensor, generator: torch.Generator) -> None:
+        self.question, self.times, self.generator = question, times, generator
+        self.clean = question.evaluate(times)
+        self.decided = question.decide(self.clean)
+        self.radius = times.new_full((len(times),), math.inf)
+        self.shifts = times.new_zeros(len(times), question.parts.body.size)
+        sizes = question.parts.node_times(times).abs().nan_to_num(posinf=0).amax(1)
+        self.scale = sizes.where(sizes > 0, 1)
+
+    def run(self, steps: int) -> tuple[Tensor, Tensor]:
+        pairs = self.question.pairs(self.clean)
+        if pairs.numel():
+            for rival in gaps(self.clean, self.clean, pairs).argsort(1)[:, :_RIVALS].T:
+                self._descend(pairs[torch.arange(len(pairs)), rival][:, None], steps)
+            self._shorten()
+        return self.radius, self.shifts
+
+    def _descend(self, pair: Tensor, steps: int) -> None:
+        direction, radius = torch.zeros_like(self.shifts), torch.zeros_like(self.radius)
+        succeeded = torch.zeros_like(radius, dtype=torch.bool)
+        for step in range(steps + 1):
+            with torch.enable_grad():
+                shifts = (radius[:, None] * direction).requires_grad_()
+                outputs = self.question.evaluate(self.times, shifts)
+                gap = gaps(outputs, outputs, pair)[:, 0]
+                # The gradient of a tie is wanted too, which `gaps` hides.
+                ends = outputs.gather(1, pair[:, 0]).nan_to_num(posinf=0)
+                (slope,) = torch.autograd.grad((ends[:, 1] - ends[:, 0]).sum(), shifts)
+            gap, slope = gap.detach(), slope * self.question.jittered
+            changed = self._keep(shifts.detach(), outputs.detach())
+            succeeded |= changed
+            cooling = 1 - step / (steps + 1)
+
+            to_go = _OVERSHOOT * gap.clamp(min=0) / slope.abs().sum(1) + 1e-12 * self.scale
+            # On a plateau, as at a deadline, the gradient says nothing: go further, in a random direction.
+            flat = ~to_go.isfinite()
+            further = radius + to_go.where(~flat, math.inf).minimum(radius + self.scale / 4)
+            wobble = 0.2 * cooling**2 * torch.where(changed, -1, 1)
+            radius = (radius * (1 + wobble)).where(succeeded, further).minimum(self.radius)
+            noise = torch.randn(slope.shape, generator=self.generator, dtype=slope.dtype)
+            pull = (-slope.sign()).where(~flat[:, None], noise.sign() * 2) * self.question.jittered
+            direction = (direction + cooling * pull).clamp(-1, 1)
+
+    def _shorten(self) -> None:
+        """Bisect along each counter-example."""
+        longest, low, high = self.shifts.clone(), torch.zeros_like(self.radius), torch.ones_like(self.radius)
+        for _ in range(_HALVINGS):
+            middle = (low + high) / 2
+            shifts = middle[:, None] * longest
+            changed = self._keep(shifts, self.question.evaluate(self.times, shifts))
+            low, high = low.where(changed, middle), middle.where(changed, high)
+
+    def _keep(self, shifts: Tensor, outputs: Tensor) -> Tensor:
+        """Which rows changed their decision. Those that did so with the least jitter yet are recorded."""
+        changed = (self.question.decide(outputs) != self.decided).any(1)
+        radius = shifts.abs().amax(1)
+        better = changed & (radius < self.radius)
+        self.radius[better], self.shifts[better] = radius[better], shifts[better]
+        return changed

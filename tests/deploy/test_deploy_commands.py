@@ -1,0 +1,98 @@
+import json
+
+import nir
+import pytest
+import torch
+
+import firstspike as fs
+from firstspike import lab
+from firstspike.network import Legend, set_legend
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder, data = tmp_path_factory.mktemp("models"), lab.load_data("digits")
+    for model in ("relu", "spiking"):
+        network = lab.train(data, lab.Architecture((24,), model), lab.Recipe(epochs=10)).network
+        set_legend(network, Legend("pixels"))
+        fs.save(network.eval(), folder / f"{model}.json")
+    return folder
+
+
+def document(run, *arguments):
+    status, out, error = run(*arguments, "--json")
+    assert status == 0, error
+    return json.loads(out)
+
+
+def test_convert_compares_the_networks_and_counts_spikes(run, models, tmp_path):
+    out = tmp_path / "converted.json"
+    result = document(run, "convert", models / "relu.json", "--out", out, "--data", "digits")
+    assert result["box"] == [0, 1]
+    assert result["same_predictions"] == result["samples"] == 360
+    assert 0 < result["early_spikes_per_neuron"] < result["spikes_per_neuron"] == pytest.approx(1)
+    x = torch.rand(50, 64)
+    torch.testing.assert_close(fs.load(out)(x), fs.load(models / "relu.json")(x), rtol=0, atol=1e-10)
+
+
+def test_convert_takes_its_box_from_a_table(run, tmp_path):
+    source, table, out = tmp_path / "relu.json", tmp_path / "rows.csv", tmp_path / "out.json"
+    fs.save(fs.classifier(2, 4, 2, model="relu").eval(), source)
+    table.write_text("a,b\n1,10\n2,30\n")
+    assert "--box" in run("convert", source, "--out", out)[2]
+    status, _, error = run("convert", source, "--out", out, "--data", table, "--box", 0, 5)
+    assert (status, "outside the range" in error, out.exists()) == (2, True, False)
+    assert document(run, "convert", source, "--out", out, "--data", table)["box"] == [[0, 3], [-10, 50]]
+    assert "Spikes per neuron" in run("convert", source, "--out", out, "--data", table)[1]
+
+
+def test_certify_brackets_the_accuracy_and_draws_it(run, models, tmp_path):
+    arguments = "certify", models / "spiking.json", "--data", "digits", "--samples", 40
+    result = document(run, *arguments, "--plot", tmp_path / "jitter.png")
+    certified, attacked = result["certified_accuracy"], result["attacked_accuracy"]
+    assert certified[0] == attacked[0] > 0.5
+    assert certified == sorted(certified, reverse=True)
+    assert all(low <= high for low, high in zip(certified, attacked, strict=True))
+    assert (tmp_path / "jitter.png").read_bytes().startswith(b"\x89PNG")
+    everywhere = document(run, *arguments, "--every-neuron", "--no-search", "--jitter", 0.01)
+    assert everywhere["jitter"] == [0.01]
+    assert everywhere["median_certified_radius"] == pytest.approx(result["median_certified_radius"] / 2)
+    assert "certified accuracy" in run(*arguments, "--no-search")[1]
+
+
+def test_export_checks_a_network_in_snntorch(run, models, tmp_path):
+    out = tmp_path / "model.nir"
+    result = document(
+        run, "export", models / "spiking.json", "--out", out, "--data", "digits", "--step", 0.02
+    )
+    assert result["most_spikes"] == 1
+    assert 0 < result["populations"][0]["error_in_snntorch"] <= 1.01
+    assert nir.read(out).metadata["step"] == 0.02
+
+
+def test_export_writes_an_order(run, tmp_path):
+    status, out, _ = run("export", "--order", "2,3,1", "--out", tmp_path / "order.nir")
+    assert (status, "no neuron fired twice" in out) == (0, True)
+    drive = nir.read(tmp_path / "order.nir").nodes["spikes0_from_input"].weight[:, 0]
+    assert (-drive).argsort().tolist() == [1, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("convert spiking.json --out out.json --box 0 1", "spiking already"),
+        ("convert relu.json --out relu.json", "overwrite"),
+        ("certify relu.json --data digits", "no spiking layer"),
+        ("certify spiking.json --data digits --plot out.txt", ".png"),
+        ("certify spiking.json --data digits --jitter inf", "finite"),
+        ("export --out out.nir", "either"),
+        ("export spiking.json --out spiking.json", ".nir"),
+        ("export --order 1,1 --out out.nir", "permutation"),
+    ],
+)
+def test_bad_input_exits_with_one_message(run, models, monkeypatch, arguments, cause):
+    monkeypatch.chdir(models)
+    status, out, error = run(*arguments.split())
+    assert (status, out) == (2, "")
+    assert cause in error
+    assert sorted(path.name for path in models.iterdir()) == ["relu.json", "spiking.json"]

@@ -1,0 +1,148 @@
+import math
+import sys
+from dataclasses import replace
+
+import nir
+import numpy as np
+import pytest
+import torch
+from networks import random_network, random_points
+from snntorch.import_nir import import_from_nir
+from torch import nn
+
+import firstspike as fs
+from firstspike.deploy import to_nir
+from firstspike.network import build
+from firstspike.order import Neurons, navigate
+
+
+def through_a_file(export, folder):
+    export.save(folder / "model.nir")
+    return replace(export, graph=nir.read(folder / "model.nir"))
+
+
+def chain(deadline=None):
+    layers = fs.SpikeLayer(5, 8), fs.SpikeLayer(8, 8, deadline=deadline), fs.SpikeLayer(8, 3)
+    return nn.Sequential(*layers).double().requires_grad_(False)
+
+
+@pytest.mark.parametrize("deadline", [None, 0.8, -5.0])
+def test_every_layer_fires_once_and_on_time_in_snntorch(tmp_path, deadline):
+    network, x = chain(deadline), torch.randn(30, 5, dtype=torch.float64)
+    x[:10, :2], x[10] = math.inf, math.inf
+    x = x.clamp(max=1).where(x < math.inf, x)
+    export = through_a_file(to_nir(network, 0.05), tmp_path)
+    replay = export.replay(export.stimulus(x))
+    assert replay.most_spikes == 1
+    for depth, (layer, population) in enumerate(zip(network, export.populations, strict=True), 1):
+        x = layer(x).as_subclass(torch.Tensor)
+        assert population.error == (depth + 1) / 2
+        torch.testing.assert_close(
+            replay.times[population.name], x, rtol=0, atol=0.05 * (population.error + 0.01)
+        )
+
+
+def test_each_layer_fires_in_the_step_of_its_crossing_given_the_spikes_it_receives():
+    network, step = chain(), 0.03
+    export = to_nir(network, step)
+    stimulus = export.stimulus(torch.randn(30, 5))
+    replay = export.replay(stimulus)
+    received = stimulus.start[:, None] + stimulus.input_steps * step
+    for layer, population in zip(network, export.populations, strict=True):
+        assert (replay.times[population.name] - layer(received)).abs().max() < 0.501 * step
+        received = replay.times[population.name]
+
+
+def test_without_self_inhibition_neurons_fire_again_and_corrupt_later_layers():
+    export = to_nir(chain(), 0.02)
+    for population in export.populations:
+        export.graph.nodes[f"{population.name}_inhibition"].weight[:] = 0
+    replay = export.replay(export.stimulus(torch.randn(30, 5)))
+    assert replay.most_spikes > 1
+    assert replay.errors["spikes2"] > 2 * export.populations[2].error
+    assert not replay.faithful
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_output_of_a_graph_with_skips(tmp_path, seed):
+    graph = random_network("graph", seed, widths=(3, 3))
+    graph = replace(graph, layers=(replace(graph.layers[0], delay=None),))
+    x, step = random_points(seed, 8, 3), 0.05
+    export = through_a_file(to_nir(graph, step), tmp_path)
+    stimulus = export.stimulus(x)
+    assert export.replay(stimulus).faithful
+
+    module, state, spikes = import_from_nir(export.graph), None, []
+    for frame in replace(stimulus, steps=stimulus.steps + 100).frames():
+        output, state = module(frame, state)
+        spikes.append(output.detach())
+    spikes, exact = torch.stack(spikes), build(graph)(x).detach().as_subclass(torch.Tensor)
+    assert torch.equal(spikes.sum(0), exact.isfinite().float())
+    lag = (exact - stimulus.start[:, None]) / step - spikes.argmax(0)
+    assert (lag[exact.isfinite()].abs() <= len(export.populations) + 0.51).all()
+
+
+def test_a_classifier_keeps_its_encoder_and_decoder_in_the_file(tmp_path):
+    network, x = fs.classifier(6, 12, 3).eval(), torch.rand(20, 6)
+    export = through_a_file(to_nir(network), tmp_path)
+    replay = export.replay(export.stimulus(x))
+    outputs, stored = export.decode(replay.times), export.graph.metadata
+    encoder, decoder = stored["encoder"]["0"], stored["decoder"]["0"]
+    assert (outputs - network(x)).abs().max() < 1.01 * stored["step"] * abs(decoder["weight"]).sum(1).max()
+    np.testing.assert_allclose(
+        replay.times["spikes0"].numpy() @ decoder["weight"].T + decoder["bias"], outputs
+    )
+    np.testing.assert_allclose(
+        x.numpy() @ encoder["weight"].T + encoder["bias"], network[:2](x).detach(), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("actuator", ["current", "tau", "threshold", "resistance"])
+def test_an_order_runs_in_snntorch(tmp_path, actuator):
+    targets = [[0, 1, 2, 3, 4], [3, 0, 4, 2, 1]]
+    solution = navigate(targets, actuator, neurons=Neurons.mismatched(5, 0.03), method="newton")
+    export = through_a_file(to_nir(solution, run=1), tmp_path)
+    replay = export.replay(replace(export.stimulus(), steps=400))
+    assert replay.most_spikes == 1
+    assert replay.times["spikes0"][0].argsort().tolist() == targets[1]
+    np.testing.assert_allclose(
+        replay.times["spikes0"][0], solution.times[1], rtol=0, atol=0.501 * export.step
+    )
+
+
+@pytest.mark.parametrize(
+    ("network", "cause"),
+    [
+        (fs.SpikeLayer(2, 2, delays=True), "layer 0 has delays"),
+        (fs.SpikeLayer.from_values([[2, -1]], [1]), "negative weights"),
+        (fs.classifier(2, [3, 3], 2).eval(), r"layer 2 \(affine\).*--no-normalize"),
+        (nn.Sequential(fs.SpikeLayer(2, 2), nn.ReLU(), fs.SpikeLayer(2, 2)), r"layer 1 \(relu\)"),
+        (nn.Linear(2, 2), "no spiking layer"),
+    ],
+)
+def test_networks_that_would_not_run_faithfully_are_refused(network, cause):
+    with pytest.raises(ValueError, match=cause):
+        to_nir(network)
+
+
+@pytest.mark.parametrize(("step", "cause"), [(1e-4, "float32 rounding"), (1e-7, "limit"), (0, "above zero")])
+def test_steps_that_are_too_short_are_refused(step, cause):
+    with pytest.raises(ValueError, match=cause):
+        to_nir(fs.SpikeLayer.from_values([[1]], [1]), step).stimulus([0.0])
+
+
+def test_orders_that_would_not_run_faithfully_are_refused():
+    solution = navigate([[1, 0, 2]], method="newton")
+    for options, cause in [({"step": 1.0}, "could tie"), ({"run": 1}, "run must be")]:
+        with pytest.raises(ValueError, match=cause):
+            to_nir(solution, **options)
+    with pytest.raises(ValueError, match="too slowly"):
+        to_nir(replace(solution, times=solution.times + 20))
+    with pytest.raises(ValueError, match="voltages"):
+        to_nir(replace(solution, coupling=np.zeros((1, 3, 3))))
+
+
+def test_a_missing_package_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "nir", None)
+    with pytest.raises(ValueError, match=r"firstspike\[nir\]"):
+        to_nir(chain())
