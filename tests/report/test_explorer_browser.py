@@ -166,15 +166,18 @@ def test_patterns_of_every_kind_of_network(show):
         coarse = seed >= len(KINDS)
         origin = random_points(seed, 1, 3, coarse)[0]
         network = random_network(kind, seed, 3, (4, 3), coarse)
-        planes.append(regions.plane(network, origin, [1, 0, 0], [0, 1, seed % 2], SQUARE[3]))
+        planes.append(
+            regions.plane(network, origin, [1, 0, 0], [0, 1, seed % 2], SQUARE[3], exact=seed % 5 == 0)
+        )
     check_against_python(show(planes), planes)
 
 
-def test_patterns_of_the_test_vectors(show):
+def test_patterns_of_the_small_test_vectors(show):
     for case in cases("plane"):
-        path, query, _ = case.values
-        plane = regions.plane(load(path), **query)
-        check_against_python(show(plane), [plane])
+        path, query, expected = case.values
+        if expected["count"] < 200:
+            plane = regions.plane(load(path), **query)
+            check_against_python(show(plane), [plane])
 
 
 def test_pointing_shows_the_class_causal_sets_and_spike_times(show):

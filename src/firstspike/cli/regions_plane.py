@@ -97,7 +97,7 @@ def plane(
     from firstspike import regions
     from firstspike.network import describe, load
     from firstspike.network.legend import legend_of
-    from firstspike.report.explorer import check_explorer_path, save_explorer
+    from firstspike.report.explorer import check_explorer_path, check_explorer_size, save_explorer
     from firstspike.report.partition import check_figure_path, partition_figure, save_figure
 
     if figure:
@@ -129,9 +129,11 @@ def plane(
             results.append({"network": str(path), "count": regions.plane_count(*window).count})
             continue
         found = replace(regions.plane(*window, exact=exact), frame=frame)
-        results.append({"network": str(path), **_summary(found, class_names[path])})
         if figure or explorer or export:
             planes[path] = found
+        if explorer:
+            check_explorer_size(list(planes.values()))
+        results.append({"network": str(path), **_summary(found, class_names[path])})
 
     named = {tuple(result.get("class_names") or ()) for result in results}
     shared_names = named.pop() if len(named) == 1 else ()

@@ -98,9 +98,14 @@ def _check_planes(panels: dict[str, list[PlaneRegions]], every: list[PlaneRegion
         raise ValueError(f"the panels share a slider, but have {' and '.join(map(str, lengths))} steps")
     if not all(np.array_equal(plane.frame.box, every[0].frame.box) for plane in every):
         raise ValueError("the planes share a view, so all must have the same box")
+    check_explorer_size(every)
+
+
+def check_explorer_size(planes: Sequence[PlaneRegions]) -> None:
+    """Refuse planes that are too large for one page, before their decisions are worked out."""
     for what, total, limit in (
-        ("polygons", sum(len(plane.region_of_polygon) for plane in every), MAX_POLYGONS),
-        ("weights", sum(embedded_weights(plane.description) for plane in every), MAX_WEIGHTS),
+        ("polygons", sum(len(plane.region_of_polygon) for plane in planes), MAX_POLYGONS),
+        ("weights", sum(embedded_weights(plane.description) for plane in planes), MAX_WEIGHTS),
     ):
         if total > limit:
             raise ValueError(

@@ -75,8 +75,10 @@ function drawSpikes(context, { stage, mask, inputs, outputs }, color) {
   note(context, "neuron × input", 0, top + rows + 12);
   note(context, "spike times", plotLeft, 10);
   if (times.length) {
-    note(context, rounded(first + stage.offset), plotLeft, top + rows + 12);
-    note(context, rounded(last + stage.offset), plotLeft + plotWidth, top + rows + 12, "right");
+    // Late times that lie close together would look alike, so the end is then given from the start.
+    const [start, end] = [first, last].map((time) => rounded(time + stage.offset));
+    note(context, start, plotLeft, top + rows + 12);
+    note(context, start === end ? `+${rounded(last - first)}` : end, plotLeft + plotWidth, top + rows + 12, "right");
   }
 }
 
@@ -109,7 +111,7 @@ function patternText({ stage, mask, inputs, outputs }, { name }) {
   if (stage.kind === "relu") return `${name}\n  on: {${stage.unitNames.filter((_, k) => mask[k]).join(", ")}}`;
   const lines = Array.from(outputs, (time, unit) => {
     const causal = stage.sourceNames.filter((_, i) => mask[unit * inputs.length + i]);
-    const when = time === Infinity ? "is silent" : `fires at ${rounded(time + stage.offset, 10)}`;
+    const when = time === Infinity ? "is silent" : `fires at ${rounded(time + stage.offset, 14)}`;
     const why = time === stage.deadline ? " (deadline)" : "";
     return `  neuron ${stage.unitNames[unit]} ${when}${why}, causal set {${causal.join(", ")}}`;
   });

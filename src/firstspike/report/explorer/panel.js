@@ -2,6 +2,7 @@
 
 const QUICK_PAINT_MS = 12;
 const SETTLE_MS = 120;
+const MAX_STRETCH = 1000; // Past it, a bitmap no longer tells what is in view.
 const LEGEND_CLASSES = 20;
 
 class Panel {
@@ -64,7 +65,7 @@ class Panel {
     const now = this.projection(), context = cleared(this.part(".picture"), now);
     for (const { projection, bitmap } of this.settling ? [this.overview, this.latest] : [this.latest]) {
       const [left, top] = now.toPixel(projection.toPlane([0, 0])), scale = now.xScale / projection.xScale;
-      context.drawImage(bitmap, left, top, bitmap.width * scale, bitmap.height * scale);
+      if (scale < MAX_STRETCH) context.drawImage(bitmap, left, top, bitmap.width * scale, bitmap.height * scale);
     }
     this.mark();
   }
