@@ -192,6 +192,45 @@ def test_the_meta_device_gives_shapes():
     assert [x.shape for x in gradients] == [x.shape for x in arguments]
 
 
+each_module = pytest.mark.parametrize(
+    "make",
+    [
+        lambda: fs.SpikeLayer(5, 3, shared=True),
+        lambda: fs.SpikeLayer(5, 3, signed=True, delays=True, deadline=3.0),
+        lambda: fs.classifier(5, [6, 6], 3),
+    ],
+    ids=["shared", "signed", "classifier"],
+)
+
+
+@each_module
+def test_a_compiled_module_serves_every_batch(make):
+    module = make().double()
+    function = compiled(module)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for samples in 4, 7:
+            x = torch.rand(samples, 5).double()
+            found, expected = (
+                (y, torch.autograd.grad(y.sin().sum(), list(module.parameters())))
+                for y in (function(x), module(x))
+            )
+            torch.testing.assert_close(found, expected)
+
+
+@each_module
+def test_a_module_under_torch_func(make):
+    module, x = make().eval(), torch.rand(4, 5, requires_grad=True)
+    found = torch.vmap(torch.func.grad(lambda sample: module(sample).square().sum()))(x)
+    torch.testing.assert_close(found, torch.autograd.grad(module(x).square().sum(), x)[0])
+
+
+@each_module
+def test_a_module_on_the_meta_device(make):
+    with torch.device("meta"):
+        y = make()(torch.empty(4, 5))
+    assert (y.device.type, y.shape) == ("meta", (4, 3))
+
+
 FORK_AFTER_THREADS = """
 import threading
 {imports}

@@ -139,6 +139,14 @@ def test_a_silent_neuron_has_no_gradient_even_from_an_infinite_loss():
     assert weight.grad.tolist() == [[-2, 0], [0, 0]]
 
 
+@pytest.mark.parametrize("function", [spike_times, reference.spike_times])
+def test_weights_that_cancel_up_to_rounding_never_fire_early(function):
+    t, weight, threshold = (
+        torch.tensor(x, dtype=torch.float64) for x in ([3, 2, 1, 0], [[0.1, -0.4, 0.1, 0.2]], [5])
+    )
+    assert function(t, weight, threshold) > 1e15
+
+
 def test_a_very_strong_drive_fires_once_just_after_the_first_arrival():
     arguments = torch.tensor([1.0, 1.5]), torch.full((1, 2), 1e30), torch.ones(1)
     assert spike_times(*arguments).tolist() == [1]

@@ -86,7 +86,7 @@ class SpikeLayer(SpikeParameters):
     @property
     def weight(self) -> Tensor:
         """The weights in effect, `[out, in]`. To change them, call `assign` (with one row if shared)."""
-        weight = super().weight
+        weight = self._weight_rows()
         return weight.expand(self.out_features, -1) if self.shared else weight
 
     def forward(self, t: Tensor) -> Tensor:

@@ -58,6 +58,10 @@ class SpikeParameters(nn.Module):
     @property
     def weight(self) -> Tensor:
         """The weights in effect. To change them, call `assign`."""
+        return self._weight_rows()
+
+    def _weight_rows(self) -> Tensor:
+        # A method, because torch.compile cannot follow super() to a property.
         return self.signed_weight if self.signed else _amplified(self.weight_base, self.weight_log_gain)
 
     @property
@@ -76,6 +80,8 @@ class SpikeParameters(nn.Module):
     def assign(self, *, weight: Any = None, threshold: Any = None, delay: Any = None) -> None:
         """Replace some of the values. Nothing changes if one of them is refused."""
         stored_weight = self.signed_weight if self.signed else self.weight_base
+        if stored_weight.is_meta:
+            return
         if weight is not None:
             weight = _checked("weight", weight, stored_weight)
             if not self.signed and (weight < 0).any():

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from firstspike.network.description import silent_input_error
+from firstspike.network.silence import is_readable
 
 
 class Rescale(nn.Module):
@@ -43,7 +44,7 @@ class Network(nn.Sequential):
 
     def forward(self, input: Tensor) -> Tensor:
         x = torch.as_tensor(input, dtype=network_dtype(self))
-        if x.ndim == 0 or self.inputs not in (None, x.shape[-1]):
+        if x.ndim == 0 or (self.inputs is not None and x.shape[-1] != self.inputs):
             raise ValueError(f"the input has shape {list(x.shape)}, but needs [..., {self.inputs}]")
         batch = x.shape[:-1]
         x = x.reshape(-1, x.shape[-1])
@@ -56,7 +57,7 @@ class Network(nn.Sequential):
 
 def check_affine_input(x: Tensor, layer: int) -> None:
     # One sum is the cheapest pass that notices NaN or infinity.
-    if torch.compiler.is_compiling() or x.detach().sum().isfinite() or x.isfinite().all():
+    if not is_readable(x) or x.detach().sum().isfinite() or x.isfinite().all():
         return
     if layer == 0:
         raise ValueError("the input holds NaN or infinity, and layer 0 is affine")

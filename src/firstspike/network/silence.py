@@ -40,7 +40,12 @@ def _refuse_silence(func: Callable[..., Any], times: Tensor, weight: Tensor) -> 
         raise silent_input_error(name)
 
 
+def is_readable(x: Tensor) -> bool:
+    """Whether Python can branch on the values: not when compiling, under torch.func or on the meta device."""
+    return not (torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active() or x.is_meta)
+
+
 def guard_silence(times: Tensor) -> Tensor:
-    if torch.compiler.is_compiling() or not times.numel() or times.detach().max() < math.inf:
+    if not is_readable(times) or not times.numel() or times.detach().max() < math.inf:
         return times
     return times.as_subclass(_TimesWithSilence)

@@ -17,10 +17,9 @@ def fire(
     time, last, lag, slope = (t.new_empty(len(t), len(weight)) for _ in range(4))
     for rows, neurons, arrival in _chunks(t, weight, delay):
         part = rows, neurons
-        last[part] = reference.last_causal_arrival(arrival, weight[neurons], threshold[neurons], deadline)
-        lag[part], slope[part] = reference.lag_and_slope(
-            arrival, weight[neurons], threshold[neurons], last[part]
-        )
+        layer = arrival, weight[neurons], threshold[neurons]
+        last[part], slope[part] = reference.crossing(*layer, deadline)
+        lag[part], _ = reference.lag_and_slope(*layer, last[part], slope[part])
         time[part] = (last[part] + lag[part]).where(last[part] > -math.inf, deadline)
     return time, last, lag, slope
 

@@ -5,7 +5,6 @@ the spike `time`, the `last` causal arrival, the `lag` from there to the spike, 
 potential, which is the causal weight. With an empty causal set `last` is `-inf` and the other two are zero.
 """
 
-import math
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -52,14 +51,10 @@ def times(t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None, de
     if not _needs_plain_torch():
         return fire(t, weight, threshold, delay, deadline)[0]
     detached = (None if x is None else x.detach() for x in (t, weight, threshold, delay))
-    time, last, lag, slope = fire(*detached, deadline)
+    time, last, _, slope = fire(*detached, deadline)
     arrival = reference.arrivals(t, weight, delay)
-    members, fired = reference.causal(arrival, weight, last), last > -math.inf
-    causal_weight = weight.where(members, 0)
-    charge = causal_weight * (arrival - last[..., None] - lag[..., None]).where(members, 0)
-    # Both terms are zero in value, so the kernel's rounding decides the time and the slope's sign.
-    shortfall, extra_slope = (x - x.detach() for x in (threshold + charge.sum(-1), causal_weight.sum(-1)))
-    return time + shortfall.where(fired, 0) / (slope + extra_slope).where(fired, 1)
+    wait, _ = reference.lag_and_slope(arrival, weight, threshold, last, slope)
+    return time + (wait - wait.detach())
 
 
 def _needs_plain_torch() -> bool:
@@ -117,7 +112,7 @@ def _backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ..
     if grad is None:
         return (None,) * 5
     if torch.is_grad_enabled():
-        return (*reference.gradients(grad, t, weight, threshold, delay, last), None)
+        return (*reference.gradients(grad, t, weight, threshold, delay, last, slope), None)
     *grads, grad_delay = fire_backward(grad, t, weight, delay, last, lag, slope)
     return *grads, None if delay is None else grad_delay, None
 

@@ -11,8 +11,8 @@ def spike_times(
 ) -> Tensor:
     """`firstspike.spike_times` through `[..., out, in]` tensors, differentiated by autograd."""
     arrival = arrivals(t, weight, delay)
-    last = last_causal_arrival(arrival.detach(), weight.detach(), threshold.detach(), deadline)
-    lag, _ = lag_and_slope(arrival, weight, threshold, last)
+    last, slope = crossing(arrival.detach(), weight.detach(), threshold.detach(), deadline)
+    lag, _ = lag_and_slope(arrival, weight, threshold, last, slope)
     return (last + lag).where(last > -math.inf, math.inf if deadline is None else deadline)
 
 
@@ -22,8 +22,10 @@ def arrivals(t: Tensor, weight: Tensor, delay: Tensor | None) -> Tensor:
     return t.expand(*t.shape[:-2], *weight.shape) if delay is None else t + delay
 
 
-def last_causal_arrival(arrival: Tensor, weight: Tensor, threshold: Tensor, deadline: float | None) -> Tensor:
-    """The latest arrival before each neuron fires, or `-inf` where its causal set is empty."""
+def crossing(
+    arrival: Tensor, weight: Tensor, threshold: Tensor, deadline: float | None
+) -> tuple[Tensor, Tensor]:
+    """The latest arrival before each neuron fires and the slope then; `-inf` and 0 if it does not."""
     end = math.inf if deadline is None else deadline
     arrival, order = arrival.where(weight != 0, math.inf).clamp(max=end).sort(-1)
     slope = weight.expand_as(order).gather(-1, order).cumsum(-1)
@@ -33,29 +35,42 @@ def last_causal_arrival(arrival: Tensor, weight: Tensor, threshold: Tensor, dead
     potential, threshold = rise.cumsum(-1), threshold[:, None]
     crossed = (potential > threshold) | ((potential == threshold) & (following < end))
     first = crossed.to(torch.uint8).argmax(-1, keepdim=True)
-    return arrival.gather(-1, first)[..., 0].where(crossed.any(-1), -math.inf)
+    fired = crossed.any(-1)
+    return arrival.gather(-1, first)[..., 0].where(fired, -math.inf), slope.gather(-1, first)[..., 0].where(
+        fired, 0
+    )
 
 
 def causal(arrival: Tensor, weight: Tensor, last: Tensor) -> Tensor:
     return (arrival <= last[..., None]) & (weight != 0)
 
 
-def lag_and_slope(arrival: Tensor, weight: Tensor, threshold: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
-    """The time from the last causal arrival to the spike, and the causal weight; zeros where none fired."""
+def lag_and_slope(
+    arrival: Tensor, weight: Tensor, threshold: Tensor, last: Tensor, slope: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The time from the last causal arrival to the spike, and the slope, both with their gradients."""
     fired, members = last > -math.inf, causal(arrival, weight, last)
     causal_weight = weight.where(members, 0)
     # Counting from the last causal arrival keeps small gaps between large times.
     charge = (causal_weight * (arrival - last[..., None]).where(members, 0)).sum(-1)
-    slope = causal_weight.sum(-1)
+    # The value stays the walk's: in another order, weights that cancel could sum to the other sign.
+    total = causal_weight.sum(-1)
+    slope = slope + (total - total.detach())
     return ((threshold + charge) / slope.where(fired, 1)).where(fired, 0), slope
 
 
 def gradients(
-    grad: Tensor, t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None, last: Tensor
+    grad: Tensor,
+    t: Tensor,
+    weight: Tensor,
+    threshold: Tensor,
+    delay: Tensor | None,
+    last: Tensor,
+    slope: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     """The backward pass for `t [batch, in]` in differentiable steps, for second derivatives."""
     arrival = arrivals(t, weight, delay)
-    lag, slope = lag_and_slope(arrival, weight, threshold, last)
+    lag, slope = lag_and_slope(arrival, weight, threshold, last, slope)
     fired, members = last > -math.inf, causal(arrival, weight, last)
     scaled = grad.where(fired, 0) / slope.where(fired, 1)
     through = scaled[..., None].where(members, 0)
