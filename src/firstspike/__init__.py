@@ -4,8 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from firstspike import order, regions, theory
-    from firstspike.network import SpikeGraph, SpikeLayer, causal_sets, classifier, load, save
+    from firstspike import deploy, lab, order, regions, theory
+    from firstspike.deploy import from_relu, jitter_radius, to_nir
+    from firstspike.network import (
+        SpikeGraph,
+        SpikeLayer,
+        causal_sets,
+        classifier,
+        first_spike_accuracy,
+        first_spike_loss,
+        latency_code,
+        load,
+        save,
+    )
     from firstspike.neuron import spike_times
 
 __all__ = [
@@ -13,16 +24,24 @@ __all__ = [
     "SpikeLayer",
     "causal_sets",
     "classifier",
+    "deploy",
+    "first_spike_accuracy",
+    "first_spike_loss",
+    "from_relu",
+    "jitter_radius",
+    "lab",
+    "latency_code",
     "load",
     "order",
     "regions",
     "save",
     "spike_times",
     "theory",
+    "to_nir",
 ]
 
-_PACKAGES = ("lab", "network", "neuron", "order", "regions", "report", "theory")
-_HOMES = {"spike_times": "neuron"}
+_PACKAGES = ("deploy", "lab", "network", "neuron", "order", "regions", "report", "theory")
+_HOMES = {"spike_times": "neuron", "from_relu": "deploy", "jitter_radius": "deploy", "to_nir": "deploy"}
 
 
 def __getattr__(name: str) -> Any:
