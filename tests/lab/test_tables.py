@@ -233,6 +233,8 @@ def test_an_empty_cell_is_a_spike_that_never_comes(saved):
     rows = [[never] * 3, [1, never, never], [never, 2, never], [3, 4, never]]
     assert load_inputs(path, spiking).x.tolist() == rows
     data = load_data(path, Reading(spike_times=True))
+    gaps = load_inputs(saved("a,b,c\n1,,3\n1,2,3\n,2,3\n4,5,6\n"), spiking)
+    assert set(gaps.pairs(20)) == {(1, 3), (3, 1)}
     for first in ("inf,inf,inf\n", "a,b,c\ninf,,\n"):
         assert load_inputs(saved(first + "1,,\n"), spiking).x.tolist() == rows[:2]
     assert load_inputs(saved("1,,\n,2,\n"), spiking).x.tolist() == rows[1:3]

@@ -68,7 +68,7 @@ class SampleOptions(TableOptions):
             return inputs
         test = inputs.held_out()
         typer.echo(
-            f"Using the {len(test):,} of {len(inputs):,} rows that train holds out; --all-rows uses all.",
+            f"Using the {len(test):,} of {len(inputs):,} rows that train would hold out; see --all-rows.",
             err=True,
         )
         return test

@@ -10,6 +10,8 @@ from torch import Tensor
 from firstspike.network.legend import Legend, listing
 
 TEST_SHARE = 0.2
+_STEPS_PER_EPOCH = 16
+_SMALLEST_BATCH = 16
 _NO_LEGEND = Legend()
 
 
@@ -92,6 +94,12 @@ class Dataset:
         seen = int(max(self.train.labels.max(), self.test.labels.max())) + 1
         return max(seen, len(self.legend.class_names or ()))
 
+    def batch_size(self, usual: int) -> int:
+        """`usual`, or less for a small table, which would otherwise get too few steps in an epoch."""
+        if self.legend.class_names is None:
+            return usual
+        return min(usual, max(len(self.train) // _STEPS_PER_EPOCH, _SMALLEST_BATCH))
+
     def for_validation(self, held_out: int) -> Self:
         """The same data with training samples held out in place of the test set, to choose settings on."""
         train, validation = self.train.split(held_out)
@@ -136,8 +144,13 @@ class Inputs:
         return Samples(self.x, self.labels)
 
     def pairs(self, count: int, seed: int = 0) -> list[tuple[int, int]]:
-        """Random pairs of different samples. A larger `count` extends the same list."""
-        return _pairs(len(self), count, seed)
+        """Random pairs of different samples, as ends of lines. A larger `count` extends the same list."""
+        finite = self.x.isfinite().all(1).nonzero()[:, 0].tolist()
+        if len(finite) < 2 <= len(self):
+            raise ValueError(
+                f"a line needs two samples in which every input spikes; {self.name} has {len(finite)}"
+            )
+        return [(finite[i], finite[j]) for i, j in _pairs(len(finite), count, seed)]
 
 
 def stratified_test_rows(labels: Tensor) -> Tensor:
