@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from firstspike._atomic import check_writable
 from firstspike.cli.data_options import OptionalData, TableOptions, with_data_options
-from firstspike.cli.order import _parse_order
+from firstspike.cli.order import parse_order
 from firstspike.cli.output import AsJson, print_json, print_table
 
 
@@ -49,7 +49,7 @@ def export(
 
     result: deploy.NirNetwork | deploy.NirOrder
     if network is None:
-        result = deploy.to_nir(navigate([_parse_order(order or "", "--order")[0]], actuator, margin), step)
+        result = deploy.to_nir(navigate([parse_order(order or "", "--order")[0]], actuator, margin), step)
         stimulus = result.stimulus()
     else:
         model = load(network)

@@ -55,8 +55,8 @@ def order(
     0 if the order holds a 0, and the output counts the same way. Python always counts from 0.
     A run that misses its margin exits with status 1.
     """
-    target, base = _parse_order(" ".join(neurons), "the order")
-    source = None if start is None else _parse_order(start, "--start")[0]
+    target, base = parse_order(" ".join(neurons), "the order")
+    source = None if start is None else parse_order(start, "--start")[0]
     if plot is not None:
         if plot.suffix.lower() not in _FIGURE_SUFFIXES:
             raise ValueError(f"--plot must end in {', '.join(_FIGURE_SUFFIXES)}, and is {plot}")
@@ -100,7 +100,7 @@ def order(
         raise typer.Exit(1)
 
 
-def _parse_order(text: str, name: str) -> tuple[list[int], int]:
+def parse_order(text: str, name: str) -> tuple[list[int], int]:
     """The neurons counted from 0, and the number from which the user counts them."""
     words = re.findall(r"[^\s,;()\[\]]+", text)
     if wrong := [word for word in words if not word.isdecimal()]:

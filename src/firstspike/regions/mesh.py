@@ -63,6 +63,11 @@ class Mesh:
         following[self.starts[1:] - 1] = self.starts[:-1]
         return following
 
+    def part(self, polygons: slice) -> "Mesh":
+        first, stop, _ = polygons.indices(len(self.starts) - 1)
+        starts = self.starts[first : stop + 1]
+        return Mesh(self.corners[starts[0] : starts[-1]], starts - starts[0])
+
     def areas(self) -> Floats:
         points = self.points
         points -= points[self.starts[:-1]][self.owners]

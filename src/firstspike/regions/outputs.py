@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from firstspike._progress import progress
 from firstspike.network.description import Affine, Description, Floats, Indices, Relu
 from firstspike.regions.mesh import Mesh, Ragged
 from firstspike.regions.slices import ROUNDING
@@ -65,32 +66,46 @@ def scores(description: Description, outputs: OutputForms) -> OutputForms:
     )
 
 
-def classify(mesh: Mesh, scored: OutputForms, layer: int) -> tuple[Mesh, Indices, Indices]:
-    """Cut polygons until one class wins on each. Returns the parts, their classes and their parents."""
-    count, owners, points = len(scored.forms), mesh.owners, mesh.points
-    classes, mixed = np.empty(count, np.int64), np.empty(count, bool)
-    for first in range(0, count, _POLYGONS_AT_ONCE):
-        starts = mesh.starts[first : first + _POLYGONS_AT_ONCE + 1]
-        span, chunk = slice(starts[0], starts[-1]), slice(first, first + len(starts) - 1)
-        forms, sizes = scored.forms[owners[span]], scored.sizes[owners[span]]
-        values = forms[..., 0] + forms[..., 1] * points[span, :1] + forms[..., 2] * points[span, 1:]
-        best = values.max(1, keepdims=True)
-        contenders = (values >= best - 2 * ROUNDING * sizes.max(1, keepdims=True)) & (values > -np.inf)
-        contenders = np.logical_or.reduceat(contenders, starts[:-1] - starts[0])
-        classes[chunk] = np.where(contenders.any(1), contenders.argmax(1), NO_CLASS)
-        mixed[chunk] = contenders.sum(1) > 1
+class Classified(NamedTuple):
+    mesh: Mesh
+    classes: Indices
+    parents: Indices
+    first_contested: int
+    """The polygons before this one lie clear of the decision boundary, unless an output jumps."""
 
-    parts, parents = [mesh.corners[~mixed[owners]]], np.flatnonzero(~mixed).tolist()
-    lengths, winners = np.diff(mesh.starts)[~mixed].tolist(), classes[~mixed].tolist()
-    rng = np.random.default_rng(0)
-    for parent in np.flatnonzero(mixed).tolist():
-        polygon = mesh.corners[mesh.starts[parent] : mesh.starts[parent + 1]]
-        for part, winner in _tournament(polygon, scored.forms[parent], scored.sizes[parent], layer, rng):
-            parts.append(part)
-            parents.append(parent)
-            lengths.append(len(part))
-            winners.append(winner)
-    return Mesh(np.concatenate(parts), np.cumsum([0, *lengths])), np.array(winners), np.array(parents)
+
+def classify(mesh: Mesh, scored: OutputForms, layer: int) -> Classified:
+    """Cut polygons until one class wins on each."""
+    count, sides = len(scored.forms), np.diff(mesh.starts)
+    classes, contested = np.empty(count, np.int64), np.empty(count, bool)
+    with progress("classes", count, "polygons") as bar:
+        for first in range(0, count, _POLYGONS_AT_ONCE):
+            chunk = slice(first, first + _POLYGONS_AT_ONCE)
+            contenders = _contenders(mesh.part(chunk), scored.forms[chunk], scored.sizes[chunk])
+            classes[chunk] = np.where(contenders.any(1), contenders.argmax(1), NO_CLASS)
+            contested[chunk] = contenders.sum(1) > 1
+            bar.update(len(contenders))
+
+    parts, facts, rng = [mesh.corners[np.repeat(~contested, sides)]], [], np.random.default_rng(0)
+    with progress("decision boundary", contested.sum(), "polygons") as bar:
+        for parent in np.flatnonzero(contested).tolist():
+            polygon = mesh.corners[mesh.starts[parent] : mesh.starts[parent + 1]]
+            for part, winner in _tournament(polygon, scored.forms[parent], scored.sizes[parent], layer, rng):
+                parts.append(part)
+                facts.append((len(part), winner, parent))
+            bar.update()
+    clear = np.flatnonzero(~contested)
+    cut = np.array(facts, np.int64).reshape(-1, 3).T
+    sides, classes, parents = np.hstack([[sides[clear], classes[clear], clear], cut])
+    return Classified(Mesh(np.concatenate(parts), np.append(0, sides.cumsum())), classes, parents, len(clear))
+
+
+def _contenders(mesh: Mesh, forms: Floats, sizes: Floats) -> np.ndarray:
+    """`[polygons, classes]`: whether a class wins, up to rounding, at some vertex."""
+    owners, points = mesh.owners, mesh.points
+    values = forms[owners, :, 0] + forms[owners, :, 1] * points[:, :1] + forms[owners, :, 2] * points[:, 1:]
+    bar = values.max(1) - 2 * ROUNDING * sizes.max(1)[owners]
+    return np.logical_or.reduceat((values >= bar[:, None]) & (values > -np.inf), mesh.starts[:-1])
 
 
 def _tournament(

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from firstspike._atomic import replacing
-from firstspike.network.description import Description, Floats, Indices
+from firstspike.network.description import Description, Floats, Graph, Indices, Spike
 from firstspike.regions import outputs, patterns
 from firstspike.regions.frames import Frame
 from firstspike.regions.mesh import Contacts, Mesh, Ragged
@@ -97,12 +97,15 @@ class PlaneRegions:
         A single output that is no spike time stands for class 1 where it is above zero, else class 0.
         """
         scores = outputs.scores(self.description, self._outputs)
-        mesh, classes, parents = outputs.classify(self._mesh, scores, len(self.description.layers))
-        pairs, segments, _ = mesh.contacts
+        mesh, classes, parents, first = outputs.classify(self._mesh, scores, len(self.description.layers))
+        layers = self.description.layers
+        if any(isinstance(layer, Spike | Graph) and layer.weight.min() < 0 for layer in layers):
+            first = 0
+        pairs, segments, _ = mesh.part(slice(first, None)).contacts
         class_areas = (
             np.bincount(classes + 1, mesh.areas(), 1 + scores.forms.shape[1])[1:] * self.frame.unit.prod()
         )
-        boundary = self._in_frame(segments[np.not_equal(*classes[pairs].T)])
+        boundary = self._in_frame(segments[np.not_equal(*classes[first + pairs].T)])
         return Decisions(
             class_areas, boundary, Ragged(self._in_frame(mesh.points), mesh.starts), classes, parents
         )

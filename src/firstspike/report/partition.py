@@ -19,8 +19,8 @@ from firstspike._atomic import check_writable, replacing
 from firstspike.network.description import Floats, Indices
 from firstspike.regions import PlaneRegions
 from firstspike.regions.mesh import Ragged
+from firstspike.regions.set_sizes import set_sizes
 from firstspike.report import plane_style
-from firstspike.report.set_sizes import set_sizes
 
 Coloring = Literal["class", "layer", "size"]
 

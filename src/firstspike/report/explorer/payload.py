@@ -10,9 +10,9 @@ import numpy as np
 from firstspike.network.description import Affine, Description, Floats, Graph, Relu, Spike
 from firstspike.regions import Frame, PlaneRegions
 from firstspike.regions.program import assemble
+from firstspike.regions.set_sizes import set_sizes
 from firstspike.regions.slices import ROUNDING
 from firstspike.report.plane_style import cutting_layers
-from firstspike.report.set_sizes import set_sizes
 
 
 def local(frame: Frame, points: Floats) -> Floats:

@@ -10,7 +10,7 @@ from torch import Tensor
 from firstspike._progress import progress
 from firstspike.network.description import Affine, Floats, Relu, Spike
 from firstspike.neuron import spike_times
-from firstspike.regions import PlaneRegions
+from firstspike.regions.plane_regions import PlaneRegions
 from firstspike.regions.slices import ROUNDING, Slice
 
 _SYNAPSES_AT_ONCE = 1 << 22
