@@ -28,14 +28,17 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def run_together(work: Callable[[Any], Any], shares: Sequence[Any]) -> list[Any]:
-    """Call `work` on every share at once, the first in this thread."""
+def run_together(
+    work: Callable[[Any], Any], shares: Sequence[Any], cancel: Callable[[], object] = lambda: None
+) -> list[Any]:
+    """Call `work` on every share at once, the first in this thread. After an error, `cancel` the rest."""
     others = [_pool().submit(work, share) for share in shares[1:]]
     try:
         return [work(shares[0]), *(other.result() for other in others)]
-    finally:
-        if others:
-            wait(others)
+    except BaseException:
+        cancel()
+        wait(others)
+        raise
 
 
 def split(count: int, cost: int) -> list[range]:

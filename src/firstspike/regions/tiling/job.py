@@ -82,10 +82,7 @@ class Job:
             return kept
 
         with progress("regions on the plane", 1) as bar:
-            try:
-                shares = run_together(work, threads)
-            finally:
-                stop.set()
+            shares = run_together(work, threads, cancel=stop.set)
         return [
             kept for _, kept in sorted((pair for share in shares for pair in share), key=lambda pair: pair[0])
         ]
@@ -97,11 +94,9 @@ def _keep_by_ticket(
     tiles = harvest.tiles[:count]
     if not count:
         return []
-    if not in_order or torch.get_num_threads() == 1:
-        starts = np.array([0, count])
-    else:
-        # Consecutive tickets belong together whichever thread holds the others.
-        starts = np.concatenate([[0], np.flatnonzero(np.diff(tiles["ticket"]) > 1) + 1, [count]])
+    # Where tickets are skipped, another thread's tiles belong in between.
+    breaks = np.flatnonzero(np.diff(tiles["ticket"]) > 1) + 1 if in_order else ()
+    starts = np.array([0, *breaks, count])
     corners = np.concatenate([[0], np.add.reduceat(tiles["corners"], starts[:-1]).cumsum()])
     return [
         (int(tiles["ticket"][a]), keep(Harvest(tiles[a:b], harvest.corners[c:d], harvest.outputs[a:b])))

@@ -45,6 +45,8 @@ def advance(
         if not tops.cell or tiles == len(harvest.tiles):
             break
         if len(harvest.corners) and corners + tiler.cells[tops.cell - 1].vertices > len(harvest.corners):
+            if not corners:
+                raise OverflowError
             break
         tops.cell -= 1
         tiler.cells[-1] = tiler.cells[tops.cell]
