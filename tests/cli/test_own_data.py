@@ -67,6 +67,12 @@ def test_scaling_and_names_are_in_the_saved_file(run, model):
     assert "3 classes: '-1', '=SUM(A1)', '[red]a;@b'" in run("inspect", model)[1]
 
 
+def test_a_small_table_gets_small_batches_and_no_input_dropout(run, table, tmp_path):
+    command = ["train", "--data", table, "--label", "kind", "--out", tmp_path / "a.json", "--epochs", 0]
+    assert json.loads(run(*command, "--json")[1])["recipe"]["batch_size"] == 16
+    assert "input dropout sets values to zero" in run(*command, "--input-dropout", 0.1)[2]
+
+
 def test_predict_matches_names_and_writes_no_formula(run, model, table, tmp_path):
     assert json.loads(run("predict", model, "--data", table, "--json")[1])["accuracy"] == 1
     rows = [["note", *(str(value).replace(".", ",") for value in x[::-1])] for x in X[[0, 30, 60]]]
@@ -131,7 +137,6 @@ def test_spike_times_with_gaps_train_alike_in_any_unit(run, tmp_path):
     for arguments, message in [
         ([], "pass --spike-times"),
         (["--spike-times", "--model", "relu"], "rule out the ReLU model"),
-        (["--spike-times", "--input-dropout", 0.1], "only pixels"),
     ]:
         status, _, err = run("train", "--data", path, "--out", out, *arguments)
         assert (status, message in err) == (2, True), err

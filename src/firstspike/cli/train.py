@@ -1,6 +1,6 @@
 """`firstspike train`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -38,7 +38,12 @@ def train(
     delays: Annotated[bool, Option("--delays", help="Learn a delay for each synapse.")] = False,
     dropout: Annotated[float, Option(help="Share of the decoder's inputs to drop.")] = 0.0,
     input_dropout: Annotated[float, Option(help="Share of each training sample's pixels to drop.")] = 0.0,
-    batch_size: Annotated[int, Option(min=2, help="Under torchrun, the ranks share each batch.")] = 128,
+    batch_size: Annotated[
+        int | None,
+        Option(
+            min=2, help="Under torchrun, the ranks share it.  [default: 128, or down to 16 for a small table]"
+        ),
+    ] = None,
     learning_rate: Annotated[float, Option(help="The peak rate of the affine layers.")] = 1e-2,
     weight_decay: Annotated[float, Option(help="Of affine and signed weights.")] = 0.01,
     validation: Annotated[
@@ -56,11 +61,12 @@ def train(
         (width,) * depth, model, encoder, init, normalize, signed, shared, delays, dropout=dropout
     )
     recipe = lab.Recipe(
-        epochs, seed, batch_size, learning_rate, weight_decay=weight_decay, input_dropout=input_dropout
+        epochs, seed, learning_rate=learning_rate, weight_decay=weight_decay, input_dropout=input_dropout
     )
     dataset = lab.load_data(data, table.reading())
     found = f"Read {dataset}"
     dataset, split = (dataset.for_validation(validation), "validation") if validation else (dataset, "test")
+    recipe = replace(recipe, batch_size=batch_size or dataset.batch_size(recipe.batch_size))
 
     def announce(epoch: lab.Epoch, _: Any) -> None:
         scores = f"loss {epoch.loss:.4f}, {split} accuracy {epoch.accuracy:.2%}"
