@@ -1,9 +1,11 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
 
-from firstspike.lab import yin_yang
+from firstspike.lab import train_yin_yang, yin_yang, yin_yang_training
+from firstspike.network import first_spike_accuracy, latency_code, load, save
 
 
 def label_of(x, y):
@@ -31,3 +33,14 @@ def test_the_test_set_is_a_draw_of_its_own():
     assert not torch.equal(yin_yang(300, 300, seed=1).test.x, data.test.x)
     with pytest.raises(ValueError, match="train must be"):
         yin_yang(0)
+
+
+def test_the_all_spiking_network_learns_its_delays_and_survives_saving(tmp_path, monkeypatch):
+    monkeypatch.setattr(yin_yang_training, "RECIPE", replace(yin_yang_training.RECIPE, epochs=12))
+    data = yin_yang(seed=1)
+    result = train_yin_yang(data=data)
+    assert result.accuracy > 0.9
+    assert all(layer.delay.max() > 0.15 for layer in result.network)
+    save(result.network, tmp_path / "network.json")
+    times = load(tmp_path / "network.json")(latency_code(data.test.x, zero_spikes=True))
+    assert first_spike_accuracy(times, data.test.labels) == pytest.approx(result.accuracy, abs=0.002)

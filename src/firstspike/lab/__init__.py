@@ -1,5 +1,6 @@
 """Data sets, training and experiments."""
 
+from firstspike.lab.augmentation import Shift
 from firstspike.lab.checkpoint import Epoch
 from firstspike.lab.dataset import Dataset, Inputs, Samples
 from firstspike.lab.prediction import Predictions, predict
@@ -9,6 +10,7 @@ from firstspike.lab.sources import load_data, load_inputs
 from firstspike.lab.tables.table import Reading
 from firstspike.lab.training import DivergedError, Training, accuracy, new_network, train
 from firstspike.lab.yin_yang import yin_yang
+from firstspike.lab.yin_yang_training import train_yin_yang
 
 __all__ = [
     "Architecture",
@@ -21,6 +23,7 @@ __all__ = [
     "Reading",
     "Recipe",
     "Samples",
+    "Shift",
     "Training",
     "accuracy",
     "joined_ranks",
@@ -29,5 +32,6 @@ __all__ = [
     "new_network",
     "predict",
     "train",
+    "train_yin_yang",
     "yin_yang",
 ]

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from firstspike._atomic import replacing
+from firstspike.lab.augmentation import Shift
 from firstspike.lab.dataset import Dataset
 from firstspike.lab.settings import Recipe
 
@@ -25,13 +26,17 @@ class Epoch:
 
 
 def checkpoint_path(
-    prefix: str | os.PathLike[str], network: nn.Module, data: Dataset, recipe: Recipe
+    prefix: str | os.PathLike[str],
+    network: nn.Module,
+    data: Dataset,
+    recipe: Recipe,
+    augment: Shift | None = None,
 ) -> Path:
-    """A name that depends on the untrained network, the data and the recipe.
+    """A name that depends on the untrained network, the data, the recipe and the augmentation.
 
     So a changed run neither resumes nor overwrites the checkpoint of another.
     """
-    digest = hashlib.sha256(f"{network!r}{recipe!r}".encode())
+    digest = hashlib.sha256(f"{network!r}{recipe!r}{augment or ''}".encode())
     arrays = [data.train.x, data.train.labels, data.test.x, data.test.labels]
     for tensor in [*network.state_dict().values(), *arrays]:
         digest.update(str(tensor.shape).encode())

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from firstspike._atomic import check_writable
 from firstspike._progress import progress
+from firstspike.lab.augmentation import Shift
 from firstspike.lab.checkpoint import Epoch, checkpoint_path, read_checkpoint, write_checkpoint
 from firstspike.lab.dataset import Dataset, Samples
 from firstspike.lab.input_layers import classifier_for
@@ -57,6 +58,7 @@ def train(
     model: Architecture | nn.Module | None = None,
     recipe: Recipe | None = None,
     *,
+    augment: Shift | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     on_epoch: Callable[[Epoch, nn.Module], object] | None = None,
     ranks: Ranks | None = None,
@@ -66,6 +68,7 @@ def train(
     A `Sequential` that ends in a spiking layer learns by `first_spike_loss`.
 
     Args:
+        augment: Applied anew to each training batch.
         checkpoint: The start of a file name. The state is written there after each epoch, and a
             run with the same network, data and recipe resumes from it.
         on_epoch: Called after each new epoch, with the network in eval mode.
@@ -75,7 +78,9 @@ def train(
     Raises:
         DivergedError: The loss or the network's values stopped being finite.
     """
-    recipe, ranks = recipe or Recipe(), ranks or Ranks()
+    recipe, ranks = recipe or Recipe(batch_size=data.batch_size(Recipe.batch_size)), ranks or Ranks()
+    if augment is not None:
+        augment.check(data.features)
     if recipe.input_dropout and data.legend.input_kind in ("features", "times"):
         raise ValueError("input dropout sets values to zero, which blanks only pixels; use dropout")
     network = (
@@ -92,12 +97,12 @@ def train(
     stepper = Stepper(network, recipe, steps * recipe.epochs, ranks)
     path, history = None, []
     if checkpoint is not None:
-        path = checkpoint_path(checkpoint, network, data, recipe)
+        path = checkpoint_path(checkpoint, network, data, recipe, augment)
         check_writable(path)
         if path.exists():
             history = read_checkpoint(path, network, stepper.optimizer)
     resumed_after = len(history)
-    if ranks.count > 1 and not ranks.agree(checkpoint_path("", network, data, recipe).name):
+    if ranks.count > 1 and not ranks.agree(checkpoint_path("", network, data, recipe, augment).name):
         raise ValueError(
             "the ranks start from different states; give each the same data, settings and seed, "
             "and keep the checkpoint in a folder that all of them can read"
@@ -117,7 +122,7 @@ def train(
                 loss = 0.0
                 for number, rows in enumerate(ranks.own_rows(batches), (epoch - 1) * steps):
                     x = data.train.x.index_select(0, rows).to(dtype)
-                    loss += stepper.step(number, x, data.train.labels[rows])
+                    loss += stepper.step(number, augment(x) if augment else x, data.train.labels[rows])
                     if not math.isfinite(loss):
                         raise ValueError("the loss is not finite")
                     bar.update()

@@ -1,0 +1,32 @@
+"""Random changes to training images."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Shift:
+    """Moves each flattened image by up to `pixels` along each axis, and fills in zeros."""
+
+    pixels: int = 1
+    shape: tuple[int, ...] = (28, 28)
+    """`(height, width)` or `(channels, height, width)`."""
+
+    def __post_init__(self) -> None:
+        if len(self.shape) not in (2, 3) or not 0 <= self.pixels < min(self.shape[-2:]):
+            raise ValueError(f"cannot shift images of shape {self.shape} by {self.pixels} pixels")
+
+    def check(self, features: int) -> None:
+        if math.prod(self.shape) != features:
+            raise ValueError(f"the shift expects images of shape {self.shape}, not {features} features")
+
+    def __call__(self, x: Tensor) -> Tensor:
+        self.check(x.shape[1])
+        height, width = self.shape[-2:]
+        padded = nn.functional.pad(x.reshape(len(x), -1, height, width), [self.pixels] * 4)
+        windows = padded.unfold(2, height, 1).unfold(3, width, 1)
+        top, left = torch.randint(2 * self.pixels + 1, (2, len(x)))
+        return windows[torch.arange(len(x)), :, top, left].flatten(1)

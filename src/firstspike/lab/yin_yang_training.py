@@ -1,0 +1,37 @@
+"""The 4-30-3 network on Yin-Yang: all spiking, with learned delays, and its ReLU twin."""
+
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from firstspike.lab.dataset import Dataset, Samples
+from firstspike.lab.settings import Recipe
+from firstspike.lab.training import Training, train
+from firstspike.lab.yin_yang import yin_yang
+from firstspike.network import Network, SpikeLayer, latency_code
+from firstspike.network.classifiers import Model
+
+# A neuron that barely fires has a huge gradient, hence the clipping.
+RECIPE = Recipe(epochs=60, learning_rate=0.02, gain_rate_factor=1.0, clip_norm=1.0)
+
+
+def train_yin_yang(seed: int = 0, model: Model = "spiking", data: Dataset | None = None) -> Training:
+    """Train on `data`, by default `yin_yang()`.
+
+    The network takes the times `latency_code(x, zero_spikes=True)`.
+    """
+    if model not in ("spiking", "relu"):
+        raise ValueError(f"model must be spiking or relu, not {model!r}")
+    data, recipe = data or yin_yang(), replace(RECIPE, seed=seed)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        if model == "relu":
+            network = Network(nn.Linear(4, 30), nn.ReLU(), nn.Linear(30, 3))
+        else:
+            network = Network(*(SpikeLayer(*size, signed=True, delays=True) for size in ((4, 30), (30, 3))))
+    return train(replace(data, train=_coded(data.train), test=_coded(data.test)), network, recipe)
+
+
+def _coded(samples: Samples) -> Samples:
+    return Samples(latency_code(samples.x, zero_spikes=True), samples.labels)
