@@ -6,6 +6,7 @@ from torch import Tensor
 
 from firstspike._compiled import run_together, split
 from firstspike._simd import TILE_BYTES
+from firstspike._sorting import order_of
 from firstspike.neuron import cpu_backward, cpu_delayed, cpu_sorted
 
 _TIMES_AT_ONCE = 1 << 16
@@ -32,7 +33,7 @@ def fire(
             rows = slice(first, min(first + step, share.stop))
             parts = (result[rows] for result in results)
             if delay is None:
-                cpu_sorted.fire(times[rows], times[rows].argsort(), tiles, thresholds, deadline, *parts)
+                cpu_sorted.fire(times[rows], order_of(times[rows]), tiles, thresholds, deadline, *parts)
             else:
                 cpu_delayed.fire(times[rows], weights, thresholds, delays, deadline, *parts)
 

@@ -22,6 +22,7 @@ from firstspike._simd import (
     where_equal,
     where_less,
 )
+from firstspike._sorting import sort_indices
 
 _BUCKET_SIZE = 8
 
@@ -154,7 +155,7 @@ def _search_buckets(
         count, i = 0, heads[bucket]
         while i >= 0:
             members[count], count, i = i, count + 1, following[i]
-        _shell_sort(members[:count], arrival)
+        sort_indices(members[:count], arrival)
         for k in range(count):
             i = members[k]
             elapsed = np.float64(arrival[i]) - first
@@ -164,19 +165,3 @@ def _search_buckets(
             rate += weight[i]
             charge += weight[i] * elapsed
     return final, (threshold + charge) / rate, rate
-
-
-@subroutine
-def _shell_sort(members: np.ndarray, key: np.ndarray) -> None:
-    """Insertion sort for the usual handful, and not quadratic when an outlier crowds one bucket."""
-    stride = 1
-    while stride < len(members) // 9:
-        stride = 3 * stride + 1
-    while stride:
-        for k in range(stride, len(members)):
-            moving = members[k]
-            while k >= stride and key[members[k - stride]] > key[moving]:
-                members[k] = members[k - stride]
-                k -= stride
-            members[k] = moving
-        stride //= 3

@@ -107,7 +107,7 @@ def _walk_blocks(
     for block in range(blocks):
         for step in range(BLOCK):
             k = np.uintp(block * BLOCK + step)
-            rate = rate + load(weight, order[k] * lanes)
+            rate = rate + load(weight, np.intp(order[k]) * lanes)
             excess = multiply_add(rate, gaps[k], excess)
             highest = maximum(highest, excess)
         if not smallest(highest) < 0:

@@ -9,6 +9,7 @@ import torch
 
 from firstspike._compiled import kernel
 from firstspike._progress import progress
+from firstspike._sorting import order_of
 from firstspike.network import describe
 from firstspike.network.description import Affine, Floats, Relu, Spike, silent_input_error
 from firstspike.network.stages import Circuit, circuit
@@ -81,7 +82,7 @@ def _spike(
     arguments = (torch.from_numpy(t), layer.weight, layer.threshold, layer.delay, layer.deadline)
     times, last = (result.numpy() for result in last_causal_arrivals(*arguments))  # type: ignore[arg-type]
     if layer.delay is None and layer.weight.all():
-        _hash_prefixes(t, t.argsort(), last, input_keys, unit_keys, hashes)
+        _hash_prefixes(t, order_of(t), last, input_keys, unit_keys, hashes)
     else:
         delay = np.zeros_like(layer.weight) if layer.delay is None else layer.delay
         _hash_synapses(t, delay, last, input_keys * (layer.weight != 0), unit_keys, hashes)

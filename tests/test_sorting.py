@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from firstspike._sorting import order_of
+
+
+def assert_sorts(t):
+    order = order_of(t)
+    np.testing.assert_array_equal(np.sort(order), np.broadcast_to(np.arange(t.shape[1]), t.shape))
+    np.testing.assert_array_equal(np.take_along_axis(t, order, 1), np.sort(t))
+
+
+@pytest.mark.parametrize("width", [32, 64])
+@given(data=st.data())
+def test_any_times_are_sorted(width, data):
+    times = st.floats(allow_nan=False, width=width).filter(lambda time: time > -np.inf)
+    assert_sorts(data.draw(arrays(f"float{width}", (2, data.draw(st.integers(1, 80))), elements=times)))
+
+
+@pytest.mark.parametrize("outlier", [0.5, 1e30, -1e30, np.inf])
+def test_long_rows_with_an_outlier(outlier):
+    t = np.random.default_rng(0).random((2, 100_000))
+    t[:, 7] = outlier
+    assert_sorts(t)
