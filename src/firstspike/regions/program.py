@@ -132,7 +132,7 @@ def assemble(view: Slice) -> tuple[Program, Floats, Floats]:
     ):
         for row, (_, stage) in zip(stages, remaining, strict=True):
             if isinstance(layer := stage.operation, Spike):
-                delays = [] if row["delay"] < 0 else [layer.delay]
+                delays = [] if layer.delay is None else [layer.delay]
                 by_input = np.column_stack([layer.threshold, layer.weight, *delays]).T
                 row["by_input"], row["screened"] = place(by_input) + padded(len(stage.nodes)), True
             else:
