@@ -28,7 +28,7 @@ def test_a_cell_holds_what_the_library_gives(tmp_path):
     assert last.exact == tuple(regions.line(trained.network, *pair).count for pair in ends)
     assert last.sampled == tuple(regions.sampled(trained.network, *pair, 9).count for pair in ends)
     assert last.sampled < last.exact
-    through = data.test.x[measuring.plane_samples(data, 4)]
+    through = measuring.plane_samples(data, 4).x
     assert last.plane == regions.plane_through(trained.network, *through).count
     assert lab.accuracy(load(sweep.store.network_path(entry.key, 3)), data.test) == last.accuracy
 

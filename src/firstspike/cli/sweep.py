@@ -1,7 +1,7 @@
 """`firstspike sweep` and `firstspike regions tiles`: work that is shared among workers and resumes."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -92,6 +92,7 @@ def tiles(
     from firstspike.regions.frames import frame, frame_through
 
     loaded = load(network)
+    window: list[Any]
     if data and through and (origin, u, v) == (None,) * 3:
         inputs = table.test_samples(data, loaded)
         check_samples("--through", through, inputs)

@@ -96,7 +96,8 @@ def _label_counts(axis: Axis) -> None:
 
 
 def _style(sampled: bool) -> dict:
-    return {"marker": "o", "ms": 3.5} | ({"ls": "--", "mfc": "white", "lw": 1} if sampled else {"lw": 1.4})
+    line = {"ls": "--", "mfc": "white", "lw": 1, "zorder": 2} if sampled else {"lw": 1.4, "zorder": 3}
+    return {"marker": "o", "ms": 3.5, **line}
 
 
 def _draw_panel(axes: Axes, panel: Panel, names: Sequence[str]) -> None:
@@ -106,8 +107,10 @@ def _draw_panel(axes: Axes, panel: Panel, names: Sequence[str]) -> None:
         positions = sorted(curve.runs)
         means = np.array([np.mean(curve.runs[x]) for x in positions])
         spreads = [np.std(curve.runs[x], ddof=len(curve.runs[x]) > 1) for x in positions]
-        style = _style(curve.sampled) | {"color": f"C{names.index(curve.name)}", "zorder": 3 - curve.sampled}
-        axes.errorbar(positions, means, spreads, elinewidth=0.7, capsize=2, **style)
+        color = f"C{names.index(curve.name)}"
+        axes.errorbar(
+            positions, means, spreads, color=color, elinewidth=0.7, capsize=2, **_style(curve.sampled)
+        )
         highest = max(highest, means.max())
     if not drawn:
         axes.text(0.5, 0.5, "not run", color="0.4", ha="center", transform=axes.transAxes)

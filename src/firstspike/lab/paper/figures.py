@@ -44,7 +44,7 @@ def on_the_plane(results: Results, title: str, note: str) -> Figures:
     for trial, entry in zip(results.trials, results.sweep.entries, strict=True):
         if trial.cell.recipe.seed or entry.outcome is None or not entry.outcome.snapshots:
             continue
-        samples = results.data.test.subset(plane_samples(results.data, trial.cell.sample_seed))
+        samples = plane_samples(results.data, trial.cell.sample_seed)
         planes = {
             f"epoch {snapshot.epoch}": regions.plane_through(
                 load(results.sweep.store.network_path(entry.key, snapshot.epoch)), *samples.x

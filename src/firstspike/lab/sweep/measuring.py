@@ -7,11 +7,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import nn
 
 from firstspike import regions
 from firstspike.lab.checkpoint import Epoch
-from firstspike.lab.dataset import Dataset
+from firstspike.lab.dataset import Dataset, Samples
 from firstspike.lab.sources import load_data
 from firstspike.lab.sweep.cell import Cell, Outcome, Snapshot
 from firstspike.lab.sweep.store import data_digest
@@ -54,11 +55,13 @@ def measure_cell(cell: Cell, digest: str) -> tuple[Outcome, dict[int, bytes]]:
         return Outcome(tuple(snapshots), error, versions()), files
 
 
-def plane_samples(data: Dataset, seed: int) -> list[int]:
-    """The numbers of three different test samples."""
+def plane_samples(data: Dataset, seed: int) -> Samples:
+    """Three different test samples."""
     if len(data.test) < 3:
         raise ValueError(f"a plane needs three test samples, and {data.name} has {len(data.test)}")
-    return np.random.default_rng(seed).choice(len(data.test), 3, replace=False).tolist()
+    return data.test.subset(
+        torch.from_numpy(np.random.default_rng(seed).choice(len(data.test), 3, replace=False))
+    )
 
 
 def seen_by_sampling(line: regions.LineRegions, intervals: int) -> int:
@@ -81,7 +84,7 @@ def _count(
         else:
             sampled.append(regions.sampled(network, start, end, measures.intervals).count)
     if measures.plane:
-        frame = regions.frame_through(*data.test.x[plane_samples(data, cell.sample_seed)])
+        frame = regions.frame_through(*plane_samples(data, cell.sample_seed).x)
         plane = regions.plane_count(network, frame.origin, frame.u, frame.v, frame.box).count
     return tuple(exact), tuple(sampled), plane
 
