@@ -14,7 +14,8 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 kernel: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)
 """A function that Python calls."""
 
-subroutine: Any = numba.njit(**_OPTIONS | {"no_cpython_wrapper": True, "_nrt": False})
+_INNER: dict[str, Any] = {"no_cpython_wrapper": True, "_nrt": False}
+subroutine: Any = numba.njit(**_OPTIONS, **_INNER)
 """A function that only kernels call. It cannot allocate, and so counts no references to its arrays."""
 
 
