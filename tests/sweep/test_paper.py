@@ -24,10 +24,7 @@ def read(path):
 
 
 def full_trials(name, features=784):
-    samples = lab.Samples(torch.zeros(2, features), torch.arange(2))
-    return list(
-        paper.EXPERIMENTS[name].trials(Design("any", lab.Dataset("any", samples, samples), paper.FULL))
-    )
+    return list(paper.EXPERIMENTS[name].trials(Design("any", features, paper.FULL)))
 
 
 def test_every_experiment_runs_and_resumes(tmp_path, run):
@@ -87,7 +84,7 @@ def test_nothing_stored_still_gives_a_report(tmp_path, name):
 
 def test_a_figure_shows_means_of_settings_with_every_seed(tmp_path):
     data = lab.load_data("digits")
-    trials = list(Design("digits", data, paper.SMOKE).by_width("Init 1"))
+    trials = list(Design("digits", data.features, paper.SMOKE).by_width("Init 1"))
     cells = [trial.cell for trial in trials]
     run_sweep(cells[:-1], tmp_path, HERE)
     results = Results(trials, run_sweep(cells, tmp_path, stored_only=True), data)

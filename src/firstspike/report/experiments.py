@@ -1,5 +1,6 @@
 """Figures of measurements that were repeated over seeds."""
 
+import io
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,9 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from PIL import Image
 
+_DPI = 80
 _COLUMNS = 3
 _CAPTION_LINE_INCHES = 0.17
 _MARKERS = "os^Dv<>P"
@@ -87,6 +90,16 @@ def caption(figure: Figure, title: str, note: str) -> None:
     lines = textwrap.wrap(note, int(12 * figure.get_figwidth()))
     figure.set_figheight(figure.get_figheight() + _CAPTION_LINE_INCHES * (len(lines) + 2))
     figure.suptitle("\n".join([title, *lines]), x=0.01, ha="left", fontsize=9.5, parse_math=False)
+
+
+def small_png(figure: Figure) -> bytes:
+    """With a palette, which makes a partition a third of the size."""
+    drawn, packed = io.BytesIO(), io.BytesIO()
+    figure.savefig(drawn, format="tiff", dpi=_DPI)
+    Image.open(drawn).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(
+        packed, "png", optimize=True
+    )
+    return packed.getvalue()
 
 
 def _label_counts(axis: Axis) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
 
-from firstspike.lab.dataset import Dataset
 from firstspike.lab.paper.sizes import Size, Widths
 from firstspike.lab.settings import Architecture, Recipe
 from firstspike.lab.sweep import Cell, Measures, Portion
@@ -43,7 +42,7 @@ class Trial:
 @dataclass(frozen=True)
 class Design:
     source: str
-    data: Dataset
+    features: int
     size: Size
 
     def by_width(self, *networks: str) -> Iterator[Trial]:
@@ -85,7 +84,7 @@ class Design:
         return Recipe(
             epochs=epochs,
             batch_size=128,
-            learning_rate=1e-4 if self.data.features == _CIFAR_FEATURES else 1e-3,
+            learning_rate=1e-4 if self.features == _CIFAR_FEATURES else 1e-3,
             gain_rate_factor=1.0,
             gain_decay=0.0,
             weight_decay=0.01,

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,10 @@ from firstspike.lab.paper.sizes import FULL, Size
 from firstspike.lab.sources import load_data
 from firstspike.lab.sweep import Sweep, Workers, run_sweep
 from firstspike.lab.sweep.grid import locate
+from firstspike.lab.sweep.store import write_bytes
 from firstspike.lab.sweep.tables import summary, write_json, write_rows
-from firstspike.report.partition import save_figure
+from firstspike.report.experiments import small_png
 
-_DPI = 80
 _DIGITS = 6
 
 
@@ -87,34 +87,38 @@ def reproduce(
     if name not in EXPERIMENTS:
         raise ValueError(f"there is no experiment {name!r}; choose from {', '.join(EXPERIMENTS)}")
     experiment, source = EXPERIMENTS[name], locate(source, Path())
-    data = load_data(source)
-    stem = Path(out, f"{name}-{data.name}")
-    files = [Path(f"{stem}.csv"), Path(f"{stem}.json")]
-    check_writable(files[0])
-    trials = list(experiment.trials(Design(source, data, size)))
+    check_writable(Path(out, f"{name}.csv"))
+    # The data is not held during the sweep, which may load it into this process too.
+    design = Design(source, load_data(source).features, size)
+    trials = list(experiment.trials(design))
     sweep = run_sweep([trial.cell for trial in trials], store or out, workers, stored_only=stored_only)
-    results = Results(trials, sweep, data)
-    reduced = trials != list(experiment.trials(Design(source, data, FULL)))
+    data = load_data(source)
+    results, stem = Results(trials, sweep, data), Path(out, f"{name}-{data.name}")
+    files = [Path(f"{stem}.csv"), Path(f"{stem}.json")]
+    reduced = trials != list(experiment.trials(replace(design, size=FULL)))
     note, findings = _note(results, size, reduced), experiment.findings(results)
     write_rows(files[0], [{key: _short(value) for key, value in row.items()} for row in results.rows])
     about = {"name": data.name, "train": len(data.train), "test": len(data.test)}
-    header = {"experiment": name, "data": about, "note": note, "full_size": not reduced, "findings": findings}
+    whole = not reduced and not sweep.count("missing")
+    header = {"experiment": name, "data": about, "note": note, "full_size": whole, "findings": findings}
     write_json(files[1], header | summary(sweep))
     title = f"{experiment.title}: {data.name} ({len(data.train):,} + {len(data.test):,} samples)"
     for ending, figure in experiment.draw(results, title, note):
         files.append(Path(f"{stem}{ending}.png"))
-        save_figure(figure, files[-1], _DPI)
+        write_bytes(files[-1], small_png(figure))
     return Reproduction(name, data.name, sweep, note, findings, tuple(files))
 
 
 def _note(results: Results, size: Size, reduced: bool) -> str:
     measures = {trial.cell.measures for trial in results.trials}
     lines = " or ".join(map(str, sorted({one.lines for one in measures})))
-    epochs = results.trials[0].cell.recipe.epochs
+    cell = results.trials[0].cell
+    epochs, used = cell.recipe.epochs, len(cell.portion.of(results.data).train)
     missing, failed = results.sweep.count("missing"), results.sweep.count("failed")
     sentences = {
         f"Seeds: {size.seeds}. Lines for each: {lines}.": True,
         f"Epochs: {epochs}.": epochs,
+        f"Trained on {used:,} of the samples.": epochs and used < len(results.data.train),
         "The largest signed networks are only sampled.": not all(one.exact for one in measures),
         "Not the full size.": reduced,
         f"Incomplete: {missing} of {len(results.trials)} runs are missing.": missing,

@@ -58,7 +58,8 @@ def on_the_plane(results: Results, title: str, note: str) -> Figures:
 
 def against_accuracy(results: Results, title: str, note: str) -> Figures:
     points = prediction.points(results)
-    found = [f"{one.rho:+.2f} {name}" for name, one in prediction.correlations(points).items() if one]
+    correlations = prediction.correlations(points).items()
+    found = [f"{one.rho:+.2f} {name} (p = {one.p:.2g})" for name, one in correlations if one]
     note += f" Rank correlation: {', '.join(found)}." if found else ""
     yield "", prediction_figure(points, results.networks, title, note)
 

@@ -55,6 +55,10 @@ def measure_cell(cell: Cell, digest: str) -> tuple[Outcome, dict[int, bytes]]:
         return Outcome(tuple(snapshots), error, versions()), files
 
 
+def forget_data() -> None:
+    _loaded.clear()
+
+
 def plane_samples(data: Dataset, seed: int) -> Samples:
     """Three different test samples."""
     if len(data.test) < 3:
@@ -92,7 +96,7 @@ def _count(
 def _data(cell: Cell, digest: str) -> Dataset:
     """The data set, kept for the next cell. Only one is held at a time."""
     if digest not in _loaded:
-        _loaded.clear()
+        forget_data()
         data = load_data(*cell.source)
         if data_digest(data) != digest:
             raise ValueError(f"{cell.data} holds other data for a worker than it did when the sweep began")

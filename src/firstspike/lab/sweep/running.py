@@ -11,7 +11,7 @@ from firstspike._progress import progress
 from firstspike.lab.dataset import Dataset
 from firstspike.lab.sources import load_data
 from firstspike.lab.sweep.cell import Cell, Outcome, Snapshot
-from firstspike.lab.sweep.measuring import measure_cell
+from firstspike.lab.sweep.measuring import forget_data, measure_cell
 from firstspike.lab.sweep.portion import Portion
 from firstspike.lab.sweep.store import Store, cell_key, data_digest
 from firstspike.lab.sweep.workers import Workers
@@ -99,7 +99,10 @@ def run_sweep(
             outcomes[key] = result[0]
             bar.update()
 
-        (workers or Workers()).run(measure_cell, tasks, keep)
+        try:
+            (workers or Workers()).run(measure_cell, tasks, keep)
+        finally:
+            forget_data()
     entries = (Entry(cell, key, outcomes[key]) for cell, key in zip(cells, keys, strict=True))
     return Sweep(tuple(entries), len(tasks), store)
 
