@@ -63,6 +63,10 @@ def test_one_epoch_with_the_defaults_is_far_above_chance(digits):
     assert train(digits, recipe=Recipe(epochs=1)).accuracy > 0.7
 
 
+def test_a_deep_signed_network_learns_with_the_defaults(digits):
+    assert train(digits, Architecture((128,) * 8, signed=True), Recipe(epochs=4)).accuracy > 0.9
+
+
 def test_a_layers_pace_scales_the_steps_of_its_gains(digits):
     few = digits.train.subset(slice(32))
     recipe = Recipe(epochs=1, schedule="constant")

@@ -4,7 +4,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from firstspike.lab import train_yin_yang, yin_yang, yin_yang_training
+from firstspike.lab import train_yin_yang, yin_yang
+from firstspike.lab.yin_yang_training import RECIPES
 from firstspike.network import first_spike_accuracy, latency_code, load, save
 
 
@@ -36,7 +37,7 @@ def test_the_test_set_is_a_draw_of_its_own():
 
 
 def test_the_all_spiking_network_learns_its_delays_and_survives_saving(tmp_path, monkeypatch):
-    monkeypatch.setattr(yin_yang_training, "RECIPE", replace(yin_yang_training.RECIPE, epochs=12))
+    monkeypatch.setitem(RECIPES, "spiking", replace(RECIPES["spiking"], epochs=12))
     data = yin_yang(seed=1)
     result = train_yin_yang(data=data)
     assert result.accuracy > 0.9

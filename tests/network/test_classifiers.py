@@ -1,3 +1,4 @@
+import copy
 import math
 from typing import get_args
 
@@ -43,7 +44,17 @@ def test_a_deep_network_starts_by_passing_its_input_on():
     [({}, [1, 0.25, 1, 0.25]), ({"shared": True}, [1] * 4), ({"init": "lognormal"}, [1] * 4)],
 )
 def test_only_square_balanced_layers_after_the_first_are_relays(options, paces):
-    assert [layer.gain_pace for layer in spiking(classifier(3, [6, 6, 5, 5], 2, **options))] == paces
+    assert [layer.pace for layer in spiking(classifier(3, [6, 6, 5, 5], 2, **options))] == paces
+
+
+def test_a_used_classifier_is_restored_from_its_state_and_copies_cleanly():
+    x = torch.randn(32, 6)
+    used, new = (classifier(6, [8, 8], 3, delays=True) for _ in range(2))
+    used(x).square().mean().backward()
+    torch.optim.SGD(used.parameters(), 0.1).step()
+    new.load_state_dict(used.state_dict())
+    assert torch.equal(new.eval()(x), used.eval()(x))
+    torch.testing.assert_close(copy.deepcopy(used).double()(x), used(x).double(), rtol=1e-4, atol=1e-4)
 
 
 def test_the_distributions_are_the_papers():

@@ -67,10 +67,11 @@ def spikes_at(network: nn.Module, end: int) -> bool:
 def _parameter_groups(network: nn.Module, recipe: Recipe) -> list[dict]:
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in network.named_parameters():
-        rate, decay = recipe.learning_rate, 0.0
+        owner = network.get_submodule(name.rpartition(".")[0])
+        pace = owner.pace if isinstance(owner, SpikeParameters) else 1.0
+        rate, decay = recipe.learning_rate * pace, 0.0
         if name.endswith("log_gain"):
-            pace = getattr(network.get_submodule(name.rpartition(".")[0]), "gain_pace", 1.0)
-            rate, decay = rate * recipe.gain_rate_factor * pace, recipe.gain_decay
+            rate, decay = rate * recipe.gain_rate_factor, recipe.gain_decay
         elif name.endswith("weight") and parameter.ndim > 1:
             decay = recipe.weight_decay
         groups.setdefault((rate, decay), []).append(parameter)

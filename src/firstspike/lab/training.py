@@ -116,7 +116,7 @@ def train(
                 _seeded(recipe.seed, epoch, ranks.index),
                 progress(f"epoch {epoch}/{recipe.epochs}", steps, "step") as bar,
             ):
-                bar.disable |= not ranks.leads
+                bar.disable = bar.disable or not ranks.leads
                 network.train()
                 batches = torch.randperm(len(data.train))[: steps * batch_size].view(steps, batch_size)
                 loss = 0.0

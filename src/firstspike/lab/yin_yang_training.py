@@ -13,7 +13,10 @@ from firstspike.network import Network, SpikeLayer, latency_code
 from firstspike.network.classifiers import Model
 
 # A neuron that barely fires has a huge gradient, hence the clipping.
-RECIPE = Recipe(epochs=60, learning_rate=0.02, gain_rate_factor=1.0, clip_norm=1.0)
+RECIPES = {
+    "spiking": Recipe(epochs=60, learning_rate=0.02, gain_rate_factor=1.0, clip_norm=1.0),
+    "relu": Recipe(epochs=60, learning_rate=0.06, label_smoothing=0.0, clip_norm=1.0),
+}
 
 
 def train_yin_yang(seed: int = 0, model: Model = "spiking", data: Dataset | None = None) -> Training:
@@ -21,13 +24,13 @@ def train_yin_yang(seed: int = 0, model: Model = "spiking", data: Dataset | None
 
     The network takes the times `latency_code(x, zero_spikes=True)`.
     """
-    if model not in ("spiking", "relu"):
+    if model not in RECIPES:
         raise ValueError(f"model must be spiking or relu, not {model!r}")
-    data, recipe = data or yin_yang(), replace(RECIPE, seed=seed)
+    data, recipe = data or yin_yang(), replace(RECIPES[model], seed=seed)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         if model == "relu":
-            network = Network(nn.Linear(4, 30), nn.ReLU(), nn.Linear(30, 3))
+            network = Network(nn.BatchNorm1d(4), nn.Linear(4, 30), nn.ReLU(), nn.Linear(30, 3))
         else:
             network = Network(*(SpikeLayer(*size, signed=True, delays=True) for size in ((4, 30), (30, 3))))
     return train(replace(data, train=_coded(data.train), test=_coded(data.test)), network, recipe)

@@ -32,7 +32,7 @@ def initialize_relay(layer: SpikeLayer, depth: int) -> None:
     Many layers of random averages would blur the input, and many fast ones would add up their noise.
     """
     layer.assign(weight=layer.weight.lerp(torch.eye(layer.in_features), _RELAYED_SHARE))
-    layer.gain_pace = 1 / depth
+    layer.pace = 1 / depth
 
 
 @torch.no_grad()

@@ -34,8 +34,8 @@ class SpikeParameters(nn.Module):
 
     weight_base: Tensor
     threshold_base: Tensor
-    gain_pace: float = 1.0
-    """`lab.train` multiplies the learning rate of this layer's gains by it."""
+    pace: float = 1.0
+    """`lab.train` multiplies this layer's learning rates by it."""
 
     def __init__(
         self, weight: Tensor, threshold: Tensor, delay: Tensor | None, deadline: float | None, signed: bool
@@ -108,7 +108,7 @@ class SpikeParameters(nn.Module):
     def extra_repr(self) -> str:
         options = {"signed": self.signed, "delays": self.mirrored_delay is not None}
         chosen = "".join(f", {name}=True" for name, value in options.items() if value)
-        chosen += "" if self.gain_pace == 1 else f", gain_pace={self.gain_pace:.3g}"
+        chosen += "" if self.pace == 1 else f", pace={self.pace:.3g}"
         return chosen + ("" if self.deadline is None else f", deadline={self.deadline}")
 
 
