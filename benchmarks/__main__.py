@@ -43,6 +43,7 @@ PROGRAMS = "a HiGHS program per region"
 ROWS = {
     "layer": Row("Layer, forward and backward", DENSE, training.layer_against_dense),
     "layer-reference": Row("The same", REFERENCE, training.layer_against_reference),
+    "uniform": Row("With uniform times", DENSE, partial(training.layer_against_dense, uniform=True)),
     "signed": Row("With negative weights", DENSE, partial(training.layer_against_dense, signed=True)),
     "delays": Row("With delays", REFERENCE, partial(training.layer_against_reference, delays=True)),
     "signed-delays": Row(

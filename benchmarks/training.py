@@ -24,13 +24,18 @@ def forward_and_backward(function: Callable[..., Tensor], *tensors: Tensor) -> C
 
 
 def layer_arguments(
-    batch: int = BATCH, width: int = WIDTH, signed: bool = False, delays: bool = False
+    batch: int = BATCH, width: int = WIDTH, signed: bool = False, delays: bool = False, uniform: bool = False
 ) -> list[Tensor]:
-    """Times uniform on (0, 1) and weights of mean 1, so a neuron hears about nine tenths of its inputs."""
+    """With weights of mean 1, a neuron hears half of normal inputs or nine tenths of uniform ones."""
     noise = torch.randn(width, INPUTS)
     weight = 1 + 2 * noise if signed else (0.5 * noise - 0.125).exp()
     threshold = 0.4 * INPUTS * torch.empty(width).uniform_(0.8, 1.2)
-    return [torch.rand(batch, INPUTS), weight, threshold, *[torch.rand(width, INPUTS) / 2] * delays]
+    return [
+        (torch.rand if uniform else torch.randn)(batch, INPUTS),
+        weight,
+        threshold,
+        *[torch.rand(width, INPUTS) / 2] * delays,
+    ]
 
 
 def layer(**options: int) -> Callable[[], object]:

@@ -197,3 +197,18 @@ def take_number(_: Any, counter: Any) -> Any:
         return builder.atomic_rmw("add", data, context.get_constant(counter.dtype, 1), "monotonic")
 
     return counter.dtype(counter), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Ask for the lanes at a flat offset to be brought into the second cache. Any offset is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        byte, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        request = ir.FunctionType(ir.VoidType(), [byte, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, request, "llvm.prefetch.p0")
+        start = builder.bitcast(_address(context, builder, array, *values), byte)
+        for line in range(0, TILE_BYTES, 64):
+            builder.call(function, [builder.gep(start, [flag(line)]), flag(0), flag(2), flag(1)])
+
+    return types.void(array, types.intp), generate

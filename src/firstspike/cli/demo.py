@@ -28,10 +28,14 @@ def demo(
         typer.echo(f"{step} ...", err=True)
 
     with compiling_planes() as wait_for_compiler:
+        import torch
+
         from firstspike.lab.demo import run_demo
         from firstspike.lab.demo_planes import find_planes, train_small_networks
         from firstspike.lab.demo_report import write_demo
 
+        # These networks are too small to gain from threads, which would only spin on the compiler's core.
+        torch.set_num_threads(1)
         result = run_demo(announce)
         announce("Training two small networks for the explorer")
         small = train_small_networks(result.data)

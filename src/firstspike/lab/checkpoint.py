@@ -69,7 +69,17 @@ def read_checkpoint(path: Path, network: nn.Module, optimizer: torch.optim.Optim
             for key in filter(lambda key: key.startswith("optimizer/"), file.keys()):
                 _, index, name = key.split("/")
                 state["state"].setdefault(int(index), {})[name] = file.get_tensor(key).clone()
+        _check_moments(state["state"], optimizer)
     except (KeyError, ValueError, RuntimeError, msgspec.DecodeError, safetensors.SafetensorError) as error:
         raise ValueError(f"the checkpoint {path} is damaged ({error}); delete it to start again") from None
     optimizer.load_state_dict(state)
     return history
+
+
+def _check_moments(states: dict[int, dict[str, torch.Tensor]], optimizer: torch.optim.Optimizer) -> None:
+    # The fused step trusts these names and shapes.
+    shapes = dict(enumerate(one.shape for group in optimizer.param_groups for one in group["params"]))
+    for index, state in states.items():
+        expected = {"step": (), "exp_avg": shapes[index], "exp_avg_sq": shapes[index]}
+        if {name: tensor.shape for name, tensor in state.items()} != expected:
+            raise ValueError(f"the optimiser's state {index} does not fit the network")

@@ -14,7 +14,7 @@ from firstspike.network.classifiers import Model
 from firstspike.network.description import Floats
 
 WIDTH = 128
-LINES = 5
+LINES = 3
 MODEL_NAMES: dict[Model, str] = {"spiking": "spiking", "relu": "ReLU"}
 _EPOCHS = 20
 

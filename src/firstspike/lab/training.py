@@ -81,7 +81,7 @@ def train(
     recipe, ranks = recipe or Recipe(batch_size=data.batch_size(Recipe.batch_size)), ranks or Ranks()
     if augment is not None:
         augment.check(data.features)
-    if recipe.input_dropout and data.legend.input_kind in ("features", "times"):
+    if recipe.input_dropout and data.legend.input_kind == "features":
         raise ValueError("input dropout sets values to zero, which blanks only pixels; use dropout")
     network = (
         model if isinstance(model, nn.Module) else new_network(data, model or Architecture(), recipe.seed)

@@ -1,7 +1,6 @@
 """The operator on the CPU: hands tensors to the compiled kernels and shares the work among threads."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from firstspike._compiled import run_together, split
@@ -23,7 +22,7 @@ def fire(
         lanes = TILE_BYTES // t.element_size()
         # Torch aligns its memory to cache lines.
         tiles = t.new_empty(-(-outputs // lanes), inputs, lanes).numpy()
-        cpu_sorted.pack(weights, tiles)
+        signed = cpu_sorted.pack(weights, tiles)
     else:
         delays = _array(delay)
 
@@ -33,7 +32,9 @@ def fire(
             rows = slice(first, min(first + step, share.stop))
             parts = (result[rows] for result in results)
             if delay is None:
-                cpu_sorted.fire(times[rows], order_of(times[rows]), tiles, thresholds, deadline, *parts)
+                cpu_sorted.fire(
+                    times[rows], order_of(times[rows]), tiles, signed, thresholds, deadline, *parts
+                )
             else:
                 cpu_delayed.fire(times[rows], weights, thresholds, delays, deadline, *parts)
 
@@ -44,18 +45,16 @@ def fire(
 def fire_backward(
     grad: Tensor, t: Tensor, weight: Tensor, delay: Tensor | None, last: Tensor, lag: Tensor, slope: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    neurons = t.new_empty(len(weight), len(t), 3).numpy()
-    cpu_backward.gather(_array(grad), _array(last), _array(lag), _array(slope), neurons)
-    grad_t, grad_weight = t.new_empty(t.shape), t.new_empty(weight.shape)
-    grad_delay = t.new_empty((0, 0) if delay is None else weight.shape)
-    arguments = _array(t), _array(weight), None if delay is None else _array(delay), neurons
-    results = grad_t.numpy(), grad_weight.numpy(), grad_delay.numpy()
+    shapes = t.shape, weight.shape, weight.shape[:1], (0, 0) if delay is None else weight.shape
+    grad_t, grad_weight, grad_threshold, grad_delay = grads = [t.new_empty(shape) for shape in shapes]
+    arguments = [None if x is None else _array(x) for x in (grad, t, weight, delay, last, lag, slope)]
+    results = [x.numpy() for x in grads]
     tiles = -(-t.shape[1] * t.element_size() // TILE_BYTES)
     run_together(
-        lambda share: cpu_backward.accumulate(*arguments, share.start, share.stop, *results),
+        lambda share: cpu_backward.accumulate(*arguments, (share.start, share.stop), *results),
         split(tiles, len(t) * weight.numel()),
     )
-    return grad_t, grad_weight, torch.from_numpy(neurons[:, :, 0].sum(1)), grad_delay
+    return grad_t, grad_weight, grad_threshold, grad_delay
 
 
 def _array(tensor: Tensor) -> np.ndarray:

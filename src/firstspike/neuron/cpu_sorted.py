@@ -7,23 +7,43 @@ between arrivals, so large times lose nothing in float32.
 import numpy as np
 
 from firstspike._compiled import kernel, subroutine
-from firstspike._simd import full, lane_count, load, maximum, multiply_add, smallest, store, where_less
+from firstspike._simd import (
+    full,
+    lane_count,
+    load,
+    maximum,
+    minimum,
+    multiply_add,
+    prefetch,
+    smallest,
+    store,
+    where_less,
+)
 
 BLOCK = 8
 """Arrivals between two looks at whether the tile's neurons have fired."""
 
 
 @kernel
-def pack(weight: np.ndarray, tiles: np.ndarray) -> None:
-    """Copy `[out, in]` weights into `[tile, in, lane]`, so that one input's weights are one load."""
-    lanes = lane_count(weight)
+def pack(weight: np.ndarray, tiles: np.ndarray) -> bool:
+    """Copy `[out, in]` weights into `[tile, in, lane]`, where an input's weights are one load.
+
+    Returns whether any is negative.
+    """
+    lanes, inputs, least = lane_count(weight), weight.shape[1], full(weight, 0)
     for tile in range(len(tiles)):
         first = tile * lanes
         used = min(lanes, len(weight) - first)
-        for i in range(weight.shape[1]):
-            store(tiles, (tile * weight.shape[1] + i) * lanes, full(tiles, 0))
+        for i in range(inputs):
+            at = (tile * inputs + i) * lanes
+            prefetch(weight, (first + lanes) * inputs + i * lanes)
+            prefetch(tiles, at + 8 * lanes)
+            store(tiles, at, full(tiles, 0))
             for lane in range(used):
                 tiles[tile, i, lane] = weight[np.uintp(first + lane), i]
+        for i in range(inputs):
+            least = minimum(least, load(tiles, (tile * inputs + i) * lanes))
+    return smallest(least) < 0
 
 
 @kernel
@@ -31,6 +51,7 @@ def fire(
     t: np.ndarray,
     order: np.ndarray,
     tiles: np.ndarray,
+    signed: bool,
     threshold: np.ndarray,
     deadline: float,
     time: np.ndarray,
@@ -56,7 +77,9 @@ def fire(
             start[lane] = -threshold[tile * lanes + lane] if lane < used else 0
         for b in range(samples):
             count = arrived[b]
-            _walk_blocks(weight, order[b], gaps[b], max(count - 1, 0) // BLOCK, start, history, survived)
+            _walk_blocks(
+                weight, signed, order[b], gaps[b], max(count - 1, 0) // BLOCK, start, history, survived
+            )
             for lane in range(used):
                 j = tile * lanes + lane
                 block = np.intp(survived[lane])
@@ -89,6 +112,7 @@ def _gaps(t: np.ndarray, order: np.ndarray, end: float, gaps: np.ndarray) -> int
 @subroutine
 def _walk_blocks(
     weight: np.ndarray,
+    signed: bool,
     order: np.ndarray,
     gaps: np.ndarray,
     blocks: int,
@@ -105,11 +129,19 @@ def _walk_blocks(
     store(history, 0, excess)
     store(history, lanes, rate)
     for block in range(blocks):
-        for step in range(BLOCK):
-            k = np.uintp(block * BLOCK + step)
-            rate = rate + load(weight, np.intp(order[k]) * lanes)
-            excess = multiply_add(rate, gaps[k], excess)
-            highest = maximum(highest, excess)
+        # Without inhibition the potential is highest at the block's end.
+        if signed:
+            for step in range(BLOCK):
+                k = np.uintp(block * BLOCK + step)
+                rate = rate + load(weight, np.intp(order[k]) * lanes)
+                excess = multiply_add(rate, gaps[k], excess)
+                highest = maximum(highest, excess)
+        else:
+            for step in range(BLOCK):
+                k = np.uintp(block * BLOCK + step)
+                rate = rate + load(weight, np.intp(order[k]) * lanes)
+                excess = multiply_add(rate, gaps[k], excess)
+            highest = excess
         if not smallest(highest) < 0:
             break
         store(survived, 0, load(survived, 0) + where_less(highest, 0, 1, 0))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from firstspike._by_reference import by_reference
 from firstspike._compiled import kernel, subroutine
 from firstspike._simd import absolute, load, multiply_add, square_root, store, take_number
 from firstspike.network.description import Floats
@@ -36,9 +37,10 @@ class Harvest(NamedTuple):
 
 @kernel
 def advance(
-    program: Program, tiler: Tiler, counter: np.ndarray, part: int, parts: int, harvest: Harvest, steps: int
+    arrays: Program, state: Tiler, counter: np.ndarray, part: int, parts: int, harvest: Harvest, steps: int
 ) -> tuple[int, int]:
     """Take up to `steps` cells from the stack. Returns how many tiles and corners that gave."""
+    program, tiler = by_reference(arrays), by_reference(state)
     tops, cell = tiler.tops[0], tiler.cells[-1]
     tiles = corners = 0
     for _ in range(steps):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from firstspike._by_reference import by_reference
 from firstspike._compiled import kernel
 from firstspike.network.description import Floats
 from firstspike.regions.program import AFFINE, RELU, Program
@@ -41,7 +42,8 @@ def events(program: Program, forms: Floats, sizes: Floats) -> Iterator[tuple[np.
 
 
 @kernel
-def _advance(program: Program, walk: Walk, batch: np.ndarray) -> tuple[int, float]:
+def _advance(arrays: Program, state: Walk, batch: np.ndarray) -> tuple[int, float]:
+    program, walk = by_reference(arrays), by_reference(state)
     position, count = walk.position[0], 0
     for _ in range(len(batch)):
         before, position.spread = position.pattern, 0.0

@@ -9,7 +9,8 @@ A change upstream spoils every stored crossing. Most need not be sought again at
 against an arrival no faster than the inputs' slopes differ, so a neuron is safe until an odometer of that
 speed has covered its smallest gap.
 
-`synapses` holds each stage twice: by unit as `+w` (causal) or `−w` (not), and by input as `w` or 0.
+`synapses` holds each stage twice: by unit as `+w` (causal) or `−w` (not), and by tile of units and input as
+`w` or 0.
 """
 
 from typing import Any
@@ -18,6 +19,7 @@ import numpy as np
 
 from firstspike._compiled import subroutine
 from firstspike._simd import (
+    absolute,
     full,
     largest,
     load,
@@ -86,6 +88,11 @@ def update_positive(program: Program, walk: Walk, k: int) -> None:
 
 
 @subroutine
+def _by_input(stage: Any, j: int, i: int) -> int:
+    return (j // LANES * stage.inputs + i) * LANES + j % LANES
+
+
+@subroutine
 def _form(rows: Floats, j: int) -> tuple[float, float, float]:
     inverse = 1 / rows[WEIGHT_SUM, j]
     value, slope = rows[VALUE_SUM, j] * inverse, rows[SLOPE_SUM, j] * inverse
@@ -96,7 +103,6 @@ def _form(rows: Floats, j: int) -> tuple[float, float, float]:
 def _start(program: Program, walk: Walk, k: int) -> None:
     """Find the causal sets at `s = 0` by Newton's method, which only ever drops inputs."""
     stage, own, rows = program.stages[k], walk.progress[k], walk.rows[k]
-    height = -(-stage.units // LANES) * LANES
     for j in range(stage.units):
         for i in range(stage.inputs):
             # In these stages an input that is silent is so everywhere.
@@ -125,7 +131,7 @@ def _start(program: Program, walk: Walk, k: int) -> None:
                 )
         for i in range(stage.inputs):
             if signs[i] > 0:
-                walk.synapses[own.by_input + i * height + j] = signs[i]
+                walk.synapses[own.by_input + _by_input(stage, j, i)] = signs[i]
                 walk.listeners[k, i] += 1
                 node.members += program.keys[program.sources[stage.first_source + i]]
         node.late, node.found_at_update, rows[_MOVED, j] = time >= stage.deadline, -1, 1
@@ -171,18 +177,23 @@ def _absorb_changes(program: Program, walk: Walk, k: int) -> None:
     stage, own, rows, s = program.stages[k], walk.progress[k], walk.rows[k], walk.position[0].s
     values, slopes, moved = rows[VALUE_SUM], rows[SLOPE_SUM], rows[_MOVED]
     height = -(-stage.units // LANES) * LANES
-    heard = False
-    for slot in range(own.changes):
-        i = walk.changed[k, slot]
-        if walk.listeners[k, i]:
-            heard = True
-            for j in range(0, height, LANES):
-                weight = load(walk.synapses, own.by_input + i * height + j)
-                store(values, j, multiply_add(weight, rows[VALUE_CHANGE, slot], load(values, j)))
-                store(slopes, j, multiply_add(weight, rows[SLOPE_CHANGE, slot], load(slopes, j)))
-                store(moved, j, load(moved, j) + weight)
+    changed, value_changes, slope_changes = walk.changed[k], rows[VALUE_CHANGE], rows[SLOPE_CHANGE]
+    heard = np.uintp(0)
+    for slot in range(np.uintp(own.changes)):
+        changed[heard], value_changes[heard] = changed[slot], value_changes[slot]
+        slope_changes[heard] = slope_changes[slot]
+        heard += np.uintp(walk.listeners[k, np.uintp(changed[slot])] > 0)
+    for j in range(0, height if heard else 0, LANES):
+        value, slope, tile = full(rows, 0), full(rows, 0), own.by_input + j * stage.inputs
+        for slot in range(heard):
+            weight = load(walk.synapses, tile + changed[slot] * LANES)
+            value = multiply_add(weight, value_changes[slot], value)
+            slope = multiply_add(weight, slope_changes[slot], slope)
+        store(values, j, load(values, j) + value)
+        store(slopes, j, load(slopes, j) + slope)
+        store(moved, j, absolute(value) + absolute(slope))
     own.updates += 1
-    own.drift += heard
+    own.drift += heard > 0
     if own.drift > REFRESH_AFTER:
         own.drift = 0
         for j in range(stage.units):
@@ -211,8 +222,7 @@ def _settle(program: Program, walk: Walk, k: int, j: int) -> None:
                 node.late = not node.late
             else:
                 signs[i] = -signs[i]
-                height = -(-stage.units // LANES) * LANES
-                walk.synapses[own.by_input + i * height + j] = max(signs[i], 0)
+                walk.synapses[own.by_input + _by_input(stage, j, i)] = max(signs[i], 0)
                 key = program.keys[program.sources[stage.first_source + i]]
                 node.members = node.members + key if signs[i] > 0 else node.members - key
                 walk.listeners[k, i] += 1 if signs[i] > 0 else -1
