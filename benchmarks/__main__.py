@@ -76,7 +76,6 @@ ROWS = {
 
 
 def measure(name: str) -> list[str]:
-    print(f"measuring {name}", file=sys.stderr)
     torch.set_num_threads(1)
     torch.manual_seed(0)
     row = ROWS[name]
@@ -86,7 +85,9 @@ def measure(name: str) -> list[str]:
     ours, theirs = side_by_side(pair)
     ratio = f"{ours / theirs:,.2f}× the time" if ours > theirs else f"{theirs / ours:,.2f}× faster"
     times = f"{ours * 1e3:,.2f} / {theirs * 1e3:,.2f}"
-    return [name, row.work, row.against, ratio, times, "{:,.1f} / {:,.1f}".format(*memory), pair.note]
+    cells = [name, row.work, row.against, ratio, times, "{:,.1f} / {:,.1f}".format(*memory), pair.note]
+    print(*cells, sep=" | ", file=sys.stderr)
+    return cells
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ def plane_against_programs(widths: list[int]) -> Pair:
 
 
 def plane_against_the_paper() -> Pair:
-    arguments, counts = plane_arguments([10] * 3, reach=1), []
+    arguments, counts = plane_arguments([10] * 3, reach=0.15), []
     count = fs.regions.plane(*arguments).count
 
     def theirs() -> None:

@@ -26,7 +26,7 @@ def side_by_side(pair: Pair) -> tuple[float, float]:
     while len(ours) < 3 or time.perf_counter() - started < SECONDS_PER_ROW:
         ours.append(_seconds(pair.ours))
         theirs.append(_seconds(pair.theirs))
-        if sum(theirs) > 10 * SECONDS_PER_ROW:
+        if time.perf_counter() - started > 4 * SECONDS_PER_ROW:
             break
     return statistics.median(ours), statistics.median(theirs) * pair.their_repeats
 

@@ -10,6 +10,7 @@ from firstspike._compiled import kernel, subroutine
 from firstspike._simd import (
     full,
     lane_count,
+    largest,
     load,
     maximum,
     minimum,
@@ -69,6 +70,7 @@ def fire(
     history = np.empty((inputs // BLOCK + 1, 2, lanes), t.dtype)
     start = np.empty(lanes, t.dtype)
     survived = np.empty(lanes, t.dtype)
+    own, found = np.zeros((BLOCK, 2, lanes), t.dtype), np.empty((3, lanes), t.dtype)
 
     for tile in range(len(tiles)):
         weight = tiles[tile]
@@ -77,15 +79,15 @@ def fire(
             start[lane] = -threshold[tile * lanes + lane] if lane < used else 0
         for b in range(samples):
             count = arrived[b]
-            _walk_blocks(
-                weight, signed, order[b], gaps[b], max(count - 1, 0) // BLOCK, start, history, survived
-            )
+            blocks = max(count - 1, 0) // BLOCK
+            _walk_blocks(weight, signed, order[b], gaps[b], blocks, start, history, survived)
+            _walk_own_blocks(weight, order[b], gaps[b], blocks, history, survived, own, found)
             for lane in range(used):
                 j = tile * lanes + lane
-                block = np.intp(survived[lane])
-                excess, rate = history[block, 0, lane], history[block, 1, lane]
+                excess, rate = found[0, lane], found[1, lane]
+                first = np.intp(survived[lane]) * BLOCK + np.intp(found[2, lane])
                 time[b, j], last[b, j], lag[b, j], slope[b, j] = end, -np.inf, 0, 0
-                for k in range(block * BLOCK, count):
+                for k in range(first, count):
                     i = np.uintp(order[b, k])
                     rate += weight[i, lane]
                     after = excess + rate * gaps[b, np.uintp(k)]
@@ -125,25 +127,67 @@ def _walk_blocks(
     excess = load(start, 0)
     highest = excess
     rate = full(weight, 0)
-    store(survived, 0, rate)
     store(history, 0, excess)
     store(history, lanes, rate)
+    count = rate
     for block in range(blocks):
+        first = np.uintp(block * BLOCK)
         # Without inhibition the potential is highest at the block's end.
         if signed:
             for step in range(BLOCK):
-                k = np.uintp(block * BLOCK + step)
+                k = first + np.uintp(step)
                 rate = rate + load(weight, np.intp(order[k]) * lanes)
                 excess = multiply_add(rate, gaps[k], excess)
                 highest = maximum(highest, excess)
+            count = count + where_less(highest, 0, 1, 0)
         else:
             for step in range(BLOCK):
-                k = np.uintp(block * BLOCK + step)
+                k = first + np.uintp(step)
                 rate = rate + load(weight, np.intp(order[k]) * lanes)
                 excess = multiply_add(rate, gaps[k], excess)
-            highest = excess
-        if not smallest(highest) < 0:
-            break
-        store(survived, 0, load(survived, 0) + where_less(highest, 0, 1, 0))
+            count = count + where_less(excess, 0, 1, 0)
         store(history, (2 * block + 2) * lanes, excess)
         store(history, (2 * block + 3) * lanes, rate)
+        if block % 4 == 0 and largest(count) <= block:
+            break
+    store(survived, 0, count)
+
+
+@subroutine
+def _walk_own_blocks(
+    weight: np.ndarray,
+    order: np.ndarray,
+    gaps: np.ndarray,
+    blocks: int,
+    history: np.ndarray,
+    survived: np.ndarray,
+    own: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    """Take each neuron through the block in which it fires, up to its last causal arrival.
+
+    `found` gets its excess and rate there, and the steps taken. With no branch to mispredict, the reads of
+    all lanes overlap.
+    """
+    lanes = lane_count(weight)
+    for lane in range(lanes):
+        block = np.uintp(np.intp(survived[lane]))
+        found[0, lane], found[1, lane] = history[block, 0, lane], history[block, 1, lane]
+        first = np.uintp(min(np.intp(block), blocks - 1) * BLOCK)
+        for step in range(BLOCK if blocks else 0):
+            k = first + np.uintp(step)
+            own[step, 0, lane], own[step, 1, lane] = weight[order[k], lane], gaps[k]
+    excess, rate, steps = load(found, 0), load(found, lanes), full(weight, 0)
+    going = where_less(load(survived, 0), blocks, 1, 0)
+    for step in range(BLOCK):
+        faster = rate + load(own, 2 * step * lanes)
+        after = multiply_add(faster, load(own, (2 * step + 1) * lanes), excess)
+        going = where_less(after, 0, going, 0)
+        excess, rate, steps = (
+            where_less(0, going, after, excess),
+            where_less(0, going, faster, rate),
+            steps + going,
+        )
+    store(found, 0, excess)
+    store(found, lanes, rate)
+    store(found, 2 * lanes, steps)

@@ -51,6 +51,8 @@ class Job:
         threads = range(torch.get_num_threads())
         counter, stop = np.zeros(1, np.int64), threading.Event()
         found, done = [0 for _ in threads], [0.0 for _ in threads]
+        # Every thread repeats the search above the tickets. Parts must agree on them whatever their threads.
+        tickets = 32 * len(threads) if self.parts == 1 else 256 * self.parts
         width = len(self.program.outputs)
         capacity = max(1, min(_TILES_AT_ONCE, _OUTPUTS_AT_ONCE // width)) if outputs else _TILES_AT_ONCE
 
@@ -65,7 +67,9 @@ class Job:
             try:
                 while tops["cell"] and not stop.is_set():
                     started = time.perf_counter()
-                    tiles, _ = advance(self.program, tiler, counter, self.part, self.parts, harvest, steps)
+                    tiles, _ = advance(
+                        self.program, tiler, counter, self.part, self.parts, tickets, harvest, steps
+                    )
                     quick = time.perf_counter() - started < _PAUSE_SECONDS
                     steps = min(4 * steps, 8 * capacity) if quick else max(steps // 2, 1)
                     if tops["starved_layer"] >= 0:

@@ -23,7 +23,6 @@ TILE = np.dtype([("area", np.float64), ("pattern", np.uint64), ("corners", np.in
 CORNER = np.dtype(
     [("x", np.float64), ("y", np.float64), ("cut", np.uint64), ("spread", np.float32), ("layer", np.int32)]
 )
-_TICKETS = 256
 
 
 class Harvest(NamedTuple):
@@ -37,7 +36,14 @@ class Harvest(NamedTuple):
 
 @kernel
 def advance(
-    arrays: Program, state: Tiler, counter: np.ndarray, part: int, parts: int, harvest: Harvest, steps: int
+    arrays: Program,
+    state: Tiler,
+    counter: np.ndarray,
+    part: int,
+    parts: int,
+    tickets: int,
+    harvest: Harvest,
+    steps: int,
 ) -> tuple[int, int]:
     """Take up to `steps` cells from the stack. Returns how many tiles and corners that gave."""
     program, tiler = by_reference(arrays), by_reference(state)
@@ -53,11 +59,7 @@ def advance(
         tops.cell -= 1
         tiler.cells[-1] = tiler.cells[tops.cell]
         tops.vertex, tops.unit, tops.index = cell.vertex_top, cell.unit_top, cell.index_top
-        if (
-            cell.ticket < 0
-            and cell.share * parts * _TICKETS <= 1
-            and not _claim(tops, cell, counter, part, parts)
-        ):
+        if cell.ticket < 0 and cell.share * tickets <= 1 and not _claim(tops, cell, counter, part, parts):
             continue
         polygon = tiler.vertices[cell.first_vertex : cell.first_vertex + cell.vertices]
         if cell.node >= 0:
