@@ -32,7 +32,7 @@ def wide_plane(width: int = 32, function: Callable[..., object] = fs.regions.pla
 
 
 def more_regions(function: Callable[..., object]) -> Pair:
-    """One network on two boxes, of which the larger has about ten times the regions."""
+    """One network on two boxes, of which the larger has many times the regions."""
     network, origin, u, v, _ = geometry.plane_arguments([64])
     large, small = (partial(function, network, origin, u, v, [[-reach, reach]] * 2) for reach in (1.2, 0.24))
     return Pair(large, small, f"{large().count:,} and {small().count:,} regions")
