@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from firstspike.order import _descent
+from firstspike.order import _descent, _euler
 from firstspike.order._checks import Floats, Ints, check_count, check_positive
 from firstspike.order._system import INSIDE, NEWTON_STEPS, Descent, System
 from firstspike.order.coupling import Coupling, coupled_times
@@ -130,23 +130,11 @@ class Coupled(System):
     def _voltages_at(self, times: Floats, rows: Floats) -> tuple[Floats, Floats, Floats]:
         """Each neuron's voltage at its time, with its derivatives by that time and by the row weights."""
         current, tau, _, resistance = self.frozen.values()
-        dt, own = self.dynamics.dt, np.arange(self.size)
-        clock = np.maximum(times / dt, 1.001)
-        voltage, reached, slope = np.zeros((3, *rows.shape))
-        sensitivity, jacobian = np.zeros((2, *rows.shape, self.size))
-        for step in range(int(clock.max()) + 1):
-            others = voltage.sum(1, keepdims=True) - voltage
-            rise = dt / tau * (resistance * current - voltage + rows * others)
-            change = rows[..., None] * (sensitivity.sum(1, keepdims=True) - sensitivity) - sensitivity
-            change[:, own, own] += others
-            change *= (dt / tau)[:, None]
-            now = clock.astype(np.int64) == step
-            within = clock[now] - step
-            reached[now], slope[now] = voltage[now] + within * rise[now], rise[now] / dt
-            jacobian[now] = sensitivity[now] + within[:, None] * change[now]
-            voltage += rise
-            sensitivity += change
-        return reached, slope, jacobian
+        dt = self.dynamics.dt
+        arrays = np.maximum(times / dt, 1.001), rows, resistance * current, dt / tau
+        (reached, rise), jacobian = np.zeros((2, *rows.shape)), np.zeros((*rows.shape, self.size))
+        _euler.voltages_at(*(_euler.by_run(array, rows.shape) for array in arrays), reached, rise, jacobian)
+        return reached, rise / dt, jacobian
 
     def descend(
         self, values: Floats, targets: Ints, settings: Descent, counts: Ints, trail: Floats

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from firstspike.order import _euler
 from firstspike.order._checks import Floats, as_array, as_positive, check_count, check_positive
 
 _MOST_STEPS = 10_000
@@ -32,10 +33,13 @@ class Coupling:
     def steps(self) -> int:
         return round(self.horizon / self.dt)
 
-    def voltages(self, weights: Floats, current: Any, tau: Any, resistance: Any) -> Iterator[Floats]:
-        """The voltages `[..., M]` after each step."""
+    def check_step(self, tau: Any) -> None:
         if np.any(self.dt >= tau):
             raise ValueError(f"dt ({self.dt}) must be below every tau, and the least is {np.min(tau)}")
+
+    def voltages(self, weights: Floats, current: Any, tau: Any, resistance: Any) -> Iterator[Floats]:
+        """The voltages `[..., M]` after each step."""
+        self.check_step(tau)
         voltage = np.zeros(weights.shape[:-1])
         for _ in range(self.steps):
             incoming = np.einsum("...ij,...j->...i", weights, voltage)
@@ -63,11 +67,12 @@ def coupled_times(
         raise ValueError("weights must be finite, with zeros on the diagonal")
     current, tau = as_positive(current, "current"), as_positive(tau, "tau")
     threshold, resistance = as_positive(threshold, "threshold"), as_positive(resistance, "resistance")
-    times, before = np.array(np.inf), np.array(0.0)
-    for step, after in enumerate(coupling.voltages(weights, current, tau, resistance)):
-        crosses = np.isinf(times) & (after >= threshold)
-        within = (threshold - before) / np.where(crosses, after - before, 1.0)
-        times, before = np.where(crosses, (step + within) * coupling.dt, times), after
-        if np.isfinite(times).all():
-            break
-    return times
+    coupling.check_step(tau)
+    per_neuron = resistance * current, coupling.dt / tau, threshold
+    shape = np.broadcast_shapes(weights.shape[:-1], *(np.shape(values) for values in per_neuron))
+    matrices = _euler.by_run(weights, (*shape, shape[-1]), trailing=2)
+    crossings = np.empty(matrices.shape[:2])
+    _euler.first_crossings(
+        matrices, *(_euler.by_run(values, shape) for values in per_neuron), coupling.steps, crossings
+    )
+    return crossings.reshape(shape) * coupling.dt
