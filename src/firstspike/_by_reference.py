@@ -39,7 +39,7 @@ def by_reference(_: Any, value: Any) -> Any:
 class _Fields(AttributeTemplate):
     key = Reference
 
-    def generic_resolve(self, reference: Reference, name: str) -> Any:
+    def generic_resolve(self, reference: Reference, name: str) -> Any:  # type: ignore[override]
         field = reference.target[reference.target.fields.index(name)]
         return Reference(field) if isinstance(field, types.BaseNamedTuple) else field
 

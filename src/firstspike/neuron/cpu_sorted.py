@@ -173,7 +173,7 @@ def _walk_own_blocks(
     for lane in range(lanes):
         block = np.uintp(np.intp(survived[lane]))
         found[0, lane], found[1, lane] = history[block, 0, lane], history[block, 1, lane]
-        first = np.uintp(min(np.intp(block), blocks - 1) * BLOCK)
+        first = np.uintp(min(int(np.intp(block)), blocks - 1) * BLOCK)
         for step in range(BLOCK if blocks else 0):
             k = first + np.uintp(step)
             own[step, 0, lane], own[step, 1, lane] = weight[order[k], lane], gaps[k]
