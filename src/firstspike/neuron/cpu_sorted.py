@@ -22,7 +22,7 @@ from firstspike._simd import (
 )
 
 BLOCK = 8
-"""Arrivals between two looks at whether the tile's neurons have fired."""
+"""Arrivals between two saved states, from which a neuron's crossing is refined."""
 
 
 @kernel
