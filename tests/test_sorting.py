@@ -4,11 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from firstspike._sorting import order_of
+from firstspike._sorting import sort
 
 
 def assert_sorts(t):
-    order = order_of(t)
+    ordered, order = sort(t)
+    np.testing.assert_array_equal(ordered, np.sort(t))
     np.testing.assert_array_equal(np.sort(order), np.broadcast_to(np.arange(t.shape[1]), t.shape))
     np.testing.assert_array_equal(np.take_along_axis(t, order, 1), np.sort(t))
 

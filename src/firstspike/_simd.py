@@ -32,7 +32,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
+def address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
     vector = context.get_value_type(Lanes(array_type.dtype))
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
@@ -72,7 +72,7 @@ def load(_: Any, array: Any, offset: Any) -> Any:
     """The lanes at a flat offset into a contiguous array. Bounds are not checked."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, *values), align=array.dtype.bitwidth // 8)
+        return builder.load(address(context, builder, array, *values), align=array.dtype.bitwidth // 8)
 
     return Lanes(array.dtype)(array, types.intp), generate
 
@@ -80,8 +80,8 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, array, values[0], values[1])
-        builder.store(values[2], address, align=array.dtype.bitwidth // 8)
+        place = address(context, builder, array, values[0], values[1])
+        builder.store(values[2], place, align=array.dtype.bitwidth // 8)
 
     return types.void(array, types.intp, Lanes(array.dtype)), generate
 
@@ -148,6 +148,18 @@ def maximum(_: Any, a: Any, b: Any) -> Any:
     return _lanewise((a, b), lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
+@intrinsic
+def negative_part(_: Any, lanes: Any) -> Any:
+    """`minimum(lanes, 0)` for all but NaN. It is done on the bits, since more pipes take integers."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        integers = ir.VectorType(ir.IntType(lanes.dtype.bitwidth), lanes.count)
+        bits, zero = builder.bitcast(value, integers), integers(None)
+        return builder.bitcast(builder.select(builder.icmp_signed("<", bits, zero), bits, zero), value.type)
+
+    return _lanewise((lanes,), emit)
+
+
 def _reduction(combine: Any) -> Any:
     @intrinsic
     def reduce(_: Any, lanes: Any) -> Any:
@@ -207,7 +219,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
         byte, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
         request = ir.FunctionType(ir.VoidType(), [byte, flag, flag, flag])
         function = cgutils.get_or_insert_function(builder.module, request, "llvm.prefetch.p0")
-        start = builder.bitcast(_address(context, builder, array, *values), byte)
+        start = builder.bitcast(address(context, builder, array, *values), byte)
         for line in range(0, TILE_BYTES, 64):
             builder.call(function, [builder.gep(start, [flag(line)]), flag(0), flag(2), flag(1)])
 

@@ -6,18 +6,19 @@ from firstspike._compiled import kernel, subroutine
 from firstspike._simd import full, lane_count, largest, load, maximum, minimum, smallest, where_less
 
 
-def order_of(t: np.ndarray) -> np.ndarray:
-    """`t.argsort()` for `[samples, inputs]`, as uint32.
+def sort(t: np.ndarray, padding: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Each row of `t` in order, and its indices as uint32; then `padding` columns of infinity and index 0.
 
     NumPy sorts 32-bit integers several times faster than it sorts indices. So each index is packed under a
-    coarse copy of its time, and only times that the copy cannot tell apart are compared in full.
+    coarse copy of its time, and only times that the copy leaves out of order are compared in full.
     """
-    index_bits = (t.shape[1] - 1).bit_length()
-    keys = np.empty(t.shape, np.uint32)
+    samples, inputs = t.shape
+    index_bits, shape = (inputs - 1).bit_length(), (samples, inputs + padding)
+    ordered, keys = np.empty(shape, t.dtype), np.empty(shape, np.uint32)
     _pack(t, index_bits, keys)
-    keys.sort()
-    _unpack(t, index_bits, keys)
-    return keys
+    keys[:, :inputs].sort()
+    _unpack(t, index_bits, keys, ordered)
+    return ordered, keys
 
 
 @kernel
@@ -41,18 +42,34 @@ def _pack(t: np.ndarray, index_bits: int, keys: np.ndarray) -> None:
 
 
 @kernel
-def _unpack(t: np.ndarray, index_bits: int, keys: np.ndarray) -> None:
-    mask = np.uint32((1 << index_bits) - 1)
+def _unpack(t: np.ndarray, index_bits: int, keys: np.ndarray, ordered: np.ndarray) -> None:
+    mask, inputs = np.uint32((1 << index_bits) - 1), t.shape[1]
     for b in range(len(t)):
-        row, first, previous = keys[b], 0, keys[b, 0]
-        for k in range(len(row)):
-            key = row[k]
-            if key ^ previous > mask:
-                if k - first > 1:
-                    sort_indices(row[first:k], t[b])
-                first = k
-            row[k], previous = key & mask, key
-        sort_indices(row[first:], t[b])
+        row, times, result = keys[b], t[b], ordered[b]
+        for k in range(inputs):
+            result[k] = times[row[k] & mask]
+        for k in range(inputs, len(row)):
+            result[k], row[k] = np.inf, 0
+        wrong, later = 0, result[1:]
+        for k in range(inputs - 1):
+            wrong += later[k] < result[k]
+        k = 0
+        while wrong:
+            while not later[np.uintp(k)] < result[np.uintp(k)]:
+                k += 1
+            first, level = k, row[k] | mask
+            while first and row[first - 1] | mask == level:
+                first -= 1
+            while k + 1 < inputs and row[k + 1] | mask == level:
+                wrong, k = wrong - (later[k] < result[k]), k + 1
+            for rank in range(first, k + 1):
+                row[rank] &= mask
+            sort_indices(row[first : k + 1], times)
+            for rank in range(first, k + 1):
+                result[rank] = times[row[rank]]
+                row[rank] |= level ^ mask
+        for k in range(inputs):
+            row[k] &= mask
 
 
 @subroutine

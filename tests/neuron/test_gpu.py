@@ -148,7 +148,7 @@ def test_the_compiler_accepts_every_launch(monkeypatch, delayed, dtype, sizes):
     t, weight = (torch.empty(rows, inputs, dtype=dtype, device="meta") for rows in (samples, outputs))
     delay = weight if delayed else None
     time, *saved = gpu.fire(t, weight, weight[:, 0], delay, 1.0)
-    gpu.fire_backward(time, t, weight, delay, *saved)
+    gpu.fire_backward(time, t, weight, weight[:, 0], delay, *saved, True, True)
 
     assert len(compiled) == 3
     for kernel in compiled:

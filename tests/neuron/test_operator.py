@@ -75,7 +75,9 @@ def test_opcheck(monkeypatch, backend, delayed):
     monkeypatch.setattr(operator, "backend", lambda device: backend)
     t, weight, threshold, delay = tensors(delayed)
     time, *saved = operator.fire(t, weight, threshold, delay, 3.0)
-    torch.library.opcheck(operator.fire_backward, (torch.rand_like(time), t, weight, delay, *saved))
+    for wanted in (True, True), (True, False), (False, True):
+        arguments = torch.rand_like(time), t, weight, threshold, delay, *saved, *wanted
+        torch.library.opcheck(operator.fire_backward, arguments)
     leaves = [x if x is None else x.requires_grad_() for x in (t, weight.T.contiguous().T, threshold, delay)]
     torch.library.opcheck(operator.fire, (*leaves, 3.0))
 

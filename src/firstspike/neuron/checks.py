@@ -1,4 +1,4 @@
-"""Errors for arguments that have no spike time."""
+"""The shapes and values that the operator takes, and errors for all others."""
 
 import math
 
@@ -23,6 +23,14 @@ def check_shapes(t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | N
     for name, tensor in (("weight", weight), ("threshold", threshold), ("delay", delay)):
         if tensor is not None and tensor.device != t.device:
             raise ValueError(f"{name} is on {tensor.device}, but t is on {t.device}")
+
+
+def gradient_shapes(
+    t: Tensor, weight: Tensor, delay: Tensor | None, for_times: bool, for_synapses: bool
+) -> tuple[tuple[int, ...], ...]:
+    """For times, weights, thresholds and delays. A gradient that is not wanted is empty."""
+    synapses = weight.shape if for_synapses else (0, 0)
+    return t.shape if for_times else (0, 0), synapses, weight.shape[:1], (0, 0) if delay is None else synapses
 
 
 def check_values(t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None, deadline: float) -> None:

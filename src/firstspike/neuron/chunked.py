@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from firstspike.neuron import reference
+from firstspike.neuron.checks import gradient_shapes
 
 SYNAPSES_AT_ONCE = 1 << 22
 
@@ -25,21 +26,32 @@ def fire(
 
 
 def fire_backward(
-    grad: Tensor, t: Tensor, weight: Tensor, delay: Tensor | None, last: Tensor, lag: Tensor, slope: Tensor
+    grad: Tensor,
+    t: Tensor,
+    weight: Tensor,
+    threshold: Tensor,
+    delay: Tensor | None,
+    last: Tensor,
+    lag: Tensor,
+    slope: Tensor,
+    for_times: bool,
+    for_synapses: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     scaled = (grad / slope).where(slope > 0, 0)
-    grad_t, grad_weight = t.new_zeros(t.shape), t.new_zeros(weight.shape)
-    grad_delay = t.new_zeros((0, 0) if delay is None else weight.shape)
+    grad_t, grad_weight, _, grad_delay = map(
+        t.new_zeros, gradient_shapes(t, weight, delay, for_times, for_synapses)
+    )
     for rows, neurons, arrival in _chunks(t, weight, delay):
         part = rows, neurons, None
         causal = reference.causal(arrival, weight[neurons], last[rows, neurons])
         through_arrival = torch.where(causal, scaled[part] * weight[neurons], 0)
-        grad_t[rows] += through_arrival.sum(1)
-        grad_weight[neurons] += torch.where(causal, scaled[part] * (arrival - last[part] - lag[part]), 0).sum(
-            0
-        )
-        if delay is not None:
-            grad_delay[neurons] += through_arrival.sum(0)
+        if for_times:
+            grad_t[rows] += through_arrival.sum(1)
+        if for_synapses:
+            through_weight = torch.where(causal, scaled[part] * (arrival - last[part] - lag[part]), 0)
+            grad_weight[neurons] += through_weight.sum(0)
+            if delay is not None:
+                grad_delay[neurons] += through_arrival.sum(0)
     return grad_t, grad_weight, scaled.sum(0), grad_delay
 
 

@@ -1,61 +1,85 @@
 """The operator on the CPU: hands tensors to the compiled kernels and shares the work among threads."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from firstspike._compiled import run_together, split
 from firstspike._simd import TILE_BYTES
-from firstspike._sorting import order_of
+from firstspike._sorting import sort
 from firstspike.neuron import cpu_backward, cpu_delayed, cpu_sorted
+from firstspike.neuron.checks import gradient_shapes
 
-_TIMES_AT_ONCE = 1 << 16
+_TIMES_AT_ONCE = 1 << 17
 
 
 def fire(
     t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None, deadline: float
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    (samples, inputs), outputs = t.shape, len(weight)
+    (samples, inputs), outputs = t.shape, weight.shape[0]
     time, last, lag, slope = (t.new_empty(samples, outputs) for _ in range(4))
     results = [result.numpy() for result in (time, last, lag, slope)]
     times, weights, thresholds = _array(t), _array(weight), _array(threshold)
-    if delay is None:
-        lanes = TILE_BYTES // t.element_size()
-        # Torch aligns its memory to cache lines.
-        tiles = t.new_empty(-(-outputs // lanes), inputs, lanes).numpy()
-        signed = cpu_sorted.pack(weights, tiles)
-    else:
-        delays = _array(delay)
+    delays = None if delay is None else _array(delay)
+    shares = split(samples, samples * weight.numel())
+    scratch = _tiles(t.dtype, len(shares), inputs + cpu_sorted.SPARE_ROWS)
 
-    def work(share: range) -> None:
-        step = max(16, _TIMES_AT_ONCE // inputs)
+    def work(thread: int) -> None:
+        share, step = shares[thread], max(32, _TIMES_AT_ONCE // inputs)
         for first in share[::step]:
             rows = slice(first, min(first + step, share.stop))
-            parts = (result[rows] for result in results)
-            if delay is None:
-                cpu_sorted.fire(
-                    times[rows], order_of(times[rows]), tiles, signed, thresholds, deadline, *parts
-                )
+            parts = tuple(result[rows] for result in results)
+            if delays is None:
+                ordered = sort(times[rows], cpu_sorted.BLOCK)
+                cpu_sorted.fire(*ordered, weights, thresholds, deadline, scratch[thread], parts)
             else:
                 cpu_delayed.fire(times[rows], weights, thresholds, delays, deadline, *parts)
 
-    run_together(work, split(samples, samples * weight.numel()))
+    run_together(work, range(len(shares)))
     return time, last, lag, slope
 
 
 def fire_backward(
-    grad: Tensor, t: Tensor, weight: Tensor, delay: Tensor | None, last: Tensor, lag: Tensor, slope: Tensor
+    grad: Tensor,
+    t: Tensor,
+    weight: Tensor,
+    threshold: Tensor,
+    delay: Tensor | None,
+    last: Tensor,
+    lag: Tensor,
+    slope: Tensor,
+    for_times: bool,
+    for_synapses: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    shapes = t.shape, weight.shape, weight.shape[:1], (0, 0) if delay is None else weight.shape
-    grad_t, grad_weight, grad_threshold, grad_delay = grads = [t.new_empty(shape) for shape in shapes]
-    arguments = [None if x is None else _array(x) for x in (grad, t, weight, delay, last, lag, slope)]
-    results = [x.numpy() for x in grads]
-    tiles = -(-t.shape[1] * t.element_size() // TILE_BYTES)
-    run_together(
-        lambda share: cpu_backward.accumulate(*arguments, (share.start, share.stop), *results),
-        split(tiles, len(t) * weight.numel()),
-    )
-    return grad_t, grad_weight, grad_threshold, grad_delay
+    shapes = gradient_shapes(t, weight, delay, for_times, for_synapses)
+    grads = tuple(t.new_empty(shape) for shape in shapes)
+    grad_t, grad_weight, grad_threshold, grad_delay = (x.numpy() for x in grads)
+    times, weights, thresholds = _array(t), _array(weight), _array(threshold)
+    delays = None if delay is None else _array(delay)
+    saved = _array(last), _array(lag), _array(slope)
+    scaled = np.empty_like(saved[0])
+    cpu_backward.over_slope(_array(grad), saved[2], scaled, grad_threshold)
+    (samples, inputs), lanes = t.shape, TILE_BYTES // t.element_size()
+    shares = split(-(-inputs // lanes), samples * weight.numel())
+    scratch = _tiles(t.dtype, len(shares), 2 * cpu_backward.ROWS)
+
+    def work(thread: int) -> None:
+        part = (shares[thread].start * lanes, shares[thread].stop * lanes), scratch[thread]
+        if for_times:
+            cpu_backward.for_times(times, weights, delays, scaled, saved[0], *part, grad_t)
+        if for_synapses:
+            cpu_backward.for_synapses(
+                times, weights, thresholds, delays, scaled, saved, *part, grad_weight, grad_delay
+            )
+
+    run_together(work, range(len(shares)))
+    return grads  # type: ignore[return-value]
+
+
+def _tiles(dtype: torch.dtype, threads: int, rows: int) -> np.ndarray:
+    # Unlike NumPy, torch aligns its memory to cache lines.
+    return torch.empty(threads, rows, TILE_BYTES // dtype.itemsize, dtype=dtype, device="cpu").numpy()
 
 
 def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().contiguous().numpy()
+    return np.ascontiguousarray(tensor.numpy(force=True))

@@ -1,6 +1,8 @@
-"""Backward kernel. It needs no sort: an input is causal if it comes by the neuron's last causal arrival."""
+"""Backward kernels, shaped like two matrix products with a test of causality in each term.
 
-from typing import Any
+They need no sort: an input is causal if it comes by the neuron's last causal arrival. Each fills in some
+tiles of inputs, and tiles share nothing, so threads need no reduction.
+"""
 
 import numpy as np
 
@@ -9,110 +11,138 @@ from firstspike._simd import (
     full,
     lane_count,
     load,
-    minimum,
     multiply_add,
+    negative_part,
     prefetch,
     store,
     where_at_most,
     where_equal,
 )
+from firstspike.neuron.cpu_layout import load_first, store_first, transpose
 
-SAMPLES = 64
-"""Samples at a time, so that their times and gradients for one tile of inputs stay in the first cache."""
+ROWS = 128
+"""Of one tile of inputs at a time, so that they stay in the first cache."""
+_FAR = 8
+"""A spike time within this many mean leads of zero can be rounded without blurring the leads."""
 
 
 @kernel
-def accumulate(
-    grad: np.ndarray,
+def over_slope(grad: np.ndarray, slope: np.ndarray, scaled: np.ndarray, grad_threshold: np.ndarray) -> None:
+    """The gradient over the slope, zero where no neuron fired, and its sum over samples."""
+    totals = np.zeros(len(grad_threshold))
+    for b in range(len(grad)):
+        for j in range(len(totals)):
+            quotient = grad[b, j] / slope[b, j]
+            scaled[b, j] = quotient if slope[b, j] > 0 else grad.dtype.type(0)
+            totals[j] += scaled[b, j]
+    for j in range(len(totals)):
+        grad_threshold[j] = totals[j]
+
+
+@kernel
+def for_times(
     t: np.ndarray,
     weight: np.ndarray,
     delay: np.ndarray | None,
+    scaled: np.ndarray,
     last: np.ndarray,
-    lag: np.ndarray,
-    slope: np.ndarray,
-    tiles: tuple[int, int],
+    columns: tuple[int, int],
+    scratch: np.ndarray,
     grad_t: np.ndarray,
+) -> None:
+    lanes, (outputs, inputs) = lane_count(t), weight.shape
+    weights, delays = scratch[:ROWS], scratch[ROWS:]
+    for top in range(0, outputs, ROWS):
+        count = min(ROWS, outputs - top)
+        for left in range(columns[0], columns[1], lanes):
+            _copy_tile(weight[top : top + count], left, weights)
+            if delay is not None:
+                _copy_tile(delay[top : top + count], left, delays)
+            for b in range(len(t)):
+                at, used, factors, limits = b * inputs + left, inputs - left, scaled[b, top:], last[b, top:]
+                prefetch(t, at + 2 * inputs)
+                prefetch(grad_t, at + 2 * inputs)
+                sent = load_first(t, at, used)
+                total = load_first(grad_t, at, used) if top else full(t, 0)
+                for j in range(count):
+                    arrival = sent if delay is None else sent + load(delays, j * lanes)
+                    causal = where_at_most(arrival, limits[j], factors[j], 0)
+                    total = multiply_add(causal, load(weights, j * lanes), total)
+                store_first(grad_t, at, used, total)
+
+
+@kernel
+def for_synapses(
+    t: np.ndarray,
+    weight: np.ndarray,
+    threshold: np.ndarray,
+    delay: np.ndarray | None,
+    scaled: np.ndarray,
+    saved: tuple[np.ndarray, np.ndarray, np.ndarray],
+    columns: tuple[int, int],
+    times: np.ndarray,
     grad_weight: np.ndarray,
-    grad_threshold: np.ndarray,
     grad_delay: np.ndarray,
 ) -> None:
-    """Fill in the gradients for some tiles of inputs. Tiles share nothing, so threads need no reduction."""
-    lanes, inputs = lane_count(t), t.shape[1]
-    # A finite stand-in for a spike that never comes keeps 0 × (a − t) at zero.
-    never = np.finfo(t.dtype).max / 4
-    times, time_sums = np.empty((SAMPLES, lanes), t.dtype), np.empty((SAMPLES, lanes), t.dtype)
-    neurons, spare = np.empty((len(weight), SAMPLES + 1, 3), t.dtype), np.zeros(lanes, t.dtype)
-
-    for top in range(0, max(len(t), 1), SAMPLES):
-        count = min(SAMPLES, len(t) - top)
-        _gather(grad[top:][:count], last[top:], lag[top:], slope[top:], neurons)
-        for j in range(len(weight) if tiles[0] == 0 else 0):
-            total = grad_threshold[j] if top else 0.0
-            for b in range(count):
-                total += neurons[j, b, 0]
-            grad_threshold[j] = total
-        for left in range(tiles[0] * lanes, tiles[1] * lanes, lanes):
-            used = min(lanes, inputs - left)
-            for b in range(count):
-                at = (top + b) * inputs + left
-                store(times, b * lanes, minimum(_read(t, at, used, spare), never))
-                store(time_sums, b * lanes, full(t, 0))
-                prefetch(t, at + lanes)
-                prefetch(grad_t, at)
-            for j in range(len(weight)):
+    lanes, (outputs, inputs) = lane_count(t), weight.shape
+    by_neuron, far = np.empty((4, outputs, ROWS), t.dtype), np.empty(outputs, np.bool_)
+    for top in range(0, max(len(t), 1), ROWS):
+        count = min(ROWS, len(t) - top)
+        for k, matrix in enumerate((scaled, *saved)):
+            transpose(matrix[top : top + count], by_neuron[k])
+        for j in range(outputs):
+            far[j] = _prepare_spikes(by_neuron, j, count, threshold[j])
+        for left in range(columns[0], columns[1], lanes):
+            _copy_tile(t[top : top + count], left, times)
+            for j in range(outputs):
+                at, used = j * inputs + left, inputs - left
+                factors, last, lag, spike = by_neuron[0, j], by_neuron[1, j], by_neuron[2, j], by_neuron[3, j]
                 # Rows lie too far apart for the processor to foresee these.
-                at, rows = j * inputs + left, neurons[j]
-                prefetch(weight, at + lanes + lanes // 2)
-                prefetch(grad_weight, at + lanes + lanes // 2)
-                synapse, weight_sum = _read(weight, at, used, spare), full(t, 0)
+                prefetch(weight, at + 2 * inputs)
+                prefetch(grad_weight, at + 2 * inputs)
+                synapse = load_first(weight, at, used)
+                total = load_first(grad_weight, at, used) if top else full(t, 0)
                 if delay is not None:
-                    shift, delay_sum = _read(delay, at, used, spare), full(t, 0)
-                for b in range(count):
-                    arrival = load(times, b * lanes)
-                    if delay is not None:
-                        arrival = arrival + shift
-                    early = arrival - rows[b, 1]
-                    causal = where_at_most(early, 0, rows[b, 0], 0)
-                    weight_sum = multiply_add(causal, early - rows[b, 2], weight_sum)
-                    store(time_sums, b * lanes, multiply_add(causal, synapse, load(time_sums, b * lanes)))
-                    if delay is not None:
-                        delay_sum = delay_sum + causal
-                _write(grad_weight, at, used, spare, where_equal(synapse, 0, 0, weight_sum), top > 0)
-                if delay is not None:
-                    _write(grad_delay, at, used, spare, delay_sum * synapse, top > 0)
-            for b in range(count):
-                _write(grad_t, (top + b) * inputs + left, used, spare, load(time_sums, b * lanes), False)
+                    shift, heard = load_first(delay, at, used), full(t, 0)
+                    for b in range(count):
+                        early = load(times, b * lanes) + shift - last[b]
+                        causal = where_at_most(early, 0, factors[b], 0)
+                        total, heard = (
+                            multiply_add(causal, negative_part(early - lag[b]), total),
+                            heard + causal,
+                        )
+                    before = load_first(grad_delay, at, used) if top else full(t, 0)
+                    store_first(grad_delay, at, used, multiply_add(heard, synapse, before))
+                elif far[j]:
+                    for b in range(count):
+                        lead = negative_part(load(times, b * lanes) - last[b] - lag[b])
+                        total = multiply_add(lead, factors[b], total)
+                else:
+                    for b in range(count):
+                        total = multiply_add(
+                            negative_part(load(times, b * lanes) - spike[b]), factors[b], total
+                        )
+                store_first(grad_weight, at, used, where_equal(synapse, 0, 0, total))
 
 
 @subroutine
-def _gather(
-    grad: np.ndarray, last: np.ndarray, lag: np.ndarray, slope: np.ndarray, neurons: np.ndarray
-) -> None:
-    """Lay out `neurons[out, samples]` as (gradient over slope, last arrival, lag), zero where none fired."""
-    for b in range(len(grad)):
-        for j in range(grad.shape[1]):
-            fired = slope[b, j] > 0
-            neurons[j, b, 0] = grad[b, j] / slope[b, j] if fired else 0
-            neurons[j, b, 1] = last[b, j] if fired else 0
-            neurons[j, b, 2] = lag[b, j]
+def _copy_tile(matrix: np.ndarray, left: int, tile: np.ndarray) -> None:
+    lanes, width = lane_count(matrix), matrix.shape[1]
+    for row in range(len(matrix)):
+        prefetch(matrix, row * width + left + lanes)
+        store(tile, row * lanes, load_first(matrix, row * width + left, width - left))
 
 
 @subroutine
-def _read(matrix: np.ndarray, at: int, used: int, spare: np.ndarray) -> Any:
-    """A row's last tile is partly outside it, and goes through `spare`."""
-    if used == lane_count(matrix):
-        return load(matrix, at)
-    store(spare, 0, full(spare, 0))
-    for lane in range(used):
-        spare[lane] = matrix.flat[at + lane]
-    return load(spare, 0)
+def _prepare_spikes(by_neuron: np.ndarray, j: int, count: int, threshold: float) -> bool:
+    """Put a neuron's spike times in the place of its slopes. Returns whether any is too far out to be used.
 
-
-@subroutine
-def _write(matrix: np.ndarray, at: int, used: int, spare: np.ndarray, values: Any, add: bool) -> None:
-    if used == lane_count(matrix):
-        store(matrix, at, load(matrix, at) + values if add else values)
-        return
-    store(spare, 0, values)
-    for lane in range(used):
-        matrix.flat[at + lane] = spare[lane] + matrix.flat[at + lane] if add else spare[lane]
+    Causal inputs lead a spike by threshold / slope on average.
+    """
+    last, lag, slope, far = by_neuron[1, j], by_neuron[2, j], by_neuron[3, j], False
+    for b in range(count):
+        last[b] = last[b] if slope[b] > 0 else last.dtype.type(0)
+        spike = last[b] + lag[b]
+        far |= abs(spike) * slope[b] > last.dtype.type(_FAR) * threshold
+        slope[b] = spike
+    return far

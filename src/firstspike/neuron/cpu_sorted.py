@@ -1,8 +1,10 @@
-"""Forward kernel without delays: sort a sample's inputs once, then walk them for a tile of neurons at once.
+"""Forward kernel without delays: walk a sample's sorted inputs for a tile of neurons at once.
 
 The walk tracks `excess`, the potential less the threshold, from arrival to arrival. It works on the gaps
 between arrivals, so large times lose nothing in float32.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -10,184 +12,137 @@ from firstspike._compiled import kernel, subroutine
 from firstspike._simd import (
     full,
     lane_count,
-    largest,
     load,
     maximum,
     minimum,
     multiply_add,
-    prefetch,
     smallest,
     store,
+    where_at_most,
     where_less,
 )
+from firstspike.neuron.cpu_layout import load_first, store_first, transpose
 
 BLOCK = 8
-"""Arrivals between two saved states, from which a neuron's crossing is refined."""
+"""Arrivals between two looks for a crossing."""
+SPARE_ROWS = 2 * BLOCK + 1
 
-
-@kernel
-def pack(weight: np.ndarray, tiles: np.ndarray) -> bool:
-    """Copy `[out, in]` weights into `[tile, in, lane]`, where an input's weights are one load.
-
-    Returns whether any is negative.
-    """
-    lanes, inputs, least = lane_count(weight), weight.shape[1], full(weight, 0)
-    for tile in range(len(tiles)):
-        first = tile * lanes
-        used = min(lanes, len(weight) - first)
-        for i in range(inputs):
-            at = (tile * inputs + i) * lanes
-            prefetch(weight, (first + lanes) * inputs + i * lanes)
-            prefetch(tiles, at + 8 * lanes)
-            store(tiles, at, full(tiles, 0))
-            for lane in range(used):
-                tiles[tile, i, lane] = weight[np.uintp(first + lane), i]
-        for i in range(inputs):
-            least = minimum(least, load(tiles, (tile * inputs + i) * lanes))
-    return smallest(least) < 0
+_NEXT = np.uintp(1)
 
 
 @kernel
 def fire(
     t: np.ndarray,
     order: np.ndarray,
-    tiles: np.ndarray,
-    signed: bool,
+    weight: np.ndarray,
     threshold: np.ndarray,
     deadline: float,
-    time: np.ndarray,
-    last: np.ndarray,
-    lag: np.ndarray,
-    slope: np.ndarray,
+    scratch: np.ndarray,
+    results: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
-    samples, inputs = t.shape
-    lanes = lane_count(t)
-    end = t.dtype.type(deadline)
-    gaps = np.empty_like(t)
-    arrived = np.empty(samples, np.intp)
-    for b in range(samples):
-        arrived[b] = _gaps(t[b], order[b], end, gaps[b])
-    history = np.empty((inputs // BLOCK + 1, 2, lanes), t.dtype)
-    start = np.empty(lanes, t.dtype)
-    survived = np.empty(lanes, t.dtype)
-    own, found = np.zeros((BLOCK, 2, lanes), t.dtype), np.empty((3, lanes), t.dtype)
+    """`t` and `order` come from `sort` with a block of padding. `scratch` is `[inputs + SPARE_ROWS, lanes]`."""
+    (outputs, inputs), lanes, end = weight.shape, lane_count(t), t.dtype.type(deadline)
+    tile, own, blocks = scratch[:inputs], scratch[inputs:], np.empty(len(t), np.intp)
+    for b in range(len(t)):
+        blocks[b] = max(_cut_off(t[b], end) - 1, 0) // BLOCK
 
-    for tile in range(len(tiles)):
-        weight = tiles[tile]
-        used = min(lanes, len(threshold) - tile * lanes)
-        for lane in range(lanes):
-            start[lane] = -threshold[tile * lanes + lane] if lane < used else 0
-        for b in range(samples):
-            count = arrived[b]
-            blocks = max(count - 1, 0) // BLOCK
-            _walk_blocks(weight, signed, order[b], gaps[b], blocks, start, history, survived)
-            _walk_own_blocks(weight, order[b], gaps[b], blocks, history, survived, own, found)
-            for lane in range(used):
-                j = tile * lanes + lane
-                excess, rate = found[0, lane], found[1, lane]
-                first = np.intp(survived[lane]) * BLOCK + np.intp(found[2, lane])
-                time[b, j], last[b, j], lag[b, j], slope[b, j] = end, -np.inf, 0, 0
-                for k in range(first, count):
-                    i = np.uintp(order[b, k])
-                    rate += weight[i, lane]
-                    after = excess + rate * gaps[b, np.uintp(k)]
-                    # Touching the threshold at an arrival is a spike; at the deadline it is too late.
-                    if after >= 0 and (after > 0 or k + 1 < count):
-                        wait = min(-excess / rate, gaps[b, k])
-                        time[b, j] = min(t[b, i] + wait, end)
-                        last[b, j], lag[b, j], slope[b, j] = t[b, i], wait, rate
-                        break
-                    excess = after
+    for first in range(0, outputs, lanes):
+        used = min(lanes, outputs - first)
+        signed = _pack(weight[first : first + used], tile)
+        start = 0 - load_first(threshold, first, used)
+        for b in range(len(t)):
+            if signed:
+                excess, rate, rank = _walk_blocks(tile, t[b], order[b], blocks[b], start, True)
+            else:
+                excess, rate, rank = _walk_blocks(tile, t[b], order[b], blocks[b], start, None)
+            _gather_own_blocks(tile, t[b], order[b], rank, own)
+            excess, rate, last, following = _walk_own_blocks(excess, rate, own)
+            after, lag = multiply_add(rate, following - last, excess), (0 - excess) / rate
+            lag, at = minimum(lag, following - last), b * outputs + first
+            # Touching the threshold at an arrival is a spike; at the deadline it is too late.
+            fired = where_less(following, end, where_at_most(0, after, 1, 0), after)
+            store_first(results[0], at, used, where_less(0, fired, minimum(last + lag, end), end))
+            store_first(results[1], at, used, where_less(0, fired, last, -np.inf))
+            store_first(results[2], at, used, where_less(0, fired, lag, 0))
+            store_first(results[3], at, used, where_less(0, fired, rate, 0))
 
 
 @subroutine
-def _gaps(t: np.ndarray, order: np.ndarray, end: float, gaps: np.ndarray) -> int:
-    """Fill in the time from each arrival to the next (or to the end), and count those before the end."""
-    for k in range(len(t)):
-        now = t[np.uintp(order[k])]
-        if now >= end:
-            return k
-        gaps[k] = (min(t[np.uintp(order[k + 1])], end) if k + 1 < len(t) else end) - now
-    return len(t)
+def _cut_off(t: np.ndarray, end: float) -> int:
+    """Move late times back to the end, and count those before it."""
+    count = len(t)
+    while count and t[count - 1] >= end:
+        count -= 1
+        t[count] = end
+    return count
+
+
+@subroutine
+def _pack(weight: np.ndarray, tile: np.ndarray) -> bool:
+    """Lay out some neurons' weights so that an input's are one load. Returns whether any is negative."""
+    lanes, least = lane_count(tile), full(tile, 0)
+    for i in range(len(tile) if len(weight) < lanes else 0):
+        store(tile, i * lanes, least)
+    transpose(weight, tile)
+    for i in range(len(tile)):
+        least = minimum(least, load(tile, i * lanes))
+    return smallest(least) < 0
 
 
 @subroutine
 def _walk_blocks(
-    weight: np.ndarray,
-    signed: bool,
-    order: np.ndarray,
-    gaps: np.ndarray,
-    blocks: int,
-    start: np.ndarray,
-    history: np.ndarray,
-    survived: np.ndarray,
-) -> None:
-    """Record the state before each block, and how many blocks each neuron gets through without firing."""
-    lanes = lane_count(weight)
-    excess = load(start, 0)
-    highest = excess
-    rate = full(weight, 0)
-    store(history, 0, excess)
-    store(history, lanes, rate)
-    count = rate
+    tile: np.ndarray, t: np.ndarray, order: np.ndarray, blocks: int, start: Any, inhibited: bool | None
+) -> tuple[Any, Any, Any]:
+    """Each neuron's excess, rate and rank before the block in which it fires, or else after `blocks`.
+
+    Without inhibition the potential is highest at a block's end. Numba compiles `None` as a case of its own.
+    """
+    lanes = lane_count(tile)
+    excess = peak = kept_excess = start
+    rate = kept_rate = rank = full(tile, 0)
     for block in range(blocks):
         first = np.uintp(block * BLOCK)
-        # Without inhibition the potential is highest at the block's end.
-        if signed:
-            for step in range(BLOCK):
-                k = first + np.uintp(step)
-                rate = rate + load(weight, np.intp(order[k]) * lanes)
-                excess = multiply_add(rate, gaps[k], excess)
-                highest = maximum(highest, excess)
-            count = count + where_less(highest, 0, 1, 0)
-        else:
-            for step in range(BLOCK):
-                k = first + np.uintp(step)
-                rate = rate + load(weight, np.intp(order[k]) * lanes)
-                excess = multiply_add(rate, gaps[k], excess)
-            count = count + where_less(excess, 0, 1, 0)
-        store(history, (2 * block + 2) * lanes, excess)
-        store(history, (2 * block + 3) * lanes, rate)
-        if block % 4 == 0 and largest(count) <= block:
+        for step in range(BLOCK):
+            k = first + np.uintp(step)
+            rate = rate + load(tile, np.intp(order[k]) * lanes)
+            excess = multiply_add(rate, full(t, t[k + _NEXT]) - t[k], excess)
+            peak = excess if inhibited is None else maximum(peak, excess)
+        kept_excess = where_less(peak, 0, excess, kept_excess)
+        kept_rate = where_less(peak, 0, rate, kept_rate)
+        rank = rank + where_less(peak, 0, BLOCK, 0)
+        if block % 4 == 0 and smallest(peak) >= 0:
             break
-    store(survived, 0, count)
+    return kept_excess, kept_rate, rank
 
 
 @subroutine
-def _walk_own_blocks(
-    weight: np.ndarray,
-    order: np.ndarray,
-    gaps: np.ndarray,
-    blocks: int,
-    history: np.ndarray,
-    survived: np.ndarray,
-    own: np.ndarray,
-    found: np.ndarray,
+def _gather_own_blocks(
+    tile: np.ndarray, t: np.ndarray, order: np.ndarray, rank: Any, own: np.ndarray
 ) -> None:
-    """Take each neuron through the block in which it fires, up to its last causal arrival.
-
-    `found` gets its excess and rate there, and the steps taken. With no branch to mispredict, the reads of
-    all lanes overlap.
-    """
-    lanes = lane_count(weight)
+    """Put each neuron's next times in the even rows of `own`, and their weights in the odd ones."""
+    lanes = lane_count(tile)
+    store(own, 0, rank)
     for lane in range(lanes):
-        block = np.uintp(np.intp(survived[lane]))
-        found[0, lane], found[1, lane] = history[block, 0, lane], history[block, 1, lane]
-        first = np.uintp(min(int(np.intp(block)), blocks - 1) * BLOCK)
-        for step in range(BLOCK if blocks else 0):
+        first = np.uintp(np.int32(own.flat[lane]))
+        for step in range(BLOCK):
             k = first + np.uintp(step)
-            own[step, 0, lane], own[step, 1, lane] = weight[order[k], lane], gaps[k]
-    excess, rate, steps = load(found, 0), load(found, lanes), full(weight, 0)
-    going = where_less(load(survived, 0), blocks, 1, 0)
-    for step in range(BLOCK):
-        faster = rate + load(own, 2 * step * lanes)
-        after = multiply_add(faster, load(own, (2 * step + 1) * lanes), excess)
-        going = where_less(after, 0, going, 0)
-        excess, rate, steps = (
-            where_less(0, going, after, excess),
-            where_less(0, going, faster, rate),
-            steps + going,
-        )
-    store(found, 0, excess)
-    store(found, lanes, rate)
-    store(found, 2 * lanes, steps)
+            own.flat[2 * step * lanes + lane] = t[k]
+            own.flat[(2 * step + 1) * lanes + lane] = tile.flat[np.intp(order[k]) * lanes + lane]
+        own.flat[2 * BLOCK * lanes + lane] = t[first + np.uintp(BLOCK)]
+
+
+@subroutine
+def _walk_own_blocks(excess: Any, rate: Any, own: np.ndarray) -> tuple[Any, Any, Any, Any]:
+    """The excess and rate at each neuron's last causal arrival, that arrival, and the next.
+
+    For a neuron that does not fire they are those of the block's last step.
+    """
+    lanes = lane_count(own)
+    rate, last, following = rate + load(own, lanes), load(own, 0), load(own, 2 * lanes)
+    for step in range(1, BLOCK):
+        after = multiply_add(rate, following - last, excess)
+        # A neuron that has fired keeps its values, and so fires again.
+        excess, last = where_less(after, 0, after, excess), where_less(after, 0, following, last)
+        rate = rate + where_less(after, 0, load(own, (2 * step + 1) * lanes), 0)
+        following = where_less(after, 0, load(own, (2 * step + 2) * lanes), following)
+    return excess, rate, last, following

@@ -5,6 +5,7 @@ from torch import Tensor
 from triton import cdiv, next_power_of_2
 
 from firstspike.neuron import gpu_backward, gpu_delayed, gpu_sorted
+from firstspike.neuron.checks import gradient_shapes
 
 _OPTIONS = {"enable_fp_fusion": True}
 _GRID_WIDTH = 2**31 - 1
@@ -55,7 +56,16 @@ def _fire_delayed(t: Tensor, weight: Tensor, delay: Tensor, common: tuple[Tensor
 
 
 def fire_backward(
-    grad: Tensor, t: Tensor, weight: Tensor, delay: Tensor | None, last: Tensor, lag: Tensor, slope: Tensor
+    grad: Tensor,
+    t: Tensor,
+    weight: Tensor,
+    threshold: Tensor,
+    delay: Tensor | None,
+    last: Tensor,
+    lag: Tensor,
+    slope: Tensor,
+    for_times: bool,
+    for_synapses: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     (samples, inputs), outputs = t.shape, len(weight)
     scaled = (grad / slope).where(slope > 0, 0)
@@ -63,19 +73,16 @@ def fire_backward(
     tiles = cdiv(outputs, _ROWS) * columns
     # A small layer has too few tiles to fill the device, so each share of the batch gets its own sums.
     shares = min(cdiv(samples, _SAMPLES_PER_SHARE), cdiv(_PROGRAMS_WANTED, tiles))
-    grad_t, grad_weight = t.new_empty(t.shape), t.new_empty(shares, outputs, inputs)
-    grad_delay = t.new_empty((0, 0, 0) if delay is None else grad_weight.shape)
+    of_times, of_weights, _, of_delays = gradient_shapes(t, weight, delay, for_times, for_synapses)
+    grad_t = t.new_empty(of_times)
+    grad_weight, grad_delay = t.new_empty(shares, *of_weights), t.new_empty(shares, *of_delays)
     if samples:
         given = [x if x is None else x.contiguous() for x in (t, weight, delay, scaled, last)]
         sizes = samples, inputs, outputs, _ROWS, _COLUMNS
         with torch.cuda.device_of(t):
-            gpu_backward.for_times[(cdiv(samples, _ROWS) * columns,)](*given, grad_t, *sizes, **_OPTIONS)
-            gpu_backward.for_synapses[tiles, shares](
-                *given,
-                lag.contiguous(),
-                grad_weight,
-                None if delay is None else grad_delay,
-                *sizes,
-                **_OPTIONS,
-            )
+            if for_times:
+                gpu_backward.for_times[(cdiv(samples, _ROWS) * columns,)](*given, grad_t, *sizes, **_OPTIONS)
+            if for_synapses:
+                grads = grad_weight, None if delay is None else grad_delay
+                gpu_backward.for_synapses[tiles, shares](*given, lag.contiguous(), *grads, *sizes, **_OPTIONS)
     return grad_t, grad_weight.sum(0), scaled.sum(0), grad_delay.sum(0)

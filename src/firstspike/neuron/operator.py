@@ -17,7 +17,7 @@ from torch._C import _functorch
 from torch.autograd import forward_ad
 
 from firstspike.neuron import chunked, cpu, reference
-from firstspike.neuron.checks import check_values
+from firstspike.neuron.checks import check_values, gradient_shapes
 
 _OLDEST_CARD_FOR_TRITON = (7, 0)
 
@@ -28,8 +28,8 @@ _library.define(
     tags=[torch.Tag.pt2_compliant_tag],
 )
 _library.define(
-    "fire_backward(Tensor grad, Tensor t, Tensor weight, Tensor? delay,"
-    " Tensor last, Tensor lag, Tensor slope) -> (Tensor, Tensor, Tensor, Tensor)",
+    "fire_backward(Tensor grad, Tensor t, Tensor weight, Tensor threshold, Tensor? delay, Tensor last,"
+    " Tensor lag, Tensor slope, bool for_times, bool for_synapses) -> (Tensor, Tensor, Tensor, Tensor)",
     tags=[torch.Tag.pt2_compliant_tag],
 )
 fire = torch.ops.firstspike.fire.default
@@ -74,17 +74,17 @@ def _fire(t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None, de
     return backend(t.device).fire(t, weight, threshold, delay, deadline)
 
 
-def _fire_backward(grad: Tensor, *saved: Tensor | None) -> Any:
-    return backend(grad.device).fire_backward(grad, *saved)
+def _fire_backward(grad: Tensor, *arguments: Any) -> Any:
+    return backend(grad.device).fire_backward(grad, *arguments)
 
 
 def _fire_shapes(t: Tensor, weight: Tensor, *_: Any) -> tuple[Tensor, ...]:
     return tuple(t.new_empty(t.shape[0], weight.shape[0]) for _ in range(4))
 
 
-def _backward_shapes(_: Tensor, t: Tensor, weight: Tensor, delay: Tensor | None, *saved: Tensor) -> Any:
-    shapes = t.shape, weight.shape, weight.shape[:1], (0, 0) if delay is None else weight.shape
-    return tuple(t.new_empty(shape) for shape in shapes)
+def _backward_shapes(*arguments: Any) -> Any:
+    _, t, weight, _, delay, *_, for_times, for_synapses = arguments
+    return tuple(t.new_empty(shape) for shape in gradient_shapes(t, weight, delay, for_times, for_synapses))
 
 
 def _fire_mapped(info: Any, axes: tuple[int | None, ...], *arguments: Any) -> Any:
@@ -113,8 +113,11 @@ def _backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ..
         return (None,) * 5
     if torch.is_grad_enabled():
         return (*reference.gradients(grad, t, weight, threshold, delay, last, slope), None)
-    *grads, grad_delay = fire_backward(grad, t, weight, delay, last, lag, slope)
-    return *grads, None if delay is None else grad_delay, None
+    needed = ctx.needs_input_grad
+    grads = fire_backward(
+        grad, t, weight, threshold, delay, last, lag, slope, needed[0], needed[1] or needed[3]
+    )
+    return *(one if wanted else None for one, wanted in zip(grads, needed, strict=False)), None
 
 
 _library.impl("fire", _fire, "CompositeExplicitAutograd")

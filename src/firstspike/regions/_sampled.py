@@ -9,7 +9,7 @@ import torch
 
 from firstspike._compiled import kernel
 from firstspike._progress import progress
-from firstspike._sorting import order_of
+from firstspike._sorting import sort
 from firstspike.network import describe
 from firstspike.network.description import Affine, Floats, Relu, Spike, silent_input_error
 from firstspike.network.stages import Circuit, circuit
@@ -82,7 +82,7 @@ def _spike(
     arguments = (torch.from_numpy(t), layer.weight, layer.threshold, layer.delay, layer.deadline)
     times, last = (result.numpy() for result in last_causal_arrivals(*arguments))  # type: ignore[arg-type]
     if layer.delay is None and layer.weight.all():
-        _hash_prefixes(t, order_of(t), last, input_keys, unit_keys, hashes)
+        _hash_prefixes(*sort(t), last, input_keys, unit_keys, hashes)
     else:
         delay = np.zeros_like(layer.weight) if layer.delay is None else layer.delay
         _hash_synapses(t, delay, last, input_keys * (layer.weight != 0), unit_keys, hashes)
@@ -100,10 +100,10 @@ def _hash_prefixes(
 ) -> None:
     """With every synapse present and no delay, each causal set is a prefix of one order."""
     inputs = t.shape[1]
-    ordered, prefixes = np.empty(inputs), np.zeros(inputs + 1, np.uint64)
-    for b in range(len(t)):
+    prefixes = np.zeros(inputs + 1, np.uint64)
+    for b, ordered in enumerate(t):
         for k in range(inputs):
-            ordered[k], prefixes[k + 1] = t[b, order[b, k]], prefixes[k] + input_keys[order[b, k]]
+            prefixes[k + 1] = prefixes[k] + input_keys[order[b, k]]
         for j in range(last.shape[1]):
             low, size = np.uintp(0), np.uintp(inputs)
             while size > 1:
