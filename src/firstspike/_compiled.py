@@ -14,9 +14,12 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 kernel: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)
 """A function that Python calls."""
 
+lean_kernel: Any = numba.njit(cache=True, nogil=True, _nrt=False, **_OPTIONS)
+"""A kernel that cannot allocate. It is spared the atomic counting of references to each slice."""
+
 _INNER: dict[str, Any] = {"no_cpython_wrapper": True, "_nrt": False}
 subroutine: Any = numba.njit(**_OPTIONS, **_INNER)
-"""A function that only kernels call. It cannot allocate, and so counts no references to its arrays."""
+"""A function that only kernels call. It cannot allocate either."""
 
 
 @cache

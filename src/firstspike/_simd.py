@@ -153,11 +153,27 @@ def negative_part(_: Any, lanes: Any) -> Any:
     """`minimum(lanes, 0)` for all but NaN. It is done on the bits, since more pipes take integers."""
 
     def emit(builder: Any, value: Any) -> Any:
-        integers = ir.VectorType(ir.IntType(lanes.dtype.bitwidth), lanes.count)
-        bits, zero = builder.bitcast(value, integers), integers(None)
+        bits = _as_integers(builder, value, lanes)
+        zero = bits.type(None)
         return builder.bitcast(builder.select(builder.icmp_signed("<", bits, zero), bits, zero), value.type)
 
     return _lanewise((lanes,), emit)
+
+
+@intrinsic
+def low_bits_as_exponent(_: Any, lanes: Any) -> Any:
+    """Powers of two, whose biased exponents are the lowest bits of `lanes`."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        bits = _as_integers(builder, value, lanes)
+        fraction = bits.type([23 if lanes.dtype.bitwidth == 32 else 52] * lanes.count)
+        return builder.bitcast(builder.shl(bits, fraction), value.type)
+
+    return _lanewise((lanes,), emit)
+
+
+def _as_integers(builder: Any, value: Any, lanes: Lanes) -> Any:
+    return builder.bitcast(value, ir.VectorType(ir.IntType(lanes.dtype.bitwidth), lanes.count))
 
 
 def _reduction(combine: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from firstspike._compiled import kernel, subroutine
+from firstspike._compiled import lean_kernel, subroutine
 from firstspike._simd import full, lane_count, largest, load, maximum, minimum, smallest, where_less
 
 
@@ -21,7 +21,7 @@ def sort(t: np.ndarray, padding: int = 0) -> tuple[np.ndarray, np.ndarray]:
     return ordered, keys
 
 
-@kernel
+@lean_kernel
 def _pack(t: np.ndarray, index_bits: int, keys: np.ndarray) -> None:
     lanes, inputs = lane_count(t), t.shape[1]
     top = t.dtype.type((1 << min(23, 31 - index_bits)) - 1)
@@ -41,7 +41,7 @@ def _pack(t: np.ndarray, index_bits: int, keys: np.ndarray) -> None:
             keys[b, i] = np.int32(level if level < top else top) << np.int32(index_bits) | np.int32(i)
 
 
-@kernel
+@lean_kernel
 def _unpack(t: np.ndarray, index_bits: int, keys: np.ndarray, ordered: np.ndarray) -> None:
     mask, inputs = np.uint32((1 << index_bits) - 1), t.shape[1]
     for b in range(len(t)):

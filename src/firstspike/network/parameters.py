@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-# Spike times can then grow by e⁴⁰, and their squares still fit in float32.
-_LOG_GAIN_LIMIT = 20.0
+from firstspike.network.gain import amplified
 
 
 def as_floats(name: str, values: Any, dtype: torch.dtype | None = None) -> Tensor:
@@ -62,12 +61,12 @@ class SpikeParameters(nn.Module):
 
     def _weight_rows(self) -> Tensor:
         # A method, because torch.compile cannot follow super() to a property.
-        return self.signed_weight if self.signed else _amplified(self.weight_base, self.weight_log_gain)
+        return self.signed_weight if self.signed else amplified(self.weight_base, self.weight_log_gain)
 
     @property
     def threshold(self) -> Tensor:
         """The thresholds in effect. To change them, call `assign`."""
-        return _amplified(self.threshold_base, self.threshold_log_gain)
+        return amplified(self.threshold_base, self.threshold_log_gain)
 
     @property
     def delay(self) -> Tensor | None:
@@ -110,16 +109,6 @@ class SpikeParameters(nn.Module):
         chosen = "".join(f", {name}=True" for name, value in options.items() if value)
         chosen += "" if self.pace == 1 else f", pace={self.pace:.3g}"
         return chosen + ("" if self.deadline is None else f", deadline={self.deadline}")
-
-
-def _amplified(base: Tensor, log_gain: Tensor) -> Tensor:
-    floats = torch.finfo(base.dtype)
-    limit = min(_LOG_GAIN_LIMIT, math.log(floats.max) - 1)
-    # hardtanh is clamp with a cheaper backward pass.
-    values = base * nn.functional.hardtanh(log_gain, -limit, limit).exp()
-    # Only a base near an end of the floats is affected, so autograd need not pay for this.
-    values.detach().clamp_max_(floats.max).clamp_min_(base.clamp(max=floats.tiny))
-    return values
 
 
 def _checked(name: str, values: Any, stored: Tensor) -> Tensor:

@@ -31,7 +31,8 @@ def fire(
             parts = tuple(result[rows] for result in results)
             if delays is None:
                 ordered = sort(times[rows], cpu_sorted.BLOCK)
-                cpu_sorted.fire(*ordered, weights, thresholds, deadline, scratch[thread], parts)
+                room = scratch[thread], np.empty(step, np.intp)
+                cpu_sorted.fire(*ordered, weights, thresholds, deadline, *room, parts)
             else:
                 cpu_delayed.fire(times[rows], weights, thresholds, delays, deadline, *parts)
 
@@ -68,8 +69,12 @@ def fire_backward(
         if for_times:
             cpu_backward.for_times(times, weights, delays, scaled, saved[0], *part, grad_t)
         if for_synapses:
+            room = (
+                np.empty((4, len(weights), cpu_backward.ROWS), times.dtype),
+                np.empty(len(weights), np.bool_),
+            )
             cpu_backward.for_synapses(
-                times, weights, thresholds, delays, scaled, saved, *part, grad_weight, grad_delay
+                times, weights, thresholds, delays, scaled, saved, *part, *room, grad_weight, grad_delay
             )
 
     run_together(work, range(len(shares)))

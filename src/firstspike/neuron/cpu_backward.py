@@ -6,7 +6,7 @@ tiles of inputs, and tiles share nothing, so threads need no reduction.
 
 import numpy as np
 
-from firstspike._compiled import kernel, subroutine
+from firstspike._compiled import kernel, lean_kernel, subroutine
 from firstspike._simd import (
     full,
     lane_count,
@@ -39,7 +39,7 @@ def over_slope(grad: np.ndarray, slope: np.ndarray, scaled: np.ndarray, grad_thr
         grad_threshold[j] = totals[j]
 
 
-@kernel
+@lean_kernel
 def for_times(
     t: np.ndarray,
     weight: np.ndarray,
@@ -71,7 +71,7 @@ def for_times(
                 store_first(grad_t, at, used, total)
 
 
-@kernel
+@lean_kernel
 def for_synapses(
     t: np.ndarray,
     weight: np.ndarray,
@@ -81,11 +81,13 @@ def for_synapses(
     saved: tuple[np.ndarray, np.ndarray, np.ndarray],
     columns: tuple[int, int],
     times: np.ndarray,
+    by_neuron: np.ndarray,
+    far: np.ndarray,
     grad_weight: np.ndarray,
     grad_delay: np.ndarray,
 ) -> None:
+    """The scratch is `times [ROWS, lanes]`, `by_neuron [4, outputs, ROWS]` and `far [outputs]`."""
     lanes, (outputs, inputs) = lane_count(t), weight.shape
-    by_neuron, far = np.empty((4, outputs, ROWS), t.dtype), np.empty(outputs, np.bool_)
     for top in range(0, max(len(t), 1), ROWS):
         count = min(ROWS, len(t) - top)
         for k, matrix in enumerate((scaled, *saved)):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from firstspike._compiled import kernel, subroutine
+from firstspike._compiled import lean_kernel, subroutine
 from firstspike._simd import (
     full,
     lane_count,
@@ -30,7 +30,7 @@ SPARE_ROWS = 2 * BLOCK + 1
 _NEXT = np.uintp(1)
 
 
-@kernel
+@lean_kernel
 def fire(
     t: np.ndarray,
     order: np.ndarray,
@@ -38,11 +38,15 @@ def fire(
     threshold: np.ndarray,
     deadline: float,
     scratch: np.ndarray,
+    blocks: np.ndarray,
     results: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
-    """`t` and `order` come from `sort` with a block of padding. `scratch` is `[inputs + SPARE_ROWS, lanes]`."""
+    """`t` and `order` come from `sort` with a block of padding.
+
+    `scratch` is `[inputs + SPARE_ROWS, lanes]`, and `blocks` has room for a count per sample.
+    """
     (outputs, inputs), lanes, end = weight.shape, lane_count(t), t.dtype.type(deadline)
-    tile, own, blocks = scratch[:inputs], scratch[inputs:], np.empty(len(t), np.intp)
+    tile, own = scratch[:inputs], scratch[inputs:]
     for b in range(len(t)):
         blocks[b] = max(_cut_off(t[b], end) - 1, 0) // BLOCK
 

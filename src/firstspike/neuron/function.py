@@ -10,6 +10,8 @@ from torch import Tensor
 from firstspike.neuron import operator, reference
 from firstspike.neuron.checks import check_shapes
 
+_NATIVE = torch.float32, torch.float64
+
 
 def spike_times(
     t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None = None, deadline: float | None = None
@@ -33,7 +35,10 @@ def spike_times(
     tensor([0.7500])
     """
     dtype, t, weight, threshold, delay = _prepare(t, weight, threshold, delay)
-    time = operator.times(t.reshape(-1, t.shape[-1]), weight, threshold, delay, _end(deadline))
+    arguments = weight, threshold, delay, _end(deadline)
+    if t.ndim == 2:
+        return operator.times(t, *arguments).to(dtype)
+    time = operator.times(t.reshape(-1, t.shape[-1]), *arguments)
     return time.reshape(*t.shape[:-1], weight.shape[0]).to(dtype)
 
 
@@ -66,6 +71,10 @@ def _prepare(
     t: Any, weight: Any, threshold: Any, delay: Any
 ) -> tuple[torch.dtype, Tensor, Tensor, Tensor, Any]:
     """The dtype of the result, and the arguments as checked tensors of one dtype, float32 at the least."""
+    tensors = [t, weight, threshold] if delay is None else [t, weight, threshold, delay]
+    if all(isinstance(x, Tensor) and x.dtype == t.dtype for x in tensors) and t.dtype in _NATIVE:
+        check_shapes(t, weight, threshold, delay)
+        return t.dtype, t, weight, threshold, delay
     given = {"t": t, "weight": weight, "threshold": threshold, "delay": delay}
     typed = [torch.as_tensor(value) for value in given.values() if hasattr(value, "dtype")]
     if any(tensor.is_complex() for tensor in typed):
@@ -84,11 +93,11 @@ def _prepare(
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} is not an array of numbers: {error}") from None
 
-    tensors = (
+    converted = (
         convert("t"),
         convert("weight"),
         convert("threshold"),
         None if delay is None else convert("delay"),
     )
-    check_shapes(*tensors)
-    return dtype, *tensors
+    check_shapes(*converted)
+    return dtype, *converted

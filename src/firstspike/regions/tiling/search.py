@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from firstspike._by_reference import by_reference
-from firstspike._compiled import kernel, subroutine
+from firstspike._compiled import lean_kernel, subroutine
 from firstspike._simd import absolute, load, multiply_add, square_root, store, take_number
 from firstspike.network.description import Floats
 from firstspike.regions.program import AFFINE, LANES, Program
@@ -34,7 +34,7 @@ class Harvest(NamedTuple):
     """`[tiles, outputs, 5]`"""
 
 
-@kernel
+@lean_kernel
 def advance(
     arrays: Program,
     state: Tiler,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from firstspike._by_reference import by_reference
-from firstspike._compiled import kernel
+from firstspike._compiled import lean_kernel
 from firstspike.network.description import Floats
 from firstspike.regions.program import AFFINE, RELU, Program
 from firstspike.regions.walk.plain import update_affine, update_relu
@@ -41,7 +41,7 @@ def events(program: Program, forms: Floats, sizes: Floats) -> Iterator[tuple[np.
         yield batch[:count], min(reached, 1.0)
 
 
-@kernel
+@lean_kernel
 def _advance(arrays: Program, state: Walk, batch: np.ndarray) -> tuple[int, float]:
     program, walk = by_reference(arrays), by_reference(state)
     position, count = walk.position[0], 0
@@ -74,7 +74,7 @@ def _advance(arrays: Program, state: Walk, batch: np.ndarray) -> tuple[int, floa
     return count, position.s
 
 
-@kernel
+@lean_kernel
 def merge(changes: np.ndarray) -> int:
     """Join changes that rounding could have put at one point, in place. Returns the number of pieces."""
     kept, reach = 1, 0.0
