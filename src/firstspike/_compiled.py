@@ -9,6 +9,8 @@ from typing import Any
 import numba
 import torch
 
+from firstspike._short_loops import ShortLoops
+
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 kernel: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)
@@ -20,6 +22,10 @@ lean_kernel: Any = numba.njit(cache=True, nogil=True, _nrt=False, **_OPTIONS)
 _INNER: dict[str, Any] = {"no_cpython_wrapper": True, "_nrt": False}
 subroutine: Any = numba.njit(**_OPTIONS, **_INNER)
 """A function that only kernels call. It cannot allocate either."""
+
+
+short_subroutine: Any = numba.njit(pipeline_class=ShortLoops, **_OPTIONS, **_INNER)
+"""A subroutine whose loops run only a few times."""
 
 
 @cache

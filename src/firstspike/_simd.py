@@ -13,16 +13,18 @@ from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
 TILE_BYTES = 128
+SHORT_LANES = 8
+"""For rows that seldom hold more, such as the vertices of a polygon."""
 
 # Callers leave out the first parameter of an intrinsic, which its declared type does not say.
 intrinsic: Any = extending.intrinsic
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: Any, count: int | None = None) -> None:
         self.dtype = dtype
-        self.count = 8 * TILE_BYTES // dtype.bitwidth
-        super().__init__(f"Lanes({dtype})")
+        self.count = count or 8 * TILE_BYTES // dtype.bitwidth
+        super().__init__(f"Lanes({dtype}, {self.count})")
 
 
 @register_model(Lanes)
@@ -32,9 +34,11 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-def address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
+def address(
+    context: Any, builder: Any, array_type: Any, array: Any, offset: Any, count: int | None = None
+) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
-    vector = context.get_value_type(Lanes(array_type.dtype))
+    vector = context.get_value_type(Lanes(array_type.dtype, count))
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
 
@@ -67,34 +71,60 @@ def _lanewise(operands: tuple[Any, ...], emit: Any, result: Any = None) -> Any:
     return (result or lanes)(*operands), generate
 
 
+def _loading(count: int | None) -> Any:
+    @intrinsic
+    def read(_: Any, array: Any, offset: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            place = address(context, builder, array, values[0], values[1], count)
+            return builder.load(place, align=array.dtype.bitwidth // 8)
+
+        return Lanes(array.dtype, count)(array, types.intp), generate
+
+    return read
+
+
+load = _loading(None)
+"""The lanes at a flat offset into a contiguous array. Bounds are not checked."""
+load_short = _loading(SHORT_LANES)
+
+
 @intrinsic
-def load(_: Any, array: Any, offset: Any) -> Any:
-    """The lanes at a flat offset into a contiguous array. Bounds are not checked."""
+def load_widened(_: Any, array: Any, offset: Any) -> Any:
+    """Float64 lanes from a float32 array."""
+    lanes = Lanes(types.float64)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(address(context, builder, array, *values), align=array.dtype.bitwidth // 8)
+        place = address(context, builder, array, values[0], values[1], lanes.count)
+        return builder.fpext(builder.load(place, align=4), context.get_value_type(lanes))
 
-    return Lanes(array.dtype)(array, types.intp), generate
+    return lanes(array, types.intp), generate
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        place = address(context, builder, array, values[0], values[1])
+        place = address(context, builder, array, values[0], values[1], lanes.count)
         builder.store(values[2], place, align=array.dtype.bitwidth // 8)
 
-    return types.void(array, types.intp, Lanes(array.dtype)), generate
+    return types.void(array, types.intp, Lanes(array.dtype, lanes.count)), generate
 
 
-@intrinsic
-def full(_: Any, array: Any, value: Any) -> Any:
-    """`value` in every lane, with the dtype of `array`."""
-    lanes = Lanes(array.dtype)
+def _filling(count: int | None) -> Any:
+    @intrinsic
+    def fill(_: Any, array: Any, value: Any) -> Any:
+        lanes = Lanes(array.dtype, count)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _broadcast(context, builder, values[1], value, lanes)
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return _broadcast(context, builder, values[1], value, lanes)
 
-    return lanes(array, value), generate
+        return lanes(array, value), generate
+
+    return fill
+
+
+full = _filling(None)
+"""A value in every lane, with the dtype of an array."""
+full_short = _filling(SHORT_LANES)
 
 
 @intrinsic
@@ -136,6 +166,22 @@ def _selection(comparison: str) -> Any:
 where_less = _selection("<")
 where_at_most = _selection("<=")
 where_equal = _selection("==")
+
+
+def _in_any_lane(comparison: str) -> Any:
+    @intrinsic
+    def holds(_: Any, a: Any, b: Any) -> Any:
+        def emit(builder: Any, a: Any, b: Any) -> Any:
+            bits = builder.bitcast(builder.fcmp_ordered(comparison, a, b), ir.IntType(a.type.count))
+            return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+        return _lanewise((a, b), emit, types.boolean)
+
+    return holds
+
+
+any_less = _in_any_lane("<")
+any_at_most = _in_any_lane("<=")
 
 
 @intrinsic

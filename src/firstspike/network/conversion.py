@@ -24,6 +24,7 @@ class _Diagonal:
     shift: Floats
 
 
+@torch.no_grad()
 def describe(network: nn.Module | Description) -> Description:
     """Lower a network to float64 arrays.
 
@@ -84,7 +85,7 @@ def _runs_as(module: nn.Module, kinds: tuple[type[nn.Module], ...]) -> bool:
 
 
 def _floats(tensor: Tensor) -> Floats:
-    return tensor.detach().to("cpu", torch.float64).numpy().copy()
+    return tensor.to("cpu", torch.float64, copy=True, memory_format=torch.contiguous_format).numpy()
 
 
 def _lower(module: nn.Module) -> Layer | _Diagonal:

@@ -24,14 +24,15 @@ from firstspike.neuron.cpu_layout import load_first, store_first
 
 # Spike times can then grow by e⁴⁰, and their squares still fit in float32.
 _LOG_GAIN_LIMIT = 20.0
-_WORTH_A_KERNEL = 1 << 12
 _ROUNDS_TO_WHOLE = 1.5 * 2**23
 
 
 def amplified(base: Tensor, log_gain: Tensor) -> Tensor:
     """The gain stops at e⁻²⁰ and e²⁰, and a positive base gives a positive, finite value."""
     if _suits_the_kernel(base, log_gain):
-        return _InOnePass.apply(base, log_gain)
+        return (
+            _InOnePass.apply(base, log_gain) if torch.is_grad_enabled() else _in_one_pass(base, log_gain)[0]
+        )
     floats = torch.finfo(base.dtype)
     limit = min(_LOG_GAIN_LIMIT, math.log(floats.max) - 1)
     # hardtanh is clamp with a cheaper backward pass.
@@ -42,7 +43,7 @@ def amplified(base: Tensor, log_gain: Tensor) -> Tensor:
 
 
 def _suits_the_kernel(base: Tensor, log_gain: Tensor) -> bool:
-    """Large float32 parameters on the CPU, while nothing traces or transforms torch's operations."""
+    """Float32 parameters on the CPU, while nothing traces or transforms torch's operations."""
     return (
         is_readable(log_gain)
         and (type(base), type(log_gain)) == (Tensor, nn.Parameter)
@@ -51,7 +52,6 @@ def _suits_the_kernel(base: Tensor, log_gain: Tensor) -> bool:
         and base.is_cpu
         and base.dtype == log_gain.dtype == torch.float32
         and base.shape == log_gain.shape
-        and base.numel() >= _WORTH_A_KERNEL
     )
 
 
@@ -60,10 +60,7 @@ class _InOnePass(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, base: Tensor, log_gain: Tensor) -> Tensor:
-        values = base.new_empty(base.shape)
-        ctx.stopped = _amplify(
-            base.numpy().ravel(), log_gain.numpy(force=True).ravel(), values.numpy().ravel()
-        )
+        values, ctx.stopped = _in_one_pass(base, log_gain)
         ctx.save_for_backward(values, log_gain)
         return values
 
@@ -73,6 +70,11 @@ class _InOnePass(torch.autograd.Function):
         return None, (grad * values).where(
             log_gain.abs() < _LOG_GAIN_LIMIT, 0
         ) if ctx.stopped else grad * values
+
+
+def _in_one_pass(base: Tensor, log_gain: Tensor) -> tuple[Tensor, bool]:
+    values = base.new_empty(base.shape)
+    return values, _amplify(base.numpy().ravel(), log_gain.numpy(force=True).ravel(), values.numpy().ravel())
 
 
 @lean_kernel

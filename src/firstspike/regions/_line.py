@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from firstspike._progress import progress
+from firstspike._progress import share_done
 from firstspike.network import describe
 from firstspike.network.description import Description, Floats, Indices, silent_input_error
 from firstspike.regions import patterns, rational
@@ -68,7 +68,7 @@ def line(network: Any, start: Any, end: Any, *, exact: bool = False) -> LineRegi
     view = restrict(description, start, (end - start)[None])
     program, forms, sizes = assemble(view)
     batches, found = [], 0
-    with progress("regions on the line", 1) as bar:
+    with share_done("regions on the line") as reach:
         for batch, reached in events(program, forms, sizes):
             batches.append(batch)
             found += len(batch)
@@ -77,7 +77,7 @@ def line(network: Any, start: Any, end: Any, *, exact: bool = False) -> LineRegi
                     f"the line has more than {LINE_LIMIT:,} regions, which is the limit; "
                     f"the first {reached:.2%} of it has that many, so take a shorter segment"
                 )
-            bar.update(reached - bar.n)
+            reach(reached)
     pieces = np.concatenate(batches)
     pieces = pieces[: merge(pieces)]
     if (starved := pieces["starved_layer"].max()) >= 0:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from firstspike._compiled import run_together, split
 from firstspike.network import describe
 from firstspike.network.description import Description
 from firstspike.regions import patterns
@@ -143,11 +144,14 @@ def _tile(description: Description, window: Frame, exact: bool) -> PlaneRegions:
     job = _job(view, window, RATIONAL_LIMIT if exact else POLYGON_LIMIT)
     if exact:
         return rational_plane(description, window)
-    found = job.run(lambda harvest: (_bytes(harvest.tiles), _bytes(harvest.corners)), corners=True)
-    tiles, corners = (_join(arrays) for arrays in zip(*found, strict=True))
+    found = job.run(lambda harvest: harvest, corners=True)
+    tiles, corners = _join([part.tiles for part in found]), _join([part.corners for part in found])
+    del found
     mesh = Mesh(corners, np.concatenate([[0], tiles["corners"].cumsum()]))
-    regions = number_in_order(tiles["pattern"]) if has_signed_stage(job.program) else np.arange(len(tiles))
-    areas = np.bincount(regions, tiles["area"]) * window.unit.prod()
+    regions, areas = np.arange(len(tiles)), tiles["area"] * window.unit.prod()
+    if has_signed_stage(job.program):
+        regions = number_in_order(tiles["pattern"])
+        areas = np.bincount(regions, areas)
 
     def states(polygon: int) -> patterns.States:
         ring = mesh.corners[mesh.starts[polygon] : mesh.starts[polygon + 1]]
@@ -168,10 +172,17 @@ def _forms_and_sizes(harvest: Harvest) -> OutputForms:
     return OutputForms(harvest.outputs[..., :3].copy(), harvest.outputs[..., 3:].sum(2))
 
 
-def _bytes(records: np.ndarray) -> tuple[np.ndarray, np.dtype]:
+def _join(parts: list[np.ndarray]) -> np.ndarray:
+    # A lone part keeps its whole buffer alive, which is worth a copy only if most of that is unused.
+    if len(parts) == 1 and 8 * len(parts[0]) > np.size(parts[0].base):  # type: ignore[arg-type]
+        return parts[0]
     # NumPy copies records field by field, and bytes many times faster.
-    return records.view(np.uint8).copy(), records.dtype
+    pieces = [part.view(np.uint8) for part in parts]
+    starts = np.cumsum([0, *map(len, pieces)])
+    whole = np.empty(starts[-1], np.uint8)
 
+    def fill(share: range) -> None:
+        np.concatenate(pieces[share.start : share.stop], out=whole[starts[share.start] : starts[share.stop]])
 
-def _join(parts: tuple[tuple[np.ndarray, np.dtype], ...]) -> np.ndarray:
-    return np.concatenate([data for data, _ in parts]).view(parts[0][1])
+    run_together(fill, split(len(pieces), 4 * len(whole)))
+    return whole.view(parts[0].dtype)

@@ -14,7 +14,7 @@ from firstspike.network import describe
 from firstspike.network.description import Affine, Floats, Relu, Spike, silent_input_error
 from firstspike.network.stages import Circuit, circuit
 from firstspike.neuron import last_causal_arrivals
-from firstspike.regions.program import state_hash
+from firstspike.regions.program import node_keys, state_hash
 from firstspike.regions.slices import point
 
 INTERVAL_LIMIT = 100_000_000
@@ -44,7 +44,7 @@ def sampled(network: Any, start: Any, end: Any, intervals: int = 20_000) -> Samp
     if not hasattr(intervals, "__index__") or not 1 <= operator.index(intervals) <= INTERVAL_LIMIT:
         raise ValueError(f"intervals must be a whole number from 1 to {INTERVAL_LIMIT:,}, not {intervals}")
     whole, points = circuit(description), intervals + 1
-    keys = np.random.default_rng(0).integers(2**64, size=whole.size, dtype=np.uint64)
+    keys = node_keys(whole.size)
     hashes = np.zeros(points, np.uint64)
     step = max(16, _VALUES_AT_ONCE // max(len(stage.sources) for stage in whole.stages))
     with progress("sample points", points, "point") as bar:

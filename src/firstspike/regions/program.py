@@ -24,6 +24,8 @@ STAGE = np.dtype(
         ("weight", np.int64),
         ("delay", np.int64),
         ("row_length", np.int64),
+        # Its units, padded to whole tiles.
+        ("height", np.int64),
         # For the plane's first look at a spiking stage: weights and then delays by input, after a row of
         # thresholds.
         ("by_input", np.int64),
@@ -76,7 +78,7 @@ def assemble(view: Slice) -> tuple[Program, Floats, Floats]:
     stages, constants = np.zeros(len(remaining), STAGE), np.zeros((2, nodes + LANES))
     sources, bands, blocks = [np.zeros(0, np.int64)], [np.zeros((0, 2), np.int64)], [np.zeros(0)]
     used_sources = used_numbers = 0
-    may_starve, units_before = False, np.zeros(0, np.int64)
+    may_starve, units_before, screened = False, np.zeros(0, np.int64), forms.shape[1] == 3
 
     def place(matrix: Floats) -> int:
         nonlocal used_numbers
@@ -117,30 +119,34 @@ def assemble(view: Slice) -> tuple[Program, Floats, Floats]:
             row["weight"], row["row_length"] = place(operation.weight), padded(len(stage.sources))
             if operation.delay is not None and operation.delay.any():
                 row["delay"] = place(operation.delay)
+            may_fall_silent = row["kind"] == SIGNED or not operation.weight.any(1).all()
+            screened &= not may_fall_silent
             if operation.deadline is not None:
                 row["deadline"] = operation.deadline
             else:
-                may_starve |= row["kind"] == SIGNED or not operation.weight.any(1).all()
+                may_starve |= may_fall_silent
             constants[:, own] = operation.threshold
         sources.append(stage.sources - skipped)
         bands.append(band)
         used_sources += len(band)
         units_before = stage.nodes[:0] if isinstance(operation, Affine) else stage.nodes
-    spiking = [stage.operation for _, stage in remaining if isinstance(stage.operation, Spike)]
-    if forms.shape[1] == 3 and all(
-        layer.weight.min() >= 0 and layer.weight.any(1).all() for layer in spiking
-    ):
+    if screened:
         for row, (_, stage) in zip(stages, remaining, strict=True):
             if isinstance(layer := stage.operation, Spike):
                 delays = [] if layer.delay is None else [layer.delay]
                 by_input = np.column_stack([layer.threshold, layer.weight, *delays]).T
                 row["by_input"], row["screened"] = place(by_input) + padded(len(stage.nodes)), True
-            else:
+            elif isinstance(layer, Relu):
                 row["screened"] = (np.diff(stage.sources) == 1).all()
+    stages["height"] = padded(stages["units"])
     stages["trailing"] = np.logical_and.accumulate(stages["kind"][::-1] == AFFINE)[::-1]
-    keys = np.random.default_rng(0).integers(2**64, size=nodes, dtype=np.uint64)
     arrays = np.concatenate(sources), np.concatenate(bands), np.concatenate(blocks)
-    return Program(stages, *arrays, constants, keys, view.circuit.outputs - skipped), forms, sizes
+    return Program(stages, *arrays, constants, node_keys(nodes), view.circuit.outputs - skipped), forms, sizes
+
+
+def node_keys(count: int) -> np.ndarray:
+    """The first numbers of SplitMix64, which takes no time to set up."""
+    return scramble.py_func(np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15))
 
 
 def has_signed_stage(program: Program) -> bool:

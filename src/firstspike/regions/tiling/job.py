@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from firstspike._compiled import run_together
-from firstspike._progress import progress
+from firstspike._progress import share_done
 from firstspike.network.description import Floats, silent_input_error
 from firstspike.regions.program import Program
 from firstspike.regions.tiling.search import CORNER, TILE, Harvest, advance
@@ -18,7 +18,7 @@ from firstspike.regions.tiling.state import begin, rectangle
 
 _PAUSE_SECONDS = 0.05
 _FIRST_WORK = 1 << 23
-_TILES_AT_ONCE = 1 << 14
+_TILES_AT_ONCE = 1 << 15
 _OUTPUTS_AT_ONCE = 1 << 17
 
 
@@ -36,10 +36,7 @@ class Job:
     parts: int = 1
 
     def run(self, keep: Callable[[Harvest], Any], corners: bool = False, outputs: bool = False) -> list[Any]:
-        """What `keep` makes of each ticket's tiles, in an order that does not depend on the threads.
-
-        `keep` must copy what it wants, since the buffers are used again.
-        """
+        """What `keep` makes of each ticket's tiles, in an order that does not depend on the threads."""
         room = 1
         while True:
             try:
@@ -59,47 +56,53 @@ class Job:
         def work(thread: int) -> list[tuple[int, Any]]:
             tiler = begin(self.program, self.forms, self.sizes, rectangle(self.box), room)
             tops, kept, steps = tiler.tops[0], [], max(1, _FIRST_WORK // (1 + len(self.program.numbers)))
-            harvest = Harvest(
-                np.empty(capacity, TILE),
-                np.empty((5 * capacity + len(tiler.scratch.polygons[0]) * 64) * corners, CORNER),
-                np.empty((capacity * outputs, width, 5)),
-            )
             try:
                 while tops["cell"] and not stop.is_set():
-                    started = time.perf_counter()
-                    tiles, _ = advance(
-                        self.program, tiler, counter, self.part, self.parts, tickets, harvest, steps
+                    harvest = Harvest(
+                        np.empty(capacity, TILE),
+                        np.empty((5 * capacity + 64 * len(tiler.scratch.polygons[0])) * corners, CORNER),
+                        np.empty((capacity * outputs, width, 5)),
                     )
-                    quick = time.perf_counter() - started < _PAUSE_SECONDS
-                    steps = min(4 * steps, 8 * capacity) if quick else max(steps // 2, 1)
-                    if tops["starved_layer"] >= 0:
-                        raise silent_input_error(tops["starved_layer"])
-                    kept += _keep_by_ticket(harvest, tiles, keep, in_order=corners or outputs)
-                    found[thread], done[thread] = found[thread] + tiles, tops["done"] * self.parts
-                    if sum(found) > self.limit:
-                        raise self.too_many(sum(found) / min(sum(done), 0.9))
-                    if thread == 0:
-                        bar.update(min(sum(done), 1) - bar.n)
+                    tops["tiles"] = tops["corners"] = tops["full"] = 0
+                    while tops["cell"] and not (tops["full"] or stop.is_set()):
+                        started, before = time.perf_counter(), tops["tiles"]
+                        advance(self.program, tiler, counter, self.part, self.parts, tickets, harvest, steps)
+                        quick = time.perf_counter() - started < _PAUSE_SECONDS
+                        steps = min(4 * steps, 8 * capacity) if quick else max(steps // 2, 1)
+                        found[thread] += int(tops["tiles"] - before)
+                        done[thread] = float(tops["done"]) * self.parts
+                        take_stock(thread, int(tops["starved_layer"]))
+                    tiles, used = tops["tiles"], tops["corners"]
+                    filled = Harvest(harvest.tiles[:tiles], harvest.corners[:used], harvest.outputs[:tiles])
+                    kept += _keep_by_ticket(filled, keep, in_order=corners or outputs)
             except BaseException:
                 stop.set()
                 raise
             return kept
 
-        with progress("regions on the plane", 1) as bar:
+        def take_stock(thread: int, starved_layer: int) -> None:
+            if starved_layer >= 0:
+                raise silent_input_error(starved_layer)
+            if sum(found) > self.limit:
+                raise self.too_many(sum(found) / min(sum(done), 0.9))
+            if thread == 0:
+                reach(min(sum(done), 1))
+
+        with share_done("regions on the plane") as reach:
             shares = run_together(work, threads, cancel=stop.set)
         return [
             kept for _, kept in sorted((pair for share in shares for pair in share), key=lambda pair: pair[0])
         ]
 
 
-def _keep_by_ticket(
-    harvest: Harvest, count: int, keep: Callable[[Harvest], Any], in_order: bool
-) -> list[Any]:
-    tiles = harvest.tiles[:count]
+def _keep_by_ticket(harvest: Harvest, keep: Callable[[Harvest], Any], in_order: bool) -> list[Any]:
+    tiles, count = harvest.tiles, len(harvest.tiles)
     if not count:
         return []
     # Where tickets are skipped, another thread's tiles belong in between.
     breaks = np.flatnonzero(np.diff(tiles["ticket"]) > 1) + 1 if in_order else ()
+    if not len(breaks):
+        return [(int(tiles["ticket"][0]), keep(harvest))]
     starts = np.array([0, *breaks, count])
     corners = np.concatenate([[0], np.add.reduceat(tiles["corners"], starts[:-1]).cumsum()])
     return [

@@ -8,11 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from firstspike._compiled import subroutine
+from firstspike._compiled import short_subroutine
+from firstspike._simd import (
+    SHORT_LANES,
+    any_at_most,
+    any_less,
+    full_short,
+    load_short,
+    minimum,
+    multiply_add,
+    store,
+    where_at_most,
+)
 from firstspike.network.description import Floats
 from firstspike.regions.program import RELU, SIGNED, Program, state_hash
 from firstspike.regions.tiling.neuron import (
-    NOW,
     WEIGHT,
     carve,
     gather,
@@ -22,17 +32,12 @@ from firstspike.regions.tiling.neuron import (
     spike_form,
     synapse,
 )
+from firstspike.regions.tiling.outline import at_points, locate_quickly
 from firstspike.regions.tiling.polygon import (
     CROSSES,
     INSIDE,
-    OUTSIDE,
     Form,
-    at,
-    blur,
     constant,
-    extent,
-    inner_point,
-    locate,
     margin,
     plus,
     read,
@@ -43,23 +48,24 @@ from firstspike.regions.tiling.screening import screen_neurons, screen_relu
 from firstspike.regions.tiling.state import Tiler
 
 _IN_DOUBT, _CAUSAL, _NOT_CAUSAL = range(3)
-_DECIDED = -1
+_DECIDED, _LATE = -1, 2
+_NO_BOUND = np.inf, 0.0, 0.0, 0.0, 0.0
 
 
-@subroutine
+@short_subroutine
 def open_stage(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> None:
     """List as open the units of the cell's stage whose state varies in it, and decide the others."""
-    stage, tops, length = program.stages[cell.stage], tiler.tops[0], blur(polygon)
+    stage, tops = program.stages[cell.stage], tiler.tops[0]
     needed = stage.units * (1 if stage.kind == RELU else 2 * stage.inputs + 1)
     if tops.unit + 2 * stage.units > len(tiler.units) or tops.index + needed > len(tiler.indices):
         raise OverflowError
     cell.first_open, cell.open = tops.index, 0
     tops.index += stage.units
-    x, y = inner_point(polygon, 0)
     if stage.screened and stage.kind == RELU:
-        screen_relu(program, stage, tiler.forms, polygon, length, tiler.clearance)
+        screen_relu(program, stage, tiler.forms, polygon, tops.blur, tiler.clearance)
     elif stage.screened:
-        screen_neurons(program, stage, tiler.forms, polygon, length, x, y, tiler.screen, tiler.clearance)
+        # Above the tickets, all threads must do the same sums whatever each did before.
+        screen_neurons(program, tiler, cell.stage, len(polygon), cell.ticket >= 0)
     for j in range(stage.units):
         if stage.screened and tiler.clearance[np.uintp(j)] > 0:
             continue
@@ -68,7 +74,7 @@ def open_stage(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -
         if stage.kind == RELU:
             line = node_form(tiler.forms, program.sources[stage.first_source + j])
             line = plus(line, 1.0, constant(program.constants[0, node]))
-            place = _locate_quickly(line, polygon, length)
+            place = locate_quickly(tiler, line, polygon)
             if place != CROSSES:
                 set_node_form(tiler.forms, node, line if place == INSIDE else constant(0.0))
                 cell.pattern ^= program.keys[node] if place == INSIDE else np.uint64(0)
@@ -79,6 +85,7 @@ def open_stage(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -
         else:
             unit.node, unit.weight, unit.members, unit.simple = node, 0, 0, False
             write(unit.charge, constant(program.constants[0, node]))
+            write(unit.line, node_form(tiler.forms, node) if stage.screened else _NO_BOUND)
             unit.first_doubt, unit.doubts, unit.timed = tops.index, 0, stage.deadline < np.inf
             for i in range(stage.inputs):
                 arrival, weight = synapse(program.numbers, program.sources, stage, tiler.forms, node, i)
@@ -89,7 +96,7 @@ def open_stage(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -
                 unit.doubts += weight != 0 and arrival[0] < np.inf
             before = tops.index
             tops.unit, tops.index = slot + 1, before + unit.doubts
-            slot = _narrow_neuron(program, tiler, cell, polygon, slot, length, x, y)
+            slot = _narrow_neuron(program, tiler, cell, polygon, slot)
             if slot == _DECIDED:
                 tops.unit, tops.index = tops.unit - 1, before
                 continue
@@ -97,10 +104,10 @@ def open_stage(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -
         cell.open += 1
 
 
-@subroutine
+@short_subroutine
 def narrow(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> None:
     """Go through the units that were open in the parent cell."""
-    stage, tops, length = program.stages[cell.stage], tiler.tops[0], blur(polygon)
+    stage, tops = program.stages[cell.stage], tiler.tops[0]
     needed = cell.open * (1 if stage.kind == RELU else stage.inputs + 1)
     if tops.unit + cell.open > len(tiler.units) or tops.index + needed > len(tiler.indices):
         raise OverflowError
@@ -110,7 +117,7 @@ def narrow(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> No
     for entry in inherited:
         slot, unit = np.intp(entry), tiler.units[entry]
         if unit.simple:
-            place = _locate_quickly(read(unit.line), polygon, length)
+            place = locate_quickly(tiler, read(unit.line), polygon)
             if place != CROSSES:
                 form, state = simple_outcome(program, tiler, stage, unit, place == INSIDE)
                 set_node_form(tiler.forms, unit.node, form)
@@ -119,15 +126,14 @@ def narrow(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> No
         else:
             doubts = tiler.indices[unit.first_doubt : unit.first_doubt + unit.doubts]
             gather(program, stage, tiler.forms, unit.node, doubts, tiler.scratch.arrivals)
-            x, y = inner_point(polygon, 0)
-            slot = _narrow_neuron(program, tiler, cell, polygon, slot, length, x, y)
+            slot = _narrow_neuron(program, tiler, cell, polygon, slot)
             if slot == _DECIDED:
                 continue
         tiler.indices[cell.first_open + cell.open] = slot
         cell.open += 1
 
 
-@subroutine
+@short_subroutine
 def simple_outcome(
     program: Program, tiler: Tiler, stage: Any, unit: Any, positive: bool
 ) -> tuple[Form, np.uint64]:
@@ -142,7 +148,7 @@ def simple_outcome(
     return times(charge, 1 / weight), state_hash(program.keys[unit.node], members)
 
 
-@subroutine
+@short_subroutine
 def solved_state(keys: np.ndarray, tiler: Tiler, unit: Any, came: int, fires: bool) -> np.uint64:
     members = unit.members
     for rank in range(came):
@@ -150,31 +156,12 @@ def solved_state(keys: np.ndarray, tiler: Tiler, unit: Any, came: int, fires: bo
     return state_hash(keys[unit.node], members if fires else np.uint64(0))
 
 
-@subroutine
-def _locate_quickly(line: Form, polygon: np.ndarray, length: float) -> int:
-    (low, high), sure = extent(line, polygon), margin(line, length)
-    if low > sure:
-        return INSIDE
-    if high < -sure:
-        return OUTSIDE
-    return CROSSES if low < -sure and high > sure else locate(line, polygon)
-
-
-@subroutine
-def _narrow_neuron(
-    program: Program,
-    tiler: Tiler,
-    cell: Any,
-    polygon: np.ndarray,
-    slot: int,
-    length: float,
-    x: float,
-    y: float,
-) -> int:
+@short_subroutine
+def _narrow_neuron(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, slot: int) -> int:
     """Decide a neuron whose arrivals are in the scratch, or return the slot of what is left in doubt."""
     stage, unit, scratch = program.stages[cell.stage], tiler.units[slot], tiler.scratch
     if stage.kind == SIGNED or not (unit.doubts or unit.weight):
-        state = solve(stage, unit, scratch, x, y)
+        state = solve(stage, unit, scratch, tiler.outline[0, 0], tiler.outline[1, 0])
         if carve(stage, unit, scratch, polygon, state, cell.name, True)[1]:
             return slot
         set_node_form(tiler.forms, unit.node, spike_form(stage, unit, scratch, *state))
@@ -183,39 +170,13 @@ def _narrow_neuron(
 
     arrivals, marks, tops = scratch.arrivals[: unit.doubts], scratch.marks, tiler.tops[0]
     doubts = tiler.indices[unit.first_doubt : unit.first_doubt + unit.doubts]
-    limit = _convex_time(unit, arrivals, x, y)
-    charge, weight, members = read(unit.charge), unit.weight, unit.members
-    for k in range(len(arrivals)):
-        causal = arrivals[k, NOW] <= limit
-        own = arrivals[k, WEIGHT] if causal else 0.0
-        charge, weight = plus(charge, own, read(arrivals[k])), weight + own
-        members += program.keys[doubts[k]] if causal else np.uint64(0)
-    # The spike time is concave, so this piece of it is an upper bound on the whole cell.
-    bound, uniform = times(charge, 1 / weight), True
-    for k in range(len(arrivals)):
-        lead = plus(bound, -1.0, read(arrivals[k]))
-        (low, high), sure = extent(lead, polygon), margin(lead, length)
-        marks[k] = _NOT_CAUSAL if high < -sure else _CAUSAL
-        uniform &= low > sure or high < -sure
-    timed = unit.timed != 0
-    if timed:
-        spare = plus(constant(stage.deadline), -1.0, bound)
-        timed = extent(spare, polygon)[0] <= margin(spare, length)
-    if uniform and not timed:
+    bound, members, doubtful, timed = _mark_inputs(program, tiler, stage, unit)
+    if timed == _LATE:
+        set_node_form(tiler.forms, unit.node, constant(stage.deadline))
+        return _DECIDED
+    if not (doubtful or timed):
         set_node_form(tiler.forms, unit.node, bound)
         cell.pattern ^= state_hash(program.keys[unit.node], members)
-        return _DECIDED
-
-    # By the same concavity, what comes before the spike at every vertex does so on the whole cell.
-    late, sure = timed, margin(bound, length)
-    for vertex in polygon:
-        time = _convex_time(unit, arrivals, vertex.x, vertex.y) - 2 * sure
-        late &= time > stage.deadline
-        for k in range(len(arrivals)):
-            if marks[k] == _CAUSAL and arrivals[k, NOW] + margin(read(arrivals[k]), length) >= time:
-                marks[k] = _IN_DOUBT
-    if late:
-        set_node_form(tiler.forms, unit.node, constant(stage.deadline))
         return _DECIDED
 
     tiler.units[tops.unit] = unit
@@ -231,9 +192,10 @@ def _narrow_neuron(
             tiler.indices[tops.index + rest.doubts], last = doubts[k], k
             rest.doubts += 1
     write(rest.charge, charge)
+    write(rest.line, bound)
     if rest.doubts == 1 and rest.weight > 0 and not timed:
         line = plus(charge, -rest.weight, read(arrivals[last]))
-        place, rest.simple = _locate_quickly(line, polygon, length), True
+        place, rest.simple = locate_quickly(tiler, line, polygon), True
         write(rest.line, line)
         if place != CROSSES:
             form, state_key = simple_outcome(program, tiler, stage, rest, place == INSIDE)
@@ -244,17 +206,57 @@ def _narrow_neuron(
     return tops.unit - 1
 
 
-@subroutine
-def _convex_time(unit: Any, arrivals: Floats, x: float, y: float) -> float:
-    """The spike time at a point by Newton's method from the right. Leaves each arrival's value in `NOW`."""
-    for k in range(len(arrivals)):
-        arrivals[k, NOW] = at(read(arrivals[k]), x, y)
-    known, limit = at(read(unit.charge), x, y), np.inf
-    while True:
-        charge, weight = known, unit.weight
+@short_subroutine
+def _mark_inputs(program: Program, tiler: Tiler, stage: Any, unit: Any) -> tuple[Form, np.uint64, bool, int]:
+    """Mark the inputs of a positive neuron that are causal, or not, in the whole cell.
+
+    Returns the piece of the spike time at the inner point and its members, whether an input is left in doubt,
+    and whether the deadline is (1), is not (0), or comes first everywhere (`_LATE`).
+    """
+    arrivals, marks, values = tiler.scratch.arrivals[: unit.doubts], tiler.scratch.marks, tiler.scratch.values
+    points, length = tiler.tops[0].points, tiler.tops[0].blur
+    for first in range(0, points, SHORT_LANES):
+        _convex_times(unit, arrivals, tiler.outline, first, values[first * (len(arrivals) + 1) :])
+    charge, weight, members = read(unit.charge), unit.weight, unit.members
+    for k, i in enumerate(tiler.indices[unit.first_doubt : unit.first_doubt + unit.doubts]):
+        causal = values[np.uintp((k + 1) * SHORT_LANES)] <= values[0]
+        own = arrivals[np.uintp(k), WEIGHT] * causal
+        charge, weight = plus(charge, own, read(arrivals[np.uintp(k)])), weight + own
+        members, marks[np.uintp(k)] = members + program.keys[i] * np.uint64(causal), _CAUSAL | _NOT_CAUSAL
+
+    # The spike time is concave. So this piece of it is an upper bound on the whole cell, and what comes
+    # before the spike at every vertex does so on the whole cell.
+    bound = times(charge, 1 / weight)
+    sure, doubtful, timed, late = margin(bound, length), False, False, unit.timed != 0
+    for first in range(0, points, SHORT_LANES):
+        row = first * (len(arrivals) + 1)
+        upper, lower = at_points(bound, tiler.outline, first) + sure, load_short(values, row) - 2 * sure
         for k in range(len(arrivals)):
-            own = arrivals[k, WEIGHT] if arrivals[k, NOW] <= limit else 0.0
-            charge, weight = charge + own * arrivals[k, NOW], weight + own
-        if not charge < limit * weight or not charge / weight < limit:
-            return limit
-        limit = charge / weight
+            now, blurred = load_short(values, row + (k + 1) * SHORT_LANES), margin(read(arrivals[k]), length)
+            marks[k] &= ~(_NOT_CAUSAL * any_at_most(now - blurred, upper))
+            marks[k] &= ~(_CAUSAL * any_at_most(lower, now + blurred))
+            doubtful |= marks[k] == _IN_DOUBT
+        if unit.timed:
+            timed |= any_at_most(stage.deadline - margin(constant(stage.deadline), length), upper)
+            late &= not any_at_most(lower, stage.deadline)
+    return bound, members, doubtful, _LATE if late else int(timed)
+
+
+@short_subroutine
+def _convex_times(unit: Any, arrivals: Floats, outline: Floats, first: int, values: Floats) -> None:
+    """Write the spike time at some points of the outline, and then each arrival, by Newton's method."""
+    for k in range(len(arrivals)):
+        store(values, (k + 1) * SHORT_LANES, at_points(read(arrivals[k]), outline, first))
+    known = at_points(read(unit.charge), outline, first)
+    limit = minimum(at_points(read(unit.line), outline, first), np.inf)
+    while True:
+        charge, weight = known, full_short(values, unit.weight)
+        for k in range(len(arrivals)):
+            now = load_short(values, (k + 1) * SHORT_LANES)
+            own = where_at_most(now, limit, arrivals[k, WEIGHT], 0)
+            charge, weight = multiply_add(own, now, charge), weight + own
+        time = charge / weight
+        if not any_less(time, limit):
+            store(values, 0, limit)
+            return
+        limit = minimum(time, limit)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from firstspike._compiled import subroutine
+from firstspike._compiled import short_subroutine
+from firstspike._sorting import sort_indices
 from firstspike.network.description import Floats
 from firstspike.regions.program import SIGNED, Program
 from firstspike.regions.slices import ROUNDING
@@ -32,19 +33,19 @@ WEIGHT, NOW = 5, 6
 """Columns of `Scratch.arrivals` after the form."""
 
 
-@subroutine
+@short_subroutine
 def node_form(forms: Floats, node: int) -> Form:
     column = np.uintp(node)
     return forms[0, column], forms[1, column], forms[2, column], forms[3, column], forms[4, column]
 
 
-@subroutine
+@short_subroutine
 def set_node_form(forms: Floats, node: int, form: Form) -> None:
     column = np.uintp(node)
     forms[0, column], forms[1, column], forms[2, column], forms[3, column], forms[4, column] = form
 
 
-@subroutine
+@short_subroutine
 def synapse(
     numbers: Floats, sources: np.ndarray, stage: Any, forms: Floats, node: int, i: int
 ) -> tuple[Form, float]:
@@ -57,7 +58,7 @@ def synapse(
     return arrival, numbers[np.uintp(stage.weight + offset)]
 
 
-@subroutine
+@short_subroutine
 def gather(
     program: Program, stage: Any, forms: Floats, node: int, doubts: np.ndarray, arrivals: Floats
 ) -> None:
@@ -67,7 +68,7 @@ def gather(
         arrivals[k, WEIGHT] = weight
 
 
-@subroutine
+@short_subroutine
 def solve(stage: Any, unit: Any, scratch: Scratch, x: float, y: float) -> tuple[int, bool, Form, float]:
     """Sort the inputs in doubt by their arrival at a point, and walk the potential.
 
@@ -77,17 +78,7 @@ def solve(stage: Any, unit: Any, scratch: Scratch, x: float, y: float) -> tuple[
     arrivals, order = scratch.arrivals, scratch.order
     for k in range(unit.doubts):
         arrivals[k, NOW], order[k] = at(read(arrivals[k]), x, y), k
-    stride = 1
-    while stride < unit.doubts // 9:
-        stride = 3 * stride + 1
-    while stride:
-        for k in range(stride, unit.doubts):
-            moving = order[k]
-            while k >= stride and arrivals[order[k - stride], NOW] > arrivals[moving, NOW]:
-                order[k] = order[k - stride]
-                k -= stride
-            order[k] = moving
-        stride //= 3
+    sort_indices(order[: unit.doubts], arrivals[:, NOW])
 
     charge, weight, magnitude = read(unit.charge), unit.weight, unit.weight
     came = unit.doubts
@@ -110,14 +101,14 @@ def solve(stage: Any, unit: Any, scratch: Scratch, x: float, y: float) -> tuple[
     return came, fires, charge, weight
 
 
-@subroutine
+@short_subroutine
 def shortfall(charge: Form, weight: float, magnitude: float, moment: Form) -> Form:
     """The threshold less the potential at a moment, from the inputs that are summed in `charge`."""
     left = plus(charge, -weight, moment)
     return left[0], left[1], left[2], charge[3] + magnitude * moment[3], charge[4] + magnitude * moment[4]
 
 
-@subroutine
+@short_subroutine
 def spike_form(
     stage: Any, unit: Any, scratch: Scratch, came: int, fires: bool, charge: Form, weight: float
 ) -> Form:
@@ -134,7 +125,7 @@ def spike_form(
     return times(charge, 1 / weight)
 
 
-@subroutine
+@short_subroutine
 def carve(
     stage: Any,
     unit: Any,
@@ -204,14 +195,14 @@ def carve(
     return count, cuts > 0
 
 
-@subroutine
+@short_subroutine
 def _clip(polygons: np.ndarray, count: int, bound: Form, cut: np.uint64, layer: int) -> int:
     kept, _ = split(polygons[0, :count], bound, cut, layer, polygons[1], polygons[2])
     copy(polygons[1, :kept], polygons[0])
     return kept
 
 
-@subroutine
+@short_subroutine
 def _drift(scratch: Scratch, doubts: int, polygon: np.ndarray) -> float:
     """More than the potential at any arrival can change within the polygon."""
     first, sway, magnitude, rounding = read(scratch.arrivals[0]), 0.0, 0.0, 0.0
@@ -223,7 +214,7 @@ def _drift(scratch: Scratch, doubts: int, polygon: np.ndarray) -> float:
     return magnitude * (2.001 * sway + 16 * ROUNDING * rounding)
 
 
-@subroutine
+@short_subroutine
 def _broken_peak(unit: Any, scratch: Scratch, polygon: np.ndarray, moment: Form) -> tuple[bool, Form]:
     """Seek a vertex at which the bound on the potential at `moment` passes the threshold.
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from firstspike._compiled import subroutine
+from firstspike._compiled import short_subroutine
 from firstspike.regions.slices import ROUNDING
 
 Form = tuple[float, float, float, float, float]
@@ -29,22 +29,22 @@ VERTEX = np.dtype(
 INSIDE, OUTSIDE, CROSSES, ALONG = range(4)
 
 
-@subroutine
+@short_subroutine
 def read(numbers: np.ndarray) -> Form:
     return numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
 
 
-@subroutine
+@short_subroutine
 def write(numbers: np.ndarray, form: Form) -> None:
     numbers[0], numbers[1], numbers[2], numbers[3], numbers[4] = form
 
 
-@subroutine
+@short_subroutine
 def constant(value: float) -> Form:
     return value, 0.0, 0.0, abs(value), 0.0
 
 
-@subroutine
+@short_subroutine
 def plus(form: Form, weight: float, other: Form) -> Form:
     return (
         form[0] + weight * other[0],
@@ -55,27 +55,27 @@ def plus(form: Form, weight: float, other: Form) -> Form:
     )
 
 
-@subroutine
+@short_subroutine
 def times(form: Form, weight: float) -> Form:
     return weight * form[0], weight * form[1], weight * form[2], abs(weight) * form[3], abs(weight) * form[4]
 
 
-@subroutine
+@short_subroutine
 def at(form: Form, x: float, y: float) -> float:
     return form[0] + form[1] * x + form[2] * y
 
 
-@subroutine
+@short_subroutine
 def tolerance(form: Form, x: float, y: float) -> float:
     return ROUNDING * (form[3] + form[4] * (abs(x) + abs(y)))
 
 
-@subroutine
+@short_subroutine
 def spread(vertex: Any) -> float:
     return abs(vertex.error[0]) + abs(vertex.error[1]) + abs(vertex.error[2]) + abs(vertex.error[3])
 
 
-@subroutine
+@short_subroutine
 def side(form: Form, vertex: Any) -> int:
     """The sign of a form at a vertex, zero if rounding in either could explain it."""
     error = vertex.error
@@ -84,7 +84,7 @@ def side(form: Form, vertex: Any) -> int:
     return (value > slack) - (value < -slack)
 
 
-@subroutine
+@short_subroutine
 def locate(form: Form, polygon: np.ndarray) -> int:
     """Where a polygon lies against the half-plane on which a form is positive."""
     positive = negative = False
@@ -97,7 +97,7 @@ def locate(form: Form, polygon: np.ndarray) -> int:
     return OUTSIDE if negative else ALONG
 
 
-@subroutine
+@short_subroutine
 def extent(form: Form, polygon: np.ndarray) -> tuple[float, float]:
     low, high = np.inf, -np.inf
     for vertex in polygon:
@@ -106,44 +106,35 @@ def extent(form: Form, polygon: np.ndarray) -> tuple[float, float]:
     return low, high
 
 
-@subroutine
-def blur(polygon: np.ndarray) -> float:
-    """A length that, times a form's slope size, is more than `side` allows it anywhere in the polygon."""
-    length = 0.0
-    for vertex in polygon:
-        length = max(length, 2 * spread(vertex) + 4 * ROUNDING * (abs(vertex.x) + abs(vertex.y)))
-    return length
+@short_subroutine
+def blur(vertex: Any) -> float:
+    """A length that, times a form's slope size, is more than `side` allows it at the vertex."""
+    return 2 * spread(vertex) + 4 * ROUNDING * (abs(vertex.x) + abs(vertex.y))
 
 
-@subroutine
+@short_subroutine
 def margin(form: Form, length: float) -> float:
-    """A value beyond which a form's sign is sure, given the polygon's `blur`."""
+    """A value beyond which a form's sign is sure, given the largest `blur` in the polygon."""
     return 4 * ROUNDING * form[3] + form[4] * length
 
 
-@subroutine
+@short_subroutine
+def uneven_share(k: int, attempt: int) -> float:
+    """A vertex's weight in an inner point. It is irregular, to miss the lines of a symmetric network."""
+    turn = 0.5 + (k + 1) * (0.6180339887498949 + 0.1414213562373095 * attempt)
+    return 0.3 + (turn - np.floor(turn)) ** 2
+
+
+@short_subroutine
 def inner_point(polygon: np.ndarray, attempt: int) -> tuple[float, float]:
-    """A point well inside. Its weights are irregular, so that it misses the lines of a symmetric network."""
     x = y = total = 0.0
-    weight = 0.5
-    for vertex in polygon:
-        weight += 0.6180339887498949 + 0.1414213562373095 * attempt
-        weight -= np.floor(weight)
-        share = 0.3 + weight * weight
+    for k, vertex in enumerate(polygon):
+        share = uneven_share(k, attempt)
         x, y, total = x + share * vertex.x, y + share * vertex.y, total + share
     return x / total, y / total
 
 
-@subroutine
-def area(polygon: np.ndarray) -> float:
-    twice, first = 0.0, polygon[0]
-    for k in range(2, len(polygon)):
-        near, far = polygon[k - 1], polygon[k]
-        twice += (near.x - first.x) * (far.y - first.y) - (near.y - first.y) * (far.x - first.x)
-    return twice / 2
-
-
-@subroutine
+@short_subroutine
 def copy(polygon: np.ndarray, target: np.ndarray) -> None:
     if len(polygon) > len(target):
         raise OverflowError
@@ -151,7 +142,7 @@ def copy(polygon: np.ndarray, target: np.ndarray) -> None:
         target[k] = polygon[k]
 
 
-@subroutine
+@short_subroutine
 def split(
     polygon: np.ndarray, form: Form, cut: np.uint64, layer: int, inside: np.ndarray, outside: np.ndarray
 ) -> tuple[int, int]:
@@ -159,17 +150,17 @@ def split(
     count = len(polygon)
     if count + 1 > min(len(inside), len(outside)):
         raise OverflowError
-    top = bottom = 0
-    highest, lowest = 0.0, 0.0
-    for k in range(count):
-        value = at(form, polygon[k].x, polygon[k].y) * abs(side(form, polygon[k]))
-        if value > highest:
-            top, highest = k, value
-        if value < lowest:
-            bottom, lowest = k, value
     line = times(form, 1 / (abs(form[1]) + abs(form[2])))
-    leave, leaves_at_vertex = _crossing(polygon, form, top, 1)
-    enter, enters_at_vertex = _crossing(polygon, form, bottom, -1)
+    leave = enter = changes = 0
+    after = side(form, polygon[0])
+    for k in range(count - 1, -1, -1):
+        here = side(form, polygon[np.uintp(k)])
+        leave, enter = leave + k * (here > after), enter + k * (here < after)
+        changes, after = changes + (here != after) + (here == 0), here
+    leaves_at_vertex = enters_at_vertex = False
+    if changes != 2:
+        leave, leaves_at_vertex = _crossing(polygon, form, 1)
+        enter, enters_at_vertex = _crossing(polygon, form, -1)
 
     inside[0], outside[0] = polygon[enter], polygon[leave]
     if not enters_at_vertex:
@@ -181,9 +172,14 @@ def split(
     return inner, outer
 
 
-@subroutine
-def _crossing(polygon: np.ndarray, form: Form, start: int, sign: int) -> tuple[int, bool]:
-    """The edge after `start` on which the form loses its sign, or the vertex at which it does."""
+@short_subroutine
+def _crossing(polygon: np.ndarray, form: Form, sign: int) -> tuple[int, bool]:
+    """Going on from where the form has most of a sign: the edge on which it loses it, or the vertex."""
+    start, most = 0, 0.0
+    for k in range(len(polygon)):
+        value = sign * at(form, polygon[k].x, polygon[k].y) * abs(side(form, polygon[k]))
+        if value > most:
+            start, most = k, value
     found, at_vertex, nearest, k = start, False, np.inf, start
     while True:
         k = k + 1 if k + 1 < len(polygon) else 0
@@ -197,7 +193,7 @@ def _crossing(polygon: np.ndarray, form: Form, start: int, sign: int) -> tuple[i
             found, at_vertex, nearest = k, True, distance
 
 
-@subroutine
+@short_subroutine
 def _move_to(vertex: Any, line: Form) -> None:
     """Slide a vertex along its edge to a line.
 
@@ -214,7 +210,7 @@ def _move_to(vertex: Any, line: Form) -> None:
     vertex.error[2], vertex.error[3] = -line[2] * on_line, line[1] * on_line
 
 
-@subroutine
+@short_subroutine
 def _close(
     polygon: np.ndarray,
     first: int,

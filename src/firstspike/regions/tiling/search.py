@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from firstspike._by_reference import by_reference
-from firstspike._compiled import lean_kernel, subroutine
+from firstspike._compiled import lean_kernel, short_subroutine
 from firstspike._simd import absolute, load, multiply_add, square_root, store, take_number
 from firstspike.network.description import Floats
 from firstspike.regions.program import AFFINE, LANES, Program
 from firstspike.regions.tiling.narrowing import narrow, open_stage
 from firstspike.regions.tiling.neuron import node_form, set_node_form
-from firstspike.regions.tiling.polygon import area, read, spread, write
+from firstspike.regions.tiling.outline import trace
+from firstspike.regions.tiling.polygon import read, spread, write
 from firstspike.regions.tiling.splitting import branch
 from firstspike.regions.tiling.state import Tiler
 
@@ -44,17 +45,20 @@ def advance(
     tickets: int,
     harvest: Harvest,
     steps: int,
-) -> tuple[int, int]:
-    """Take up to `steps` cells from the stack. Returns how many tiles and corners that gave."""
-    program, tiler = by_reference(arrays), by_reference(state)
+) -> None:
+    """Take up to `steps` cells from the stack, and add their tiles to the harvest until it is full."""
+    program, tiler, reaped = by_reference(arrays), by_reference(state), by_reference(harvest)
     tops, cell = tiler.tops[0], tiler.cells[-1]
-    tiles = corners = 0
     for _ in range(steps):
-        if not tops.cell or tiles == len(harvest.tiles):
+        if not tops.cell:
             break
-        if len(harvest.corners) and corners + tiler.cells[tops.cell - 1].vertices > len(harvest.corners):
-            if not corners:
-                raise OverflowError
+        fits = not len(harvest.corners) or tops.corners + tiler.cells[tops.cell - 1].vertices <= len(
+            harvest.corners
+        )
+        if not (fits or tops.corners):
+            raise OverflowError
+        tops.full = not fits or tops.tiles == len(harvest.tiles)
+        if tops.full:
             break
         tops.cell -= 1
         tiler.cells[-1] = tiler.cells[tops.cell]
@@ -64,36 +68,42 @@ def advance(
         polygon = tiler.vertices[cell.first_vertex : cell.first_vertex + cell.vertices]
         if cell.node >= 0:
             set_node_form(tiler.forms, cell.node, read(cell.form))
+        if cell.open or (
+            cell.stage + 1 < len(program.stages) and not program.stages[cell.stage + 1].trailing
+        ):
+            trace(tiler, polygon)
         if cell.open:
             narrow(program, tiler, cell, polygon)
         while not cell.open and cell.stage + 1 < len(program.stages):
             cell.stage += 1
             if not _enter(program, tiler, cell, polygon, len(harvest.outputs) > 0):
                 tops.starved_layer, tops.cell = program.stages[cell.stage].layer, 0
-                return tiles, corners
+                return
         if cell.open:
             branch(program, tiler, cell, polygon)
         elif cell.ticket >= 0 or _claim(tops, cell, counter, part, parts):
-            tile = harvest.tiles[tiles]
-            tile.area, tile.pattern, tile.corners, tile.ticket = (
-                area(polygon),
-                cell.pattern,
-                len(polygon),
-                cell.ticket,
-            )
-            for vertex in polygon[: len(harvest.corners)]:
-                corner = harvest.corners[corners]
-                corner.x, corner.y, corner.cut = vertex.x, vertex.y, vertex.cut
-                corner.spread, corner.layer = spread(vertex), vertex.layer
-                corners += 1
-            for k in range(len(program.outputs) if len(harvest.outputs) else 0):
-                write(harvest.outputs[tiles, k], node_form(tiler.forms, program.outputs[k]))
-            tiles += 1
-            tops.done += cell.share
-    return tiles, corners
+            _reap(program, tiler, cell, polygon, reaped)
 
 
-@subroutine
+@short_subroutine
+def _reap(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, harvest: Harvest) -> None:
+    tops, twice, first, previous = tiler.tops[0], 0.0, polygon[0], polygon[0]
+    for vertex in polygon:
+        twice += (previous.x - first.x) * (vertex.y - first.y) - (previous.y - first.y) * (vertex.x - first.x)
+        previous = vertex
+        if len(harvest.corners):
+            corner = harvest.corners[tops.corners]
+            corner.x, corner.y, corner.cut = vertex.x, vertex.y, vertex.cut
+            corner.spread, corner.layer = spread(vertex), vertex.layer
+            tops.corners += 1
+    tile = harvest.tiles[tops.tiles]
+    tile.area, tile.pattern, tile.corners, tile.ticket = twice / 2, cell.pattern, len(polygon), cell.ticket
+    for k in range(len(program.outputs) if len(harvest.outputs) else 0):
+        write(harvest.outputs[tops.tiles, k], node_form(tiler.forms, program.outputs[k]))
+    tops.tiles, tops.done = tops.tiles + 1, tops.done + cell.share
+
+
+@short_subroutine
 def _claim(tops: Any, cell: Any, counter: np.ndarray, part: int, parts: int) -> bool:
     cell.ticket = tops.tickets_seen
     tops.tickets_seen += 1
@@ -104,7 +114,7 @@ def _claim(tops: Any, cell: Any, counter: np.ndarray, part: int, parts: int) -> 
     return tops.ticket_held == cell.ticket // parts
 
 
-@subroutine
+@short_subroutine
 def _enter(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, wants_outputs: bool) -> bool:
     """Begin the cell's stage. False if it is affine and one of its inputs is silent."""
     k, forms = cell.stage, tiler.forms
@@ -132,7 +142,7 @@ def _enter(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, wants
     return True
 
 
-@subroutine
+@short_subroutine
 def _sum_inputs(program: Program, forms: Floats, stage: Any, sums: Floats) -> None:
     for j in range(stage.units):
         write(sums[:, j], (program.constants[0, stage.first_node + j], 0.0, 0.0, 0.0, 0.0))
@@ -140,7 +150,7 @@ def _sum_inputs(program: Program, forms: Floats, stage: Any, sums: Floats) -> No
         _add_input(program, forms, stage, i, sums)
 
 
-@subroutine
+@short_subroutine
 def _add_input(program: Program, forms: Floats, stage: Any, i: int, sums: Floats) -> None:
     """Add to an affine stage's sums. Sizes go in as squares: rounding errors add like a random walk."""
     form, width = node_form(forms, program.sources[stage.first_source + i]), sums.shape[1]
@@ -156,7 +166,7 @@ def _add_input(program: Program, forms: Floats, stage: Any, i: int, sums: Floats
         store(sums, 4 * width + j, multiply_add(weight * weight, form[4] ** 2, load(sums, 4 * width + j)))
 
 
-@subroutine
+@short_subroutine
 def _apply_affine(program: Program, tiler: Tiler, k: int) -> None:
     stage, forms, sums = program.stages[k], tiler.forms, tiler.sums[-1]
     if stage.follows_units:

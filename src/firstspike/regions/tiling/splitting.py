@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from firstspike._compiled import subroutine
+from firstspike._compiled import short_subroutine
 from firstspike.regions.program import SIGNED, Program, scramble
 from firstspike.regions.tiling.narrowing import simple_outcome, solved_state
 from firstspike.regions.tiling.neuron import carve, gather, solve, spike_form
@@ -29,7 +29,7 @@ from firstspike.regions.tiling.state import Tiler
 _ATTEMPTS = 4
 
 
-@subroutine
+@short_subroutine
 def branch(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> None:
     """Push the cell's children. A unit that one line decides goes first, being cheapest."""
     stage, tops = program.stages[cell.stage], tiler.tops[0]
@@ -55,7 +55,7 @@ def branch(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> No
         child.vertex_top, child.unit_top, child.index_top = tops.vertex, tops.unit, tops.index
 
 
-@subroutine
+@short_subroutine
 def _push(tiler: Tiler, parent: Any, vertices: int, form: Form, state: np.uint64) -> None:
     """Make a child of the vertices that lie at the top of the pool."""
     tops = tiler.tops[0]
@@ -71,7 +71,7 @@ def _push(tiler: Tiler, parent: Any, vertices: int, form: Form, state: np.uint64
     tops.cell, tops.vertex = tops.cell + 1, tops.vertex + vertices
 
 
-@subroutine
+@short_subroutine
 def _peel(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, unit: Any) -> None:
     """Find every state of a neuron: take the state at a point of what is left, and remove its region.
 
@@ -119,7 +119,7 @@ def _peel(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, unit: 
             pieces, attempt = pieces - 1, 0
 
 
-@subroutine
+@short_subroutine
 def _slot(seen: np.ndarray, key: np.uint64, visit: int) -> int:
     slot = np.intp(key & np.uint64(len(seen) - 1))
     while seen[slot].visit == visit and seen[slot].state != key:
@@ -127,7 +127,7 @@ def _slot(seen: np.ndarray, key: np.uint64, visit: int) -> int:
     return int(slot)
 
 
-@subroutine
+@short_subroutine
 def _remove(tiler: Tiler, pieces: int, region: np.ndarray, layer: int, carved_from_it: bool) -> int:
     """Replace the top piece by its parts outside a region. Returns how many are left, or -1 if none goes."""
     ends, rest, spare = tiler.piece_ends, tiler.scratch.polygons[0], tiler.scratch.polygons[1]
@@ -151,7 +151,7 @@ def _remove(tiler: Tiler, pieces: int, region: np.ndarray, layer: int, carved_fr
     return top
 
 
-@subroutine
+@short_subroutine
 def _name_edges(
     program: Program, tiler: Tiler, cell: Any, unit: Any, region: np.ndarray, spike: Form, name: np.uint64
 ) -> None:

@@ -45,7 +45,7 @@ UNIT = np.dtype(
         ("first_doubt", np.int64),
         ("doubts", np.int64),
         ("timed", np.int64),
-        # Whether one line decides its state, and if so which.
+        # Whether one line decides its state, and if so which. Otherwise a form above its spike time.
         ("simple", np.int64),
         ("line", np.float64, (5,)),
     ]
@@ -62,6 +62,13 @@ TOPS = np.dtype(
         ("ticket_held", np.int64),
         ("done", np.float64),
         ("starved_layer", np.int64),
+        # Of the harvest.
+        ("tiles", np.int64),
+        ("corners", np.int64),
+        ("full", np.int64),
+        # Of the current cell's outline.
+        ("points", np.int64),
+        ("blur", np.float64),
     ]
 )
 
@@ -73,6 +80,8 @@ class Scratch(NamedTuple):
     """Their forms, then their weights, then their values at a point."""
     order: np.ndarray
     marks: np.ndarray
+    values: Floats
+    """The spike time at each point of the outline, and then each arrival."""
     polygons: np.ndarray
     """Three buffers."""
 
@@ -86,9 +95,12 @@ class Tiler(NamedTuple):
     forms: Floats
     """`[5, nodes]`: valid for every node that is decided in the current cell."""
     sums: Floats
-    """By affine stage, its sums over the inputs that do not vary in the parent cell; last, a scratch."""
+    """By stage: an affine one's sums over the inputs that do not vary in the parent cell, or a screened one's
+    latest forms. Last, a scratch."""
     varying: np.ndarray
     """`[stages, 1 + inputs]`: how many inputs do vary there, and which."""
+    outline: Floats
+    """`[2, points]`"""
     screen: Floats
     clearance: Floats
     pieces: np.ndarray
@@ -111,7 +123,8 @@ def begin(program: Program, forms: Floats, sizes: Floats, corners: np.ndarray, r
         np.zeros((5, len(program.keys) + padded(1))),
         np.zeros((len(stages) + 1, 5, padded(units))),
         np.zeros((len(stages), 1 + max(inputs, units)), np.int64),
-        np.empty(inputs * LANES),
+        np.empty((2, 64 * room)),
+        np.empty(2 * inputs * LANES),
         np.empty(padded(units)),
         np.empty(2 * cells, VERTEX),
         np.empty(cells, np.int64),
@@ -120,6 +133,7 @@ def begin(program: Program, forms: Floats, sizes: Floats, corners: np.ndarray, r
             np.empty((inputs + 1, 7)),
             np.empty(inputs + 1, np.uint32),
             np.empty(inputs + 1, np.int8),
+            np.empty((inputs + 1) * 64 * room),
             np.empty((3, 64 * room), VERTEX),
         ),
     )

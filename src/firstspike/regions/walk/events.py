@@ -56,7 +56,7 @@ def _advance(arrays: Program, state: Walk, batch: np.ndarray) -> tuple[int, floa
                 elif stage.kind == RELU:
                     update_relu(program, walk, k)
                 elif own.continuous:
-                    update_positive(program, walk, k)
+                    update_positive(program, walk, k, soonest)
                 else:
                     update_signed(program, walk, k)
                 own.changes, own.soonest = 0, earliest(walk.rows[k, DUE], stage.units)

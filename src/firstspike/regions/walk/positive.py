@@ -6,8 +6,8 @@ stays tied with the spike time may be on either side: it changes no time, and it
 where something else changes too.
 
 A change upstream spoils every stored crossing. Most need not be sought again at once: a spike time moves
-against an arrival no faster than the inputs' slopes differ, so a neuron is safe until an odometer of that
-speed has covered its smallest gap.
+against an arrival no faster than its slope differs from the inputs', so a neuron is safe until that speed has
+used up its margin, the smallest gap that it had.
 
 `synapses` holds each stage twice: by unit as `+w` (causal) or `−w` (not), and by tile of units and input as
 `w` or 0.
@@ -23,6 +23,7 @@ from firstspike._simd import (
     full,
     largest,
     load,
+    load_widened,
     maximum,
     minimum,
     multiply_add,
@@ -38,14 +39,15 @@ from firstspike.regions.slices import ROUNDING
 from firstspike.regions.walk.state import (
     DUE,
     FIRST_SCRATCH,
+    MARGIN,
     REFRESH_AFTER,
-    SAFE_UNTIL,
     SECOND_SCRATCH,
     SIZE,
     SIZE_SUM,
     SLOPE,
     SLOPE_CHANGE,
     SLOPE_SUM,
+    SPEED,
     VALUE,
     VALUE_CHANGE,
     VALUE_SUM,
@@ -56,40 +58,73 @@ from firstspike.regions.walk.state import (
 )
 
 _DEADLINE = -1
+_SLOWEST = 1e-300
 # 1 for a unit that has a new form to publish; and the numbers 0, 1, 2, ... as floats.
 _MOVED, _INDICES = FIRST_SCRATCH, SECOND_SCRATCH
 
 
 @subroutine
-def update_positive(program: Program, walk: Walk, k: int) -> None:
+def update_positive(program: Program, walk: Walk, k: int, next_upstream: float) -> None:
+    """`next_upstream` is when an earlier stage is next due."""
     stage, own, rows, position = program.stages[k], walk.progress[k], walk.rows[k], walk.position[0]
+    many_moved = False
     if not position.started:
         _start(program, walk, k)
     elif own.changes:
-        _absorb_changes(program, walk, k)
+        many_moved = _absorb_changes(program, walk, k)
     due, moved = rows[DUE], rows[_MOVED]
+    at_once = many_moved and own.chained and stage.deadline == np.inf
     for tile in range(0, stage.units, LANES):
-        if smallest(where_less(0, load(moved, tile), -1, load(due, tile))) > position.s:
+        if (
+            smallest(where_less(np.inf if at_once else 0.0, load(moved, tile), -1, load(due, tile)))
+            > position.s
+        ):
             continue
         for j in range(np.uintp(tile), np.uintp(min(tile + LANES, stage.units))):
-            if due[j] <= position.s:
+            if due[j] <= position.s and not _put_off(
+                program.numbers, walk, stage, k, np.intp(j), next_upstream
+            ):
                 _settle(program, walk, k, np.intp(j))
-            if moved[j]:
+            if moved[j] and not at_once:
                 moved[j] = 0
                 node = walk.nodes[stage.first_node + np.intp(j)]
                 value, slope, size = _form(rows, np.intp(j))
                 if node.late:
-                    value, slope, size = (
-                        stage.deadline,
-                        0.0,
-                        abs(stage.deadline) if stage.deadline < np.inf else 0.0,
-                    )
+                    value, slope = stage.deadline, 0.0
+                    size = abs(stage.deadline) if stage.deadline < np.inf else 0.0
                 publish(walk, node, value, slope, size)
+    if at_once:
+        _publish_all(walk, k, stage.units)
 
 
 @subroutine
-def _by_input(stage: Any, j: int, i: int) -> int:
-    return (j // LANES * stage.inputs + i) * LANES + j % LANES
+def _publish_all(walk: Walk, k: int, units: int) -> None:
+    """`publish` for every unit of a chained stage. One that is silent keeps what it has."""
+    rows, reader, changed = walk.rows[k], walk.rows[k + 1], walk.changed[k + 1]
+    for j in range(0, units, LANES):
+        weight = load(rows[WEIGHT_SUM], j)
+        inverse, was, was_rising = 1 / weight, load(reader[VALUE], j), load(reader[SLOPE], j)
+        value = where_less(0, weight, load(rows[VALUE_SUM], j) * inverse, was)
+        slope = where_less(0, weight, load(rows[SLOPE_SUM], j) * inverse, was_rising)
+        size = maximum(load(rows[SIZE_SUM], j) * inverse, absolute(value) + absolute(slope))
+        store(reader[VALUE], j, value)
+        store(reader[SLOPE], j, slope)
+        store(reader[SIZE], j, where_less(0, weight, size, load(reader[SIZE], j)))
+        store(reader[VALUE_CHANGE], j, where_less(0, weight, value - was, 0))
+        store(reader[SLOPE_CHANGE], j, slope - was_rising)
+        store(rows[_MOVED], j, full(rows, 0))
+    for j in range(units):
+        changed[j] = j
+    walk.progress[k + 1].changes = units
+
+
+@subroutine
+def _set_heard_weight(walk: Walk, stage: Any, own: Any, j: int, i: int, weight: float) -> None:
+    place = own.by_input + (j // LANES * stage.inputs + i) * LANES + j % LANES
+    if own.narrow:
+        walk.narrow_synapses[place] = weight
+    else:
+        walk.synapses[place] = weight
 
 
 @subroutine
@@ -131,13 +166,13 @@ def _start(program: Program, walk: Walk, k: int) -> None:
                 )
         for i in range(stage.inputs):
             if signs[i] > 0:
-                walk.synapses[own.by_input + _by_input(stage, j, i)] = signs[i]
+                _set_heard_weight(walk, stage, own, j, i, signs[i])
                 walk.listeners[k, i] += 1
                 node.members += program.keys[program.sources[stage.first_source + i]]
         node.late, node.found_at_update, rows[_MOVED, j] = time >= stage.deadline, -1, 1
         if rows[WEIGHT_SUM, j] > 0:
             rows[DUE, j] = 0
-    own.speed = _speed(stage, rows)
+    own.least_slope, own.greatest_slope = _slopes(stage, rows)
 
 
 @subroutine
@@ -162,31 +197,33 @@ def _add_up(numbers: Floats, stage: Any, rows: Floats, signs: Floats, j: int, th
 
 
 @subroutine
-def _speed(stage: Any, rows: Floats) -> float:
-    """The most that a spike time can move against an arrival or the deadline, per unit of `s`."""
+def _slopes(stage: Any, rows: Floats) -> tuple[float, float]:
+    """The least and the greatest among the arrivals and the deadline."""
     first = 0.0 if stage.deadline < np.inf else rows[SLOPE, 0]
     low, high = full(rows, first), full(rows, first)
     for i in range(0, stage.inputs, LANES):
         slope = where_less(load(rows[_INDICES], i), stage.inputs, load(rows[SLOPE], i), first)
         low, high = minimum(low, slope), maximum(high, slope)
-    return max(largest(high) - smallest(low), 1e-300)
+    return smallest(low), largest(high)
 
 
 @subroutine
-def _absorb_changes(program: Program, walk: Walk, k: int) -> None:
+def _absorb_changes(program: Program, walk: Walk, k: int) -> bool:
+    """Returns whether any neuron hears an input that has changed."""
     stage, own, rows, s = program.stages[k], walk.progress[k], walk.rows[k], walk.position[0].s
     values, slopes, moved = rows[VALUE_SUM], rows[SLOPE_SUM], rows[_MOVED]
-    height = -(-stage.units // LANES) * LANES
     changed, value_changes, slope_changes = walk.changed[k], rows[VALUE_CHANGE], rows[SLOPE_CHANGE]
-    heard = np.uintp(0)
+    heard, wide, narrow, is_narrow = np.uintp(0), walk.synapses, walk.narrow_synapses, own.narrow != 0
     for slot in range(np.uintp(own.changes)):
         changed[heard], value_changes[heard] = changed[slot], value_changes[slot]
         slope_changes[heard] = slope_changes[slot]
-        heard += np.uintp(walk.listeners[k, np.uintp(changed[slot])] > 0)
-    for j in range(0, height if heard else 0, LANES):
+        differs = (value_changes[slot] != 0) | (slope_changes[slot] != 0)
+        heard += np.uintp(differs & (walk.listeners[k, np.uintp(changed[slot])] > 0))
+    for j in range(0, stage.units if heard else 0, LANES):
         value, slope, tile = full(rows, 0), full(rows, 0), own.by_input + j * stage.inputs
         for slot in range(heard):
-            weight = load(walk.synapses, tile + changed[slot] * LANES)
+            place = tile + changed[slot] * LANES
+            weight = load_widened(narrow, place) if is_narrow else load(wide, place)
             value = multiply_add(weight, value_changes[slot], value)
             slope = multiply_add(weight, slope_changes[slot], slope)
         store(values, j, load(values, j) + value)
@@ -200,12 +237,43 @@ def _absorb_changes(program: Program, walk: Walk, k: int) -> None:
             signs = walk.synapses[own.by_unit + j * stage.row_length :]
             _add_up(program.numbers, stage, rows, signs, j, program.constants[0, stage.first_node + j])
 
-    own.odometer += own.speed * (s - own.read_at)
-    own.read_at, own.speed = s, _speed(stage, rows)
-    for j in range(0, height, LANES):
-        store(
-            rows[DUE], j, multiply_add(maximum(load(rows[SAFE_UNTIL], j) - own.odometer, 0), 1 / own.speed, s)
-        )
+    own.least_slope, own.greatest_slope = _slopes(stage, rows)
+    for j in range(0, stage.units, LANES):
+        margin = multiply_add(load(rows[SPEED], j), own.read_at - s, load(rows[MARGIN], j))
+        slope = load(slopes, j) / load(rows[WEIGHT_SUM], j)
+        # The slope of a silent neuron is NaN, and `maximum` then gives its second argument.
+        speed = maximum(maximum(own.greatest_slope - slope, slope - own.least_slope), _SLOWEST)
+        store(rows[MARGIN], j, margin)
+        store(rows[SPEED], j, speed)
+        store(rows[DUE], j, maximum(margin, 0) / speed + s)
+    own.read_at = s
+    return heard > 0
+
+
+@subroutine
+def _renew_margin(own: Any, rows: Floats, j: int, gap: float, s: float) -> float:
+    """Returns until when the neuron is safe."""
+    _, slope, size = _form(rows, j)
+    speed = rows[SPEED, j] = max(own.greatest_slope - slope, slope - own.least_slope, _SLOWEST)
+    # What is held back covers the rounding of the margin and of the gap.
+    rows[MARGIN, j] = (gap + speed * (s - own.read_at)) * (1 - 1e-9) - 4 * ROUNDING * size
+    return own.read_at + rows[MARGIN, j] / speed
+
+
+@subroutine
+def _put_off(numbers: Floats, walk: Walk, stage: Any, k: int, j: int, next_upstream: float) -> bool:
+    """Seek no crossing if a new margin lasts until the next change upstream, which would spoil it."""
+    own, rows, s = walk.progress[k], walk.rows[k], walk.position[0].s
+    found = walk.nodes[stage.first_node + j].found_at_update == own.updates
+    if found or next_upstream >= 1 or not walk.position[0].started:
+        return False
+    value, slope, _ = _form(rows, j)
+    gaps = full(rows, abs(stage.deadline - value - slope * s))
+    for i in range(0, stage.inputs, LANES):
+        ahead = _arrivals(numbers, stage, rows, j, i) - value
+        gaps = minimum(gaps, absolute(multiply_add(load(rows[SLOPE], i) - slope, s, ahead)))
+    rows[DUE, j] = _renew_margin(own, rows, j, smallest(gaps), s)
+    return rows[DUE, j] > next_upstream
 
 
 @subroutine
@@ -222,7 +290,7 @@ def _settle(program: Program, walk: Walk, k: int, j: int) -> None:
                 node.late = not node.late
             else:
                 signs[i] = -signs[i]
-                walk.synapses[own.by_input + _by_input(stage, j, i)] = max(signs[i], 0)
+                _set_heard_weight(walk, stage, own, j, i, max(signs[i], 0))
                 key = program.keys[program.sources[stage.first_source + i]]
                 node.members = node.members + key if signs[i] > 0 else node.members - key
                 walk.listeners[k, i] += 1 if signs[i] > 0 else -1
@@ -232,9 +300,7 @@ def _settle(program: Program, walk: Walk, k: int, j: int) -> None:
         if not crossed:
             break
     rows[DUE, j], node.found_at_update = root, own.updates
-    odometer = own.odometer + own.speed * (position.s - own.read_at)
-    # The margin covers the rounding of the odometer and of the gap.
-    rows[SAFE_UNTIL, j] = (odometer + gap) * (1 - 1e-9) - 4 * ROUNDING * _form(rows, j)[2]
+    _renew_margin(own, rows, j, gap, position.s)
     members = np.uint64(0) if node.late else node.members
     set_state(position, node, state_hash(program.keys[stage.first_node + j], members), spread)
 

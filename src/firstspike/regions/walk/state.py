@@ -24,14 +24,15 @@ from firstspike.regions.slices import ROUNDING
     SIZE_SUM,
     WEIGHT_SUM,
     DUE,
-    SAFE_UNTIL,
+    MARGIN,
+    SPEED,
     # Scratch.
     FIRST_SCRATCH,
     SECOND_SCRATCH,
     THIRD_SCRATCH,
     FOURTH_SCRATCH,
     ROW_COUNT,
-) = range(16)
+) = range(17)
 
 REFRESH_AFTER = 48
 """Updates after which running sums are made anew, so that their drift stays below the tolerance."""
@@ -44,19 +45,22 @@ PROGRESS = np.dtype(
         ("drift", np.int64),
         ("continuous", np.int64),
         ("has_silent_input", np.int64),
-        # Offsets into `synapses` and `orders`.
+        # Whether float32 holds its weights. Deep networks are limited by the bytes that they read.
+        ("narrow", np.int64),
+        # Offsets into `synapses`, `narrow_synapses` and `orders`.
         ("by_unit", np.int64),
         ("by_input", np.int64),
         ("order", np.int64),
-        ("speed", np.float64),
-        ("odometer", np.float64),
+        # Whether its units are all the inputs of the next stage, in order, and of no other.
+        ("chained", np.int64),
+        # The least and the greatest slope of its inputs, and where the margins were last brought up to date.
+        ("least_slope", np.float64),
+        ("greatest_slope", np.float64),
         ("read_at", np.float64),
     ]
 )
 NODE = np.dtype(
     [
-        ("value", np.float64),
-        ("slope", np.float64),
         ("members", np.uint64),
         ("state", np.uint64),
         ("first_reader", np.int64),
@@ -83,6 +87,7 @@ class Walk(NamedTuple):
     listeners: Indices
     """By stage and input: in how many causal sets it is."""
     synapses: Floats
+    narrow_synapses: np.ndarray
     orders: np.ndarray
 
 
@@ -91,12 +96,18 @@ def begin(program: Program, forms: Floats, sizes: Floats) -> Walk:
     width = padded(int(max(stages["inputs"].max(), stages["units"].max())) + 1)
     progress = np.zeros(len(stages), PROGRESS)
     progress["continuous"] = ~np.logical_or.accumulate(stages["kind"] == SIGNED)
-    synapses = orders = 0
+    synapses = narrow_synapses = orders = 0
     for stage, own in zip(stages, progress, strict=True):
         if stage["kind"] == POSITIVE and own["continuous"]:
-            own["by_unit"] = synapses
-            own["by_input"] = synapses + stage["units"] * stage["row_length"]
-            synapses = own["by_input"] + stage["inputs"] * padded(stage["units"])
+            weights = program.numbers[stage["weight"] :][: stage["units"] * stage["row_length"]]
+            own["by_unit"], synapses = synapses, synapses + len(weights)
+            with np.errstate(over="ignore"):
+                own["narrow"] = (weights.astype(np.float32) == weights).all()
+            by_input = stage["inputs"] * padded(stage["units"])
+            if own["narrow"]:
+                own["by_input"], narrow_synapses = narrow_synapses, narrow_synapses + by_input
+            else:
+                own["by_input"], synapses = synapses, synapses + by_input
         elif stage["kind"] >= POSITIVE:
             own["order"] = orders
             orders += (stage["inputs"] + 1) * (1 if stage["delay"] < 0 else stage["units"])
@@ -111,10 +122,13 @@ def begin(program: Program, forms: Floats, sizes: Floats) -> Walk:
     counts = np.bincount(program.sources, minlength=len(nodes))
     nodes["end_reader"] = counts.cumsum()
     nodes["first_reader"] = nodes["end_reader"] - counts
-    nodes["value"] = np.nan
+    for stage, following, own in zip(stages, stages[1:], progress, strict=False):
+        units = stage["first_node"] + np.arange(stage["units"])
+        read = program.sources[following["first_source"] :][: following["inputs"]]
+        own["chained"] = np.array_equal(read, units) and counts[units].max() == 1
 
     rows = np.zeros((len(stages), ROW_COUNT, width))
-    rows[:, DUE] = rows[:, SAFE_UNTIL] = np.inf
+    rows[:, DUE] = rows[:, MARGIN] = np.inf
     given = program.sources < len(forms)
     for row, values in (VALUE, forms[:, 0]), (SLOPE, forms[:, 1]), (SIZE, sizes.sum(1)):
         rows[readers[given, 0], row, readers[given, 1]] = values[program.sources[given]]
@@ -127,6 +141,7 @@ def begin(program: Program, forms: Floats, sizes: Floats) -> Walk:
         np.zeros((len(stages), width), np.int64),
         np.zeros((len(stages), width), np.int64),
         np.zeros(synapses),
+        np.zeros(narrow_synapses, np.float32),
         np.zeros(orders, np.uint32),
     )
 
@@ -134,11 +149,10 @@ def begin(program: Program, forms: Floats, sizes: Floats) -> Walk:
 @subroutine
 def publish(walk: Walk, node: Any, value: float, slope: float, size: float) -> None:
     """Tell the stages that read a node of its new form. A node publishes at most once a step."""
-    if value == node.value and slope == node.slope:
-        return
-    node.value, node.slope = value, slope
     for reader in range(np.uintp(node.first_reader), np.uintp(node.end_reader)):
         k, i = np.uintp(walk.readers[reader, 0]), np.uintp(walk.readers[reader, 1])
+        if value == walk.rows[k, VALUE, i] and slope == walk.rows[k, SLOPE, i] and walk.position[0].started:
+            continue
         slot = np.uintp(walk.progress[k].changes)
         walk.progress[k].changes += 1
         walk.changed[k, slot] = i
