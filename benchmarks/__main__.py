@@ -27,7 +27,9 @@ def two_threads(work: Callable[[], object]) -> Pair:
     return Pair(partial(on, 2), partial(on, 1))
 
 
-def wide_plane(width: int = 32, function: Callable[..., object] = fs.regions.plane) -> Callable[[], object]:
+def wide_plane(
+    width: int = 32, function: Callable[..., object] = geometry.plane_with_polygons
+) -> Callable[[], object]:
     return partial(function, *geometry.plane_arguments([width]))
 
 
@@ -70,7 +72,9 @@ ROWS = {
     "width": Row(
         "Layer, width 2,560", "width 256", lambda: Pair(training.layer(width=2560), training.layer())
     ),
-    "regions": Row("Plane, 1 × 64, large box", "small box", partial(more_regions, fs.regions.plane)),
+    "regions": Row(
+        "Plane, 1 × 64, large box", "small box", partial(more_regions, geometry.plane_with_polygons)
+    ),
     "count-only": Row("The same, count only", "small box", partial(more_regions, fs.regions.plane_count)),
 }
 

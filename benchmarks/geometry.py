@@ -37,13 +37,20 @@ def _line_against_sampled(*arguments: Any) -> Pair:
     return Pair(exact, sampled, f"{exact().count:,} regions; sampling sees {sampled().count:,}")
 
 
+def plane_with_polygons(*arguments: Any) -> fs.regions.PlaneRegions:
+    """The polygons are put into the plane's coordinates on first use, which belongs to the work."""
+    found = fs.regions.plane(*arguments)
+    _ = found.polygons
+    return found
+
+
 def plane_arguments(widths: list[int], reach: float = 1) -> tuple[Any, ...]:
     return classifier(widths), *torch.randn(3, 784).double().numpy(), [[-reach, reach]] * 2
 
 
 def plane_against_programs(widths: list[int]) -> Pair:
     """Each program gets only its region's own edges, the least that the paper's method could solve."""
-    plane = partial(fs.regions.plane, *plane_arguments(widths))
+    plane = partial(plane_with_polygons, *plane_arguments(widths))
     found, programs = plane(), []
     for polygon in found.polygons[:: max(1, found.count // _PROGRAMS_TIMED)]:
         outward = (np.roll(polygon, -1, 0) - polygon) @ [[0, -1], [1, 0]]
@@ -68,7 +75,7 @@ def plane_against_the_paper() -> Pair:
         if counts[-1] != count:
             raise RuntimeError(f"the paper's method finds {counts[-1]} regions, and ours {count}")
 
-    return Pair(partial(fs.regions.plane, *arguments), theirs, f"both find {count:,} regions")
+    return Pair(partial(plane_with_polygons, *arguments), theirs, f"both find {count:,} regions")
 
 
 def relu_plane_against_forward(depth: int = 4, width: int = 128) -> Pair:
@@ -78,7 +85,7 @@ def relu_plane_against_forward(depth: int = 4, width: int = 128) -> Pair:
         linear.weight.normal_(0, math.sqrt(2 / inputs))
         linear.bias.uniform_(-0.5, 0.5)
         network.extend([linear, nn.ReLU(inplace=True)])
-    plane = partial(fs.regions.plane, network, [0, 0], [1, 0], [0, 1], [[-1, 1]] * 2)
+    plane = partial(plane_with_polygons, network, [0, 0], [1, 0], [0, 1], [[-1, 1]] * 2)
     points = torch.tensor(np.array([polygon.mean(0) for polygon in plane().polygons]))
 
     def forward() -> None:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from firstspike._compiled import run_together, split
 from firstspike.network import describe
 from firstspike.network.description import Description
 from firstspike.regions import patterns
@@ -145,12 +144,11 @@ def _tile(description: Description, window: Frame, exact: bool) -> PlaneRegions:
     if exact:
         return rational_plane(description, window)
     found = job.run(lambda harvest: harvest, corners=True)
-    tiles, corners = _join([part.tiles for part in found]), _join([part.corners for part in found])
-    del found
-    mesh = Mesh(corners, np.concatenate([[0], tiles["corners"].cumsum()]))
-    regions, areas = np.arange(len(tiles)), tiles["area"] * window.unit.prod()
+    sizes, areas = (np.concatenate([part.tiles[name] for part in found]) for name in ("corners", "area"))
+    mesh = Mesh([part.corners for part in found], np.concatenate([[0], sizes.cumsum()]))
+    regions, areas = np.arange(len(areas)), areas * window.unit.prod()
     if has_signed_stage(job.program):
-        regions = number_in_order(tiles["pattern"])
+        regions = number_in_order(np.concatenate([part.tiles["pattern"] for part in found]))
         areas = np.bincount(regions, areas)
 
     def states(polygon: int) -> patterns.States:
@@ -170,19 +168,3 @@ def _tile(description: Description, window: Frame, exact: bool) -> PlaneRegions:
 
 def _forms_and_sizes(harvest: Harvest) -> OutputForms:
     return OutputForms(harvest.outputs[..., :3].copy(), harvest.outputs[..., 3:].sum(2))
-
-
-def _join(parts: list[np.ndarray]) -> np.ndarray:
-    # A lone part keeps its whole buffer alive, which is worth a copy only if most of that is unused.
-    if len(parts) == 1 and 8 * len(parts[0]) > np.size(parts[0].base):  # type: ignore[arg-type]
-        return parts[0]
-    # NumPy copies records field by field, and bytes many times faster.
-    pieces = [part.view(np.uint8) for part in parts]
-    starts = np.cumsum([0, *map(len, pieces)])
-    whole = np.empty(starts[-1], np.uint8)
-
-    def fill(share: range) -> None:
-        np.concatenate(pieces[share.start : share.stop], out=whole[starts[share.start] : starts[share.stop]])
-
-    run_together(fill, split(len(pieces), 4 * len(whole)))
-    return whole.view(parts[0].dtype)

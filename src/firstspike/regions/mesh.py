@@ -43,13 +43,31 @@ class Contacts(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
-    corners: np.ndarray
-    """Counter-clockwise vertices (`x`, `y`, `spread`) with the edge that leaves each (`cut`, `layer`)."""
+    runs: list[np.ndarray]
+    """The `corners`, in the pieces in which they were found."""
     starts: Indices
 
     @property
+    def corners(self) -> np.ndarray:
+        """Counter-clockwise vertices (`x`, `y`, `spread`) with the edge that leaves each (`cut`, `layer`)."""
+        if len(runs := self.runs.copy()) > 1:
+            # NumPy copies records field by field, and bytes many times faster.
+            self.runs[:] = [np.concatenate([run.view(np.uint8) for run in runs]).view(runs[0].dtype)]
+        return self.runs[0]
+
+    @property
     def points(self) -> Floats:
-        return np.column_stack([self.corners["x"], self.corners["y"]])
+        return self.points_in(np.zeros(2), np.ones(2))
+
+    def points_in(self, anchor: Floats, unit: Floats) -> Floats:
+        points, done = np.empty((self.starts[-1], 2)), 0
+        for run in self.runs.copy():
+            for axis, name in enumerate("xy"):
+                np.multiply(run[name], unit[axis], out=points[done : done + len(run), axis])
+            done += len(run)
+        if anchor.any():
+            points += anchor
+        return points
 
     @property
     def owners(self) -> Indices:
@@ -66,7 +84,7 @@ class Mesh:
     def part(self, polygons: slice) -> "Mesh":
         first, stop, _ = polygons.indices(len(self.starts) - 1)
         starts = self.starts[first : stop + 1]
-        return Mesh(self.corners[starts[0] : starts[-1]], starts - starts[0])
+        return Mesh([self.corners[starts[0] : starts[-1]]], starts - starts[0])
 
     def areas(self) -> Floats:
         points = self.points

@@ -97,7 +97,9 @@ def classify(mesh: Mesh, scored: OutputForms, layer: int) -> Classified:
     clear = np.flatnonzero(~contested)
     cut = np.array(facts, np.int64).reshape(-1, 3).T
     sides, classes, parents = np.hstack([[sides[clear], classes[clear], clear], cut])
-    return Classified(Mesh(np.concatenate(parts), np.append(0, sides.cumsum())), classes, parents, len(clear))
+    return Classified(
+        Mesh([np.concatenate(parts)], np.append(0, sides.cumsum())), classes, parents, len(clear)
+    )
 
 
 def _contenders(mesh: Mesh, forms: Floats, sizes: Floats) -> np.ndarray:

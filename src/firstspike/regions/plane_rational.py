@@ -49,7 +49,7 @@ def rational_plane(description: Description, frame: Frame) -> PlaneRegions:
         frame,
         description,
         RationalFacts(tuple(areas), adjacency, len({tile.outputs for tile in tiles})),
-        Mesh(np.array(corners, CORNER), np.cumsum([0, *(len(tile.vertices) for tile in tiles)])),
+        Mesh([np.array(corners, CORNER)], np.cumsum([0, *(len(tile.vertices) for tile in tiles)])),
         lambda polygon: patterns.states_of_bits(description, tiles[polygon].pattern),
         output_forms,
     )

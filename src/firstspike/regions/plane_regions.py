@@ -50,7 +50,7 @@ class PlaneRegions:
     @cached_property
     def polygons(self) -> Ragged:
         """The counter-clockwise vertices of each polygon, as an array `[vertices, 2]`."""
-        return Ragged(self._in_frame(self._mesh.points), self._mesh.starts)
+        return Ragged(self._mesh.points_in(self.frame.anchor, self.frame.unit), self._mesh.starts)
 
     @cached_property
     def boundaries(self) -> Contacts:

@@ -17,8 +17,9 @@ from firstspike.regions.tiling.search import CORNER, TILE, Harvest, advance
 from firstspike.regions.tiling.state import begin, rectangle
 
 _PAUSE_SECONDS = 0.05
+_TICKETS_A_THREAD = 32
 _FIRST_WORK = 1 << 23
-_TILES_AT_ONCE = 1 << 15
+_TILES_AT_ONCE = 1 << 16
 _OUTPUTS_AT_ONCE = 1 << 17
 
 
@@ -49,7 +50,7 @@ class Job:
         counter, stop = np.zeros(1, np.int64), threading.Event()
         found, done = [0 for _ in threads], [0.0 for _ in threads]
         # Every thread repeats the search above the tickets. Parts must agree on them whatever their threads.
-        tickets = 32 * len(threads) if self.parts == 1 else 256 * self.parts
+        tickets = _TICKETS_A_THREAD * len(threads) if self.parts == 1 else 256 * self.parts
         width = len(self.program.outputs)
         capacity = max(1, min(_TILES_AT_ONCE, _OUTPUTS_AT_ONCE // width)) if outputs else _TILES_AT_ONCE
 
@@ -74,6 +75,9 @@ class Job:
                         take_stock(thread, int(tops["starved_layer"]))
                     tiles, used = tops["tiles"], tops["corners"]
                     filled = Harvest(harvest.tiles[:tiles], harvest.corners[:used], harvest.outputs[:tiles])
+                    # What is kept holds on to its whole buffer.
+                    if 16 * tiles < capacity:
+                        filled = filled._replace(corners=filled.corners.view(np.uint8).copy().view(CORNER))
                     kept += _keep_by_ticket(filled, keep, in_order=corners or outputs)
             except BaseException:
                 stop.set()
