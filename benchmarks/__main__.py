@@ -2,10 +2,13 @@
 
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from scipy.optimize import brentq
 
 import firstspike as fs
 from benchmarks import geometry, training
@@ -20,11 +23,21 @@ class Row(NamedTuple):
 
 
 def two_threads(work: Callable[[], object]) -> Pair:
+    """Two virtual cores may share one real core for a while, so two independent sorts are timed as well."""
+
     def on(threads: int) -> None:
         torch.set_num_threads(threads)
         work()
 
-    return Pair(partial(on, 2), partial(on, 1))
+    values, helper = np.random.default_rng(0).random((2, 16, 1 << 14)), ThreadPoolExecutor(1)
+
+    def sort_both(at_once: bool) -> None:
+        other = helper.submit(np.sort, values[0]).result if at_once else partial(np.sort, values[0])
+        np.sort(values[1])
+        other()
+
+    control = Pair(partial(sort_both, True), partial(sort_both, False))
+    return Pair(partial(on, 2), partial(on, 1), burst_seconds=0.25, control=control)
 
 
 def wide_plane(
@@ -34,9 +47,17 @@ def wide_plane(
 
 
 def more_regions(function: Callable[..., object]) -> Pair:
-    """One network on two boxes, of which the larger has many times the regions."""
+    """One network on two boxes, of which the larger has ten times the regions."""
     network, origin, u, v, _ = geometry.plane_arguments([64])
-    large, small = (partial(function, network, origin, u, v, [[-reach, reach]] * 2) for reach in (1.2, 0.24))
+
+    def on_box(reach: float, function: Callable[..., Any] = function) -> Callable[[], Any]:
+        return partial(function, network, origin, u, v, [[-reach, reach]] * 2)
+
+    large = on_box(1.2)
+    tenth = large().count / 10
+    small = on_box(
+        brentq(lambda reach: on_box(reach, fs.regions.plane_count)().count - tenth, 0.01, 0.5, xtol=1e-3)
+    )
     return Pair(large, small, f"{large().count:,} and {small().count:,} regions")
 
 
@@ -86,10 +107,11 @@ def measure(name: str) -> list[str]:
     pair = row.make()
     pair.ours()
     memory = extra_megabytes(pair.ours), extra_megabytes(pair.theirs)
-    ours, theirs = side_by_side(pair)
+    ours, theirs, *control = side_by_side(pair)
+    note = f"independent work: {control[1] / control[0]:.2f}× faster" if control else pair.note
     ratio = f"{ours / theirs:,.2f}× the time" if ours > theirs else f"{theirs / ours:,.2f}× faster"
     times = f"{ours * 1e3:,.2f} / {theirs * 1e3:,.2f}"
-    cells = [name, row.work, row.against, ratio, times, "{:,.1f} / {:,.1f}".format(*memory), pair.note]
+    cells = [name, row.work, row.against, ratio, times, "{:,.1f} / {:,.1f}".format(*memory), note]
     print(*cells, sep=" | ", file=sys.stderr)
     return cells
 

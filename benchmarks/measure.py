@@ -8,7 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-SECONDS_PER_ROW = 3
+BURSTS_PER_ROW = 60
+MOST_SECONDS_PER_ROW = 12
 
 
 @dataclass(frozen=True)
@@ -18,23 +19,30 @@ class Pair:
     note: str = ""
     their_repeats: float = 1
     """How many calls of `theirs` would do the whole job."""
+    burst_seconds: float = 0.05
+    control: "Pair | None" = None
+    """Timed in the same turns, to show what the machine allowed just then."""
 
 
-def side_by_side(pair: Pair) -> tuple[float, float]:
-    """Median seconds of each. They take turns, so that a slow spell of the machine falls on both."""
-    ours, theirs, started = [], [], time.perf_counter()
-    while len(ours) < 3 or time.perf_counter() - started < SECONDS_PER_ROW:
-        ours.append(_seconds(pair.ours))
-        theirs.append(_seconds(pair.theirs))
-        if time.perf_counter() - started > 4 * SECONDS_PER_ROW:
+def side_by_side(pair: Pair) -> list[float]:
+    """Median seconds of ours and theirs, then of the control's.
+
+    They take turns, so that a slow spell of the machine falls on all.
+    """
+    sides = [side for one in (pair, pair.control) if one for side in (one.ours, one.theirs)]
+    turns, started = [], time.perf_counter()
+    while len(turns) < 3 or time.perf_counter() - started < BURSTS_PER_ROW * pair.burst_seconds:
+        turns.append([_seconds(side, pair.burst_seconds) for side in sides])
+        if time.perf_counter() - started > MOST_SECONDS_PER_ROW:
             break
-    return statistics.median(ours), statistics.median(theirs) * pair.their_repeats
+    ours, theirs, *control = map(statistics.median, zip(*turns, strict=True))
+    return [ours, theirs * pair.their_repeats, *control]
 
 
-def _seconds(work: Callable[[], object]) -> float:
+def _seconds(work: Callable[[], object], burst: float) -> float:
     """The median of a burst of calls, so that each side is timed with its own data in the caches."""
     times = []
-    while sum(times) < 0.05:
+    while sum(times) < burst:
         started = time.perf_counter()
         work()
         times.append(time.perf_counter() - started)

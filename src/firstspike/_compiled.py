@@ -54,4 +54,5 @@ def run_together(
 def split(count: int, cost: int) -> list[range]:
     """Share `count` items, of `cost` operations in all, among as many of torch's threads as pay their way."""
     threads = max(1, min(torch.get_num_threads(), count, cost >> 21))
-    return [range(count * k // threads, count * (k + 1) // threads) for k in range(threads)]
+    # The first share is the largest, since its thread is already awake.
+    return [range(-(-count * k // threads), -(-count * (k + 1) // threads)) for k in range(threads)]

@@ -41,6 +41,13 @@ def test_the_walk_agrees_with_rational_arithmetic(network, seed, coarse):
         np.testing.assert_equal(found.pattern(piece), expected.pattern(piece))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("kind", ["positive", "sparse", "delays"])
+def test_long_chains_whose_weights_fit_in_float32_or_not(kind, dtype):
+    network, ends = build(random_network(kind, 2, 12, (9, 17, 6, 5, 4)), dtype), random_points(2, 2, 12)
+    assert_same(fs.regions.line(network, *ends), fs.regions.line(network, *ends, exact=True))
+
+
 @pytest.mark.parametrize("coarse", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
 def test_layers_wider_than_one_register_tile(kind, coarse):

@@ -150,6 +150,34 @@ def test_wide_convex_tilings_are_planar_graphs(kind):
     assert found.areas.sum() == pytest.approx(0.64, rel=1e-12)
 
 
+@pytest.mark.parametrize("sides", [7, 8, 17, 70])
+def test_neurons_split_a_cell_of_many_vertices(sides):
+    """ReLUs fence in a regular polygon and pass on both coordinates, from which spike times are made."""
+    rng, angles = np.random.default_rng(sides), np.arange(sides) * 2 * np.pi / sides
+    fence = Affine(np.vstack([np.c_[np.cos(angles), np.sin(angles)], np.eye(2)]), np.r_[[-1] * sides, 9, 9.0])
+    mixing = rng.normal(size=(4, 2))
+    times = Affine(np.c_[np.zeros((4, sides)), mixing], -9 * mixing.sum(1))
+    neurons, box = Spike(rng.uniform(0.5, 2, (3, 4)), rng.uniform(0.5, 2, 3)), [[-1.002, 1.002]] * 2
+    arguments = Description(2, (fence, Relu(), times, neurons)), [0, 0], [1, 0], [0, 1], box
+    found, expected = fs.regions.plane(*arguments), fs.regions.plane(*arguments, exact=True)
+    np.testing.assert_allclose(
+        np.sort(found.areas[found.areas > 1e-12]), np.sort(expected.areas[expected.areas > 1e-12]), atol=1e-12
+    )
+    assert found.areas.sum() == pytest.approx(2.004**2, rel=1e-12)
+
+
+def test_polygons_are_the_same_across_many_small_buffers(monkeypatch):
+    arguments = random_network("positive", 5, 9, (8, 6)), *random_points(5, 3, 9), [[0.25, 2], [-3, -1]]
+    whole = fs.regions.plane(*arguments)
+    monkeypatch.setattr("firstspike.regions.tiling.job._TILES_AT_ONCE", 7)
+    torch.set_num_threads(2)
+    pieces = fs.regions.plane(*arguments)
+    assert pieces.count > 50
+    np.testing.assert_array_equal(pieces.polygons.flat, whole.polygons.flat)
+    np.testing.assert_array_equal(pieces.adjacency, whole.adjacency)
+    np.testing.assert_array_equal(pieces.areas, whole.areas)
+
+
 def test_one_wide_neuron_outgrows_the_first_pools():
     network, points = random_network("positive", 0, 60, (1,)), random_points(0, 3, 60)
     found = fs.regions.plane(

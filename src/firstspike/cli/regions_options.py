@@ -48,8 +48,9 @@ def check_samples(option: str, chosen: Sequence[int], inputs: "Inputs") -> None:
 
 def check_export(path: Path, sources: Iterable[Path | str | None]) -> None:
     """Networks and data sets have the same suffixes as exports, so a slip could replace one."""
-    if path.suffix.lower() not in (".json", ".npz"):
-        raise ValueError(f"cannot write {path}: the name must end in .json or .npz")
+    from firstspike.regions.files import regions_suffix
+
+    regions_suffix(path)
     check_writable(path)
     files = (Path(source).expanduser() for source in sources if source)
     if path.exists() and any(file.exists() and path.samefile(file) for file in files):

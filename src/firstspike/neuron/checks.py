@@ -53,10 +53,11 @@ def check_values(t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | N
 
 def _extremes(tensors: dict[str, Tensor | None]) -> dict[str, list[float]]:
     """The least and the greatest value of each tensor that has any."""
-    filled = {name: x.detach() for name, x in tensors.items() if x is not None and x.numel()}
+    filled = {name: x for name, x in tensors.items() if x is not None and x.numel()}
     if filled["weight"].is_cpu:
         # NumPy leaves torch's OpenMP threads asleep; awake, they would spin on the kernels' cores.
-        return {name: [float(x.numpy().min()), float(x.numpy().max())] for name, x in filled.items()}
+        arrays = {name: x.numpy(force=True) for name, x in filled.items()}
+        return {name: [float(x.min()), float(x.max())] for name, x in arrays.items()}
     # One copy to the host, since each copy waits for the device.
-    found = torch.stack([extreme for x in filled.values() for extreme in x.aminmax()])
+    found = torch.stack([extreme for x in filled.values() for extreme in x.detach().aminmax()])
     return dict(zip(filled, found.reshape(-1, 2).tolist(), strict=True))

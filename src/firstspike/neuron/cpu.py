@@ -1,5 +1,7 @@
 """The operator on the CPU: hands tensors to the compiled kernels and shares the work among threads."""
 
+from itertools import zip_longest
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -60,25 +62,29 @@ def fire_backward(
     saved = _array(last), _array(lag), _array(slope)
     scaled = np.empty_like(saved[0])
     cpu_backward.over_slope(_array(grad), saved[2], scaled, grad_threshold)
-    (samples, inputs), lanes = t.shape, TILE_BYTES // t.element_size()
-    shares = split(-(-inputs // lanes), samples * weight.numel())
+    (outputs, inputs), lanes, cost = weights.shape, TILE_BYTES // times.itemsize, len(times) * weights.size
+    tile_shares, neuron_shares = split(-(-inputs // lanes), cost), split(outputs, cost)
+    shares = list(zip_longest(tile_shares * for_times, neuron_shares * for_synapses))
     scratch = _tiles(t.dtype, len(shares), 2 * cpu_backward.ROWS)
 
     def work(thread: int) -> None:
-        part = (shares[thread].start * lanes, shares[thread].stop * lanes), scratch[thread]
-        if for_times:
-            cpu_backward.for_times(times, weights, delays, scaled, saved[0], *part, grad_t)
-        if for_synapses:
-            room = (
-                np.empty((4, len(weights), cpu_backward.ROWS), times.dtype),
-                np.empty(len(weights), np.bool_),
+        tiles, neurons = shares[thread]
+        if tiles:
+            columns = tiles.start * lanes, tiles.stop * lanes
+            cpu_backward.for_times(times, weights, delays, scaled, saved[0], columns, scratch[thread], grad_t)
+        if neurons:
+            by_neuron, far = (
+                np.empty((4, len(neurons), cpu_backward.ROWS), times.dtype),
+                np.empty(len(neurons), bool),
             )
+            part = (neurons.start, neurons.stop), scratch[thread], by_neuron, far
             cpu_backward.for_synapses(
-                times, weights, thresholds, delays, scaled, saved, *part, *room, grad_weight, grad_delay
+                times, weights, thresholds, delays, scaled, saved, *part, grad_weight, grad_delay
             )
 
-    run_together(work, range(len(shares)))
-    return grads  # type: ignore[return-value]
+    if shares:
+        run_together(work, range(len(shares)))
+    return grads[0], grads[1], grads[2], grads[3]
 
 
 def _tiles(dtype: torch.dtype, threads: int, rows: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Backward kernels, shaped like two matrix products with a test of causality in each term.
 
-They need no sort: an input is causal if it comes by the neuron's last causal arrival. Each fills in some
-tiles of inputs, and tiles share nothing, so threads need no reduction.
+They need no sort: an input is causal if it comes by the neuron's last causal arrival. Threads take different
+inputs for the gradient of the times and different neurons for that of the synapses, so none shares a sum.
 """
 
 import numpy as np
@@ -79,25 +79,25 @@ def for_synapses(
     delay: np.ndarray | None,
     scaled: np.ndarray,
     saved: tuple[np.ndarray, np.ndarray, np.ndarray],
-    columns: tuple[int, int],
+    neurons: tuple[int, int],
     times: np.ndarray,
     by_neuron: np.ndarray,
     far: np.ndarray,
     grad_weight: np.ndarray,
     grad_delay: np.ndarray,
 ) -> None:
-    """The scratch is `times [ROWS, lanes]`, `by_neuron [4, outputs, ROWS]` and `far [outputs]`."""
-    lanes, (outputs, inputs) = lane_count(t), weight.shape
+    """The scratch is `times [ROWS, lanes]`, `by_neuron [4, neurons, ROWS]` and `far [neurons]`."""
+    lanes, inputs, (first, stop) = lane_count(t), t.shape[1], neurons
     for top in range(0, max(len(t), 1), ROWS):
         count = min(ROWS, len(t) - top)
         for k, matrix in enumerate((scaled, *saved)):
-            transpose(matrix[top : top + count], by_neuron[k])
-        for j in range(outputs):
-            far[j] = _prepare_spikes(by_neuron, j, count, threshold[j])
-        for left in range(columns[0], columns[1], lanes):
+            transpose(matrix[top : top + count], first, stop, by_neuron[k])
+        for j in range(stop - first):
+            far[j] = _prepare_spikes(by_neuron, j, count, threshold[first + j])
+        for left in range(0, inputs, lanes):
             _copy_tile(t[top : top + count], left, times)
-            for j in range(outputs):
-                at, used = j * inputs + left, inputs - left
+            for j in range(stop - first):
+                at, used = (first + j) * inputs + left, inputs - left
                 factors, last, lag, spike = by_neuron[0, j], by_neuron[1, j], by_neuron[2, j], by_neuron[3, j]
                 # Rows lie too far apart for the processor to foresee these.
                 prefetch(weight, at + 2 * inputs)

@@ -59,6 +59,7 @@ def store_first(_: Any, array: Any, offset: Any, count: Any, lanes: Any) -> Any:
 
 @intrinsic
 def _transpose_square(_: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
+    """Move the square at `source[row, column]` to `target[0, row]`."""
     side = 8 * _SQUARE_BYTES // source.dtype.bitwidth
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -83,20 +84,20 @@ def _transpose_square(_: Any, source: Any, target: Any, row: Any, column: Any) -
                 builder.shuffle_vector(rows[r & ~bit], rows[r | bit], high if r & bit else low)
                 for r in range(side)
             ]
-        for result, place in zip(rows, places(1, values[3], values[2]), strict=True):
+        for result, place in zip(rows, places(1, values[3].type(0), values[2]), strict=True):
             builder.store(result, place, align=4)
 
     return types.void(source, target, types.intp, types.intp), generate
 
 
 @subroutine
-def transpose(source: np.ndarray, target: np.ndarray) -> None:
-    """Copy `source.T` into the top left of `target`. Both are contiguous."""
-    (height, width), side = source.shape, lane_count(source) // 4
+def transpose(source: np.ndarray, left: int, right: int, target: np.ndarray) -> None:
+    """Copy `source[:, left:right].T` into the top left of `target`. Both are contiguous."""
+    height, width, side = len(source), right - left, lane_count(source) // 4
     rows, columns = height - height % side, width - width % side
     for column in range(0, columns, side):
         for row in range(0, rows, side):
-            _transpose_square(source, target, row, column)
-    for row in range(np.uintp(height)):
-        for column in range(np.uintp(columns if np.intp(row) < rows else 0), np.uintp(width)):
-            target[column, row] = source[row, column]
+            _transpose_square(source, target[column:], row, left + column)
+    for row in range(height):
+        for column in range(columns if row < rows else 0, width):
+            target[np.uintp(column), row] = source[row, np.uintp(left + column)]

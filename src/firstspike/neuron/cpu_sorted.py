@@ -87,7 +87,7 @@ def _pack(weight: np.ndarray, tile: np.ndarray) -> bool:
     lanes, least = lane_count(tile), full(tile, 0)
     for i in range(len(tile) if len(weight) < lanes else 0):
         store(tile, i * lanes, least)
-    transpose(weight, tile)
+    transpose(weight, 0, len(tile), tile)
     for i in range(len(tile)):
         least = minimum(least, load(tile, i * lanes))
     return smallest(least) < 0

@@ -7,7 +7,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -20,6 +19,7 @@ from firstspike._progress import progress
 from firstspike.network import Description, describe
 from firstspike.network.description import Floats, Indices, Relu, Spike
 from firstspike.network.stages import Circuit, circuit
+from firstspike.regions.files import regions_suffix
 from firstspike.regions.rational import Part, Partition, Pattern
 from firstspike.regions.rational.adjacency import adjacent_cells
 from firstspike.regions.rational.cell import Cell, dot
@@ -131,9 +131,7 @@ class Space:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the regions and their adjacency as `.json` or `.npz`, by suffix."""
-        suffix = Path(path).suffix.lower()
-        if suffix not in (".json", ".npz"):
-            raise ValueError(f"cannot write {path}: the name must end in .json or .npz")
+        suffix = regions_suffix(path)
         with replacing(path) as temporary, temporary.open("wb") as file:
             if suffix == ".json":
                 file.write(msgspec.json.encode(self._document(), enc_hook=np.ndarray.tolist))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,20 +28,20 @@ class Frame:
 
     # The geometry works in local coordinates: from the box's point nearest to (0, 0), in powers of two.
 
-    @property
+    @cached_property
     def anchor(self) -> Floats:
-        return np.clip(0, self.box[:, 0], self.box[:, 1])
+        return np.minimum(np.maximum(0, self.box[:, 0]), self.box[:, 1])
 
-    @property
+    @cached_property
     def unit(self) -> Floats:
         return np.ldexp(1.0, np.frexp(self.box[:, 1] - self.box[:, 0])[1] - 1)
 
-    @property
+    @cached_property
     def local_box(self) -> Floats:
         return (self.box - self.anchor[:, None]) / self.unit[:, None]
 
     def restrict(self, description: Description) -> Slice:
-        directions = np.stack([self.u, self.v]) * self.unit[:, None]
+        directions = np.array([self.u, self.v]) * self.unit[:, None]
         return restrict(description, self.origin, directions, self.anchor / self.unit)
 
     def __repr__(self) -> str:
@@ -83,9 +84,9 @@ def _basis(u: Floats, v: Floats, u_size: float, v_size: float) -> Floats | None:
     """Orthonormal axes for two vectors, or None if rounding at those sizes could make them collinear."""
     if np.abs(u).max() <= ROUNDING * u_size:
         return None
-    first = u / np.linalg.norm(u)
+    first = u / (length := math.sqrt(u @ u))
     across = v - first * (first @ v)
     across -= first * (first @ across)
-    if np.abs(across).max() <= ROUNDING * (v_size + u_size * np.linalg.norm(v) / np.linalg.norm(u)):
+    if np.abs(across).max() <= ROUNDING * (v_size + u_size * math.sqrt(v @ v) / length):
         return None
-    return np.stack([first, across / np.linalg.norm(across)])
+    return np.array([first, across / math.sqrt(across @ across)])

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from firstspike._atomic import replacing
 from firstspike.network.description import Description, Floats, Graph, Indices, Spike
 from firstspike.regions import outputs, patterns
+from firstspike.regions.files import regions_suffix
 from firstspike.regions.frames import Frame
 from firstspike.regions.mesh import Contacts, Mesh, Ragged
 from firstspike.regions.outputs import Decisions, OutputForms
@@ -112,9 +112,7 @@ class PlaneRegions:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the frame, polygons, areas, adjacency and edge layers as `.json` or `.npz`."""
-        suffix = Path(path).suffix.lower()
-        if suffix not in (".json", ".npz"):
-            raise ValueError(f"cannot write {path}: the name must end in .json or .npz")
+        suffix = regions_suffix(path)
         arrays = {
             "count": np.array(self.count),
             **{name: getattr(self.frame, name) for name in ("origin", "u", "v", "box")},

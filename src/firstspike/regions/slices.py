@@ -39,9 +39,9 @@ def point(name: str, values: Any, inputs: int) -> Floats:
     array = numbers(name, values).reshape(-1)
     if array.size != inputs:
         raise ValueError(f"{name} has {array.size} values, but the network takes {inputs} inputs")
-    if not np.isfinite(array).all():
+    if not (largest := np.abs(array).max()) < math.inf:
         raise ValueError(f"{name} holds NaN or infinity; regions need finite points")
-    if np.abs(array).max() > _LARGEST:
+    if largest > _LARGEST:
         raise ValueError(f"{name} holds {array[np.abs(array).argmax()]}; the limit is ±{_LARGEST}")
     return array
 
@@ -92,8 +92,9 @@ def restrict(
 
 def _common_offset(values: Floats) -> float:
     """The value nearest zero, if all lie on one side of zero and most lie far from it."""
-    nearest = float(np.clip(0, values.min(), values.max()))
-    return nearest if 2 * np.sum(8 * np.abs(values - nearest) < abs(nearest)) >= len(values) else 0.0
+    nearest = float(min(max(0, values.min()), values.max()))
+    far = nearest and 2 * np.sum(8 * np.abs(values - nearest) < abs(nearest)) >= len(values)
+    return nearest if far else 0.0
 
 
 def _shifted_bias(affine: Affine, offset: float, feeds_times: bool) -> tuple[Floats, float]:

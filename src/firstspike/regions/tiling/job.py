@@ -17,7 +17,7 @@ from firstspike.regions.tiling.search import CORNER, TILE, Harvest, advance
 from firstspike.regions.tiling.state import begin, rectangle
 
 _PAUSE_SECONDS = 0.05
-_TICKETS_A_THREAD = 32
+_TICKETS_A_THREAD = 48
 _FIRST_WORK = 1 << 23
 _TILES_AT_ONCE = 1 << 16
 _OUTPUTS_AT_ONCE = 1 << 17
@@ -78,7 +78,7 @@ class Job:
                     # What is kept holds on to its whole buffer.
                     if 16 * tiles < capacity:
                         filled = filled._replace(corners=filled.corners.view(np.uint8).copy().view(CORNER))
-                    kept += _keep_by_ticket(filled, keep, in_order=corners or outputs)
+                    kept += _keep_by_ticket(filled, keep, len(threads) > 1 and (corners or outputs))
             except BaseException:
                 stop.set()
                 raise
@@ -99,15 +99,14 @@ class Job:
         ]
 
 
-def _keep_by_ticket(harvest: Harvest, keep: Callable[[Harvest], Any], in_order: bool) -> list[Any]:
+def _keep_by_ticket(harvest: Harvest, keep: Callable[[Harvest], Any], interleaved: bool) -> list[Any]:
     tiles, count = harvest.tiles, len(harvest.tiles)
     if not count:
         return []
-    # Where tickets are skipped, another thread's tiles belong in between.
-    breaks = np.flatnonzero(np.diff(tiles["ticket"]) > 1) + 1 if in_order else ()
-    if not len(breaks):
+    if not interleaved:
         return [(int(tiles["ticket"][0]), keep(harvest))]
-    starts = np.array([0, *breaks, count])
+    # Where tickets are skipped, another thread's tiles belong in between.
+    starts = np.array([0, *np.flatnonzero(np.diff(tiles["ticket"]) > 1) + 1, count])
     corners = np.concatenate([[0], np.add.reduceat(tiles["corners"], starts[:-1]).cumsum()])
     return [
         (int(tiles["ticket"][a]), keep(Harvest(tiles[a:b], harvest.corners[c:d], harvest.outputs[a:b])))

@@ -182,15 +182,16 @@ def _narrow_neuron(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarra
     tiler.units[tops.unit] = unit
     rest = tiler.units[tops.unit]
     rest.first_doubt, rest.doubts, rest.timed = tops.index, 0, timed
-    charge, last = read(unit.charge), 0
+    charge, weight, members, left, last = read(unit.charge), unit.weight, unit.members, 0, 0
+    # Products in place of branches, which would be mispredicted.
     for k in range(len(arrivals)):
-        if marks[k] == _CAUSAL:
-            charge = plus(charge, arrivals[k, WEIGHT], read(arrivals[k]))
-            rest.weight += arrivals[k, WEIGHT]
-            rest.members += program.keys[doubts[k]]
-        elif marks[k] == _IN_DOUBT:
-            tiler.indices[tops.index + rest.doubts], last = doubts[k], k
-            rest.doubts += 1
+        causal, in_doubt = marks[k] == _CAUSAL, marks[k] == _IN_DOUBT
+        own = arrivals[k, WEIGHT] * causal
+        charge, weight = plus(charge, own, read(arrivals[k])), weight + own
+        members += program.keys[doubts[k]] * np.uint64(causal)
+        tiler.indices[np.uintp(tops.index + left)] = doubts[k]
+        left, last = left + in_doubt, max(last, k * in_doubt)
+    rest.weight, rest.members, rest.doubts = weight, members, left
     write(rest.charge, charge)
     write(rest.line, bound)
     if rest.doubts == 1 and rest.weight > 0 and not timed:

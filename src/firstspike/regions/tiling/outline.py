@@ -1,6 +1,6 @@
 """The current cell as a row of points, so that a form is evaluated at all of them at once.
 
-The first point is an inner one, and the vertices follow. The first of those also pads the row to whole vectors.
+An inner point comes first. The vertices follow, and copies of one of them pad the row to whole vectors.
 """
 
 from typing import Any

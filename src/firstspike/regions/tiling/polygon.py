@@ -135,6 +135,15 @@ def inner_point(polygon: np.ndarray, attempt: int) -> tuple[float, float]:
 
 
 @short_subroutine
+def area(polygon: np.ndarray) -> float:
+    twice, first = 0.0, polygon[0]
+    for k in range(2, len(polygon)):
+        near, far = polygon[k - 1], polygon[k]
+        twice += (near.x - first.x) * (far.y - first.y) - (near.y - first.y) * (far.x - first.x)
+    return twice / 2
+
+
+@short_subroutine
 def copy(polygon: np.ndarray, target: np.ndarray) -> None:
     if len(polygon) > len(target):
         raise OverflowError

@@ -16,7 +16,7 @@ from firstspike.regions.program import AFFINE, LANES, Program
 from firstspike.regions.tiling.narrowing import narrow, open_stage
 from firstspike.regions.tiling.neuron import node_form, set_node_form
 from firstspike.regions.tiling.outline import trace
-from firstspike.regions.tiling.polygon import read, spread, write
+from firstspike.regions.tiling.polygon import area, read, spread, write
 from firstspike.regions.tiling.splitting import branch
 from firstspike.regions.tiling.state import Tiler
 
@@ -87,17 +87,19 @@ def advance(
 
 @short_subroutine
 def _reap(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, harvest: Harvest) -> None:
-    tops, twice, first, previous = tiler.tops[0], 0.0, polygon[0], polygon[0]
-    for vertex in polygon:
-        twice += (previous.x - first.x) * (vertex.y - first.y) - (previous.y - first.y) * (vertex.x - first.x)
-        previous = vertex
-        if len(harvest.corners):
-            corner = harvest.corners[tops.corners]
-            corner.x, corner.y, corner.cut = vertex.x, vertex.y, vertex.cut
-            corner.spread, corner.layer = spread(vertex), vertex.layer
-            tops.corners += 1
+    tops = tiler.tops[0]
+    for vertex in polygon[: len(harvest.corners)]:
+        corner = harvest.corners[tops.corners]
+        corner.x, corner.y, corner.cut = vertex.x, vertex.y, vertex.cut
+        corner.spread, corner.layer = spread(vertex), vertex.layer
+        tops.corners += 1
     tile = harvest.tiles[tops.tiles]
-    tile.area, tile.pattern, tile.corners, tile.ticket = twice / 2, cell.pattern, len(polygon), cell.ticket
+    tile.area, tile.pattern, tile.corners, tile.ticket = (
+        area(polygon),
+        cell.pattern,
+        len(polygon),
+        cell.ticket,
+    )
     for k in range(len(program.outputs) if len(harvest.outputs) else 0):
         write(harvest.outputs[tops.tiles, k], node_form(tiler.forms, program.outputs[k]))
     tops.tiles, tops.done = tops.tiles + 1, tops.done + cell.share

@@ -12,6 +12,7 @@ from firstspike.regions.tiling.polygon import (
     CROSSES,
     OUTSIDE,
     Form,
+    area,
     at,
     constant,
     copy,
@@ -53,6 +54,19 @@ def branch(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> No
     for child in tiler.cells[first_child : tops.cell]:
         child.share = cell.share / (tops.cell - first_child)
         child.vertex_top, child.unit_top, child.index_top = tops.vertex, tops.unit, tops.index
+    if cell.ticket < 0:
+        _share_by_area(tiler, tiler.cells[first_child : tops.cell], cell.share)
+
+
+@short_subroutine
+def _share_by_area(tiler: Tiler, children: np.ndarray, share: float) -> None:
+    """Make the tickets even. A part stays equal for all, since regions may crowd into a small cell."""
+    total = 0.0
+    for child in children:
+        child.share = abs(area(tiler.vertices[child.first_vertex :][: child.vertices])) + 1e-300
+        total += child.share
+    for child in children:
+        child.share = share * (0.75 * child.share / total + 0.25 / len(children))
 
 
 @short_subroutine

@@ -137,7 +137,7 @@ def begin(program: Program, forms: Floats, sizes: Floats, corners: np.ndarray, r
             np.empty((3, 64 * room), VERTEX),
         ),
     )
-    tiler.forms[:, : len(forms)] = np.hstack([forms, sizes]).T
+    tiler.forms[:3, : len(forms)], tiler.forms[3:, : len(forms)] = forms.T, sizes.T
     tiler.vertices[:4] = corners
     root = np.zeros((), CELL)
     root["vertices"], root["vertex_top"], root["share"] = 4, 4, 1

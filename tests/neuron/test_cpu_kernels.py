@@ -1,0 +1,56 @@
+"""The blocking of the CPU kernels, at sizes that cross each of their boundaries."""
+
+import itertools
+
+import pytest
+import torch
+from neuron.test_spike_times import times_and_gradients
+
+from firstspike.neuron import chunked, cpu, operator, reference, spike_times
+
+
+def arguments(samples, inputs, outputs, delayed=False):
+    """Only the last neuron has negative weights, so that tiles differ in kind."""
+    torch.manual_seed(samples + inputs + outputs)
+    weight = torch.rand(outputs, inputs).double()
+    weight[-1] -= 0.3
+    threshold = 0.1 + torch.rand(outputs).double() * inputs / 2
+    delay = torch.rand(outputs, inputs).double() if delayed else None
+    return torch.randn(samples, inputs).double(), weight, threshold, delay, 4.0
+
+
+@pytest.mark.parametrize("delayed", [False, True])
+@pytest.mark.parametrize(
+    "sizes", [(131, 33, 9), (9, 17, 131), (257, 8, 129), (1, 1, 1), (3, 64, 64), (40, 4100, 2)]
+)
+def test_ragged_tiles_and_chunks_match_the_reference(sizes, delayed):
+    given = arguments(*sizes, delayed)
+    expected = times_and_gradients(reference.spike_times, given)
+    torch.testing.assert_close(times_and_gradients(spike_times, given), expected)
+
+
+@pytest.mark.parametrize("backend", [cpu, chunked])
+def test_any_choice_of_gradients_equals_its_part_of_all(monkeypatch, backend):
+    monkeypatch.setattr(operator, "backend", lambda device: backend)
+    *tensors, deadline = arguments(5, 40, 7, delayed=True)
+
+    def gradients(wanted):
+        leaves = [tensor.clone().requires_grad_(one) for tensor, one in zip(tensors, wanted, strict=True)]
+        spike_times(*leaves, deadline).square().sum().backward()
+        return [leaf.grad for leaf in leaves]
+
+    every = gradients([True] * 4)
+    for wanted in filter(any, itertools.product([False, True], repeat=4)):
+        expected = [gradient if one else None for gradient, one in zip(every, wanted, strict=True)]
+        torch.testing.assert_close(gradients(wanted), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("offsets", [(0, 0), (1, 3), (0, 4096), (-4096, 4096)])
+def test_float32_weight_gradients_stay_sharp_wherever_each_neuron_fires(offsets):
+    torch.manual_seed(0)
+    t = torch.cat([torch.randint(256, (6, 20)) / 256 + offset for offset in offsets], 1)
+    given = t, torch.block_diag(torch.rand(3, 20), torch.rand(3, 20)), 1 + torch.rand(6), None, None
+    expected = times_and_gradients(reference.spike_times, given)[2]
+    found = times_and_gradients(spike_times, given, torch.float32)[2]
+    torch.testing.assert_close(found.double(), expected, rtol=0, atol=2e-6)
+    assert torch.equal(found == 0, expected == 0)
