@@ -16,10 +16,11 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 kernel: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)
 """A function that Python calls."""
 
-lean_kernel: Any = numba.njit(cache=True, nogil=True, _nrt=False, **_OPTIONS)
+_LEAN: dict[str, Any] = {"_nrt": False}
+lean_kernel: Any = numba.njit(cache=True, nogil=True, **_OPTIONS, **_LEAN)
 """A kernel that cannot allocate. It is spared the atomic counting of references to each slice."""
 
-_INNER: dict[str, Any] = {"no_cpython_wrapper": True, "_nrt": False}
+_INNER: dict[str, Any] = {"no_cpython_wrapper": True, **_LEAN}
 subroutine: Any = numba.njit(**_OPTIONS, **_INNER)
 """A function that only kernels call. It cannot allocate either."""
 

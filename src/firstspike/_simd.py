@@ -168,20 +168,20 @@ where_at_most = _selection("<=")
 where_equal = _selection("==")
 
 
-def _in_any_lane(comparison: str) -> Any:
+def _across_lanes(relation: str, mask: int) -> Any:
     @intrinsic
     def holds(_: Any, a: Any, b: Any) -> Any:
         def emit(builder: Any, a: Any, b: Any) -> Any:
-            bits = builder.bitcast(builder.fcmp_ordered(comparison, a, b), ir.IntType(a.type.count))
-            return builder.icmp_unsigned("!=", bits, bits.type(0))
+            bits = builder.bitcast(builder.fcmp_ordered("<", a, b), ir.IntType(a.type.count))
+            return builder.icmp_unsigned(relation, bits, bits.type(mask))
 
         return _lanewise((a, b), emit, types.boolean)
 
     return holds
 
 
-any_less = _in_any_lane("<")
-any_at_most = _in_any_lane("<=")
+any_less = _across_lanes("!=", 0)
+all_less = _across_lanes("==", -1)
 
 
 @intrinsic

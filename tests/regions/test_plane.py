@@ -178,6 +178,17 @@ def test_polygons_are_the_same_across_many_small_buffers(monkeypatch):
     np.testing.assert_array_equal(pieces.areas, whole.areas)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_thresholds_below_the_rounding_of_the_times_let_the_first_arrival_through(seed):
+    rng = np.random.default_rng(seed)
+    network = Description(5, (Spike(rng.uniform(0.5, 2, (4, 5)), np.full(4, 1e-20)),))
+    found = fs.regions.plane(network, *random_points(seed, 3, 5), SQUARE)
+    firsts = [set(found.frame.inputs(polygon.mean(0)).argmin(keepdims=True)) for polygon in found.polygons]
+    grid = found.frame.inputs(rng.uniform(-1, 1, (2000, 2))).argmin(1)
+    assert set(grid) <= set.union(*firsts)
+    assert found.count == len(set.union(*firsts))
+
+
 def test_one_wide_neuron_outgrows_the_first_pools():
     network, points = random_network("positive", 0, 60, (1,)), random_points(0, 3, 60)
     found = fs.regions.plane(

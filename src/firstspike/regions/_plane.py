@@ -144,7 +144,8 @@ def _tile(description: Description, window: Frame, exact: bool) -> PlaneRegions:
     if exact:
         return rational_plane(description, window)
     found = job.run(lambda harvest: harvest, corners=True)
-    sizes, areas = (np.concatenate([part.tiles[name] for part in found]) for name in ("corners", "area"))
+    sizes = np.concatenate([part.tiles["corners"] for part in found])
+    areas: Any = np.concatenate([part.tiles["area"] for part in found])
     mesh = Mesh([part.corners for part in found], np.concatenate([[0], sizes.cumsum()]))
     regions, areas = np.arange(len(areas)), areas * window.unit.prod()
     if has_signed_stage(job.program):

@@ -24,11 +24,10 @@ STAGE = np.dtype(
         ("weight", np.int64),
         ("delay", np.int64),
         ("row_length", np.int64),
-        # Its units, padded to whole tiles.
-        ("height", np.int64),
         # For the plane's first look at a spiking stage: weights and then delays by input, after a row of
-        # thresholds.
+        # thresholds; and the length of those rows.
         ("by_input", np.int64),
+        ("height", np.int64),
         ("screened", np.int64),
         ("deadline", np.float64),
         # True for affine stages after the last nonlinear one: no boundary depends on them.
@@ -135,10 +134,10 @@ def assemble(view: Slice) -> tuple[Program, Floats, Floats]:
             if isinstance(layer := stage.operation, Spike):
                 delays = [] if layer.delay is None else [layer.delay]
                 by_input = np.column_stack([layer.threshold, layer.weight, *delays]).T
-                row["by_input"], row["screened"] = place(by_input) + padded(len(stage.nodes)), True
+                row["height"], row["screened"] = padded(len(stage.nodes)), True
+                row["by_input"] = place(by_input) + row["height"]
             elif isinstance(layer, Relu):
                 row["screened"] = (np.diff(stage.sources) == 1).all()
-    stages["height"] = padded(stages["units"])
     stages["trailing"] = np.logical_and.accumulate(stages["kind"][::-1] == AFFINE)[::-1]
     arrays = np.concatenate(sources), np.concatenate(bands), np.concatenate(blocks)
     return Program(stages, *arrays, constants, node_keys(nodes), view.circuit.outputs - skipped), forms, sizes

@@ -9,19 +9,8 @@ from typing import Any
 import numpy as np
 
 from firstspike._compiled import short_subroutine
-from firstspike._simd import (
-    SHORT_LANES,
-    any_at_most,
-    any_less,
-    full_short,
-    load_short,
-    minimum,
-    multiply_add,
-    store,
-    where_at_most,
-)
-from firstspike.network.description import Floats
 from firstspike.regions.program import RELU, SIGNED, Program, state_hash
+from firstspike.regions.tiling.marking import CAUSAL, IN_DOUBT, LATE, mark_inputs
 from firstspike.regions.tiling.neuron import (
     WEIGHT,
     carve,
@@ -32,13 +21,12 @@ from firstspike.regions.tiling.neuron import (
     spike_form,
     synapse,
 )
-from firstspike.regions.tiling.outline import at_points, locate_quickly
+from firstspike.regions.tiling.outline import locate_quickly
 from firstspike.regions.tiling.polygon import (
     CROSSES,
     INSIDE,
     Form,
     constant,
-    margin,
     plus,
     read,
     times,
@@ -47,8 +35,7 @@ from firstspike.regions.tiling.polygon import (
 from firstspike.regions.tiling.screening import screen_neurons, screen_relu
 from firstspike.regions.tiling.state import Tiler
 
-_IN_DOUBT, _CAUSAL, _NOT_CAUSAL = range(3)
-_DECIDED, _LATE = -1, 2
+_DECIDED = -1
 _NO_BOUND = np.inf, 0.0, 0.0, 0.0, 0.0
 
 
@@ -170,8 +157,8 @@ def _narrow_neuron(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarra
 
     arrivals, marks, tops = scratch.arrivals[: unit.doubts], scratch.marks, tiler.tops[0]
     doubts = tiler.indices[unit.first_doubt : unit.first_doubt + unit.doubts]
-    bound, members, doubtful, timed = _mark_inputs(program, tiler, stage, unit)
-    if timed == _LATE:
+    bound, members, doubtful, timed = mark_inputs(program, tiler, stage, unit)
+    if timed == LATE:
         set_node_form(tiler.forms, unit.node, constant(stage.deadline))
         return _DECIDED
     if not (doubtful or timed):
@@ -185,7 +172,7 @@ def _narrow_neuron(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarra
     charge, weight, members, left, last = read(unit.charge), unit.weight, unit.members, 0, 0
     # Products in place of branches, which would be mispredicted.
     for k in range(len(arrivals)):
-        causal, in_doubt = marks[k] == _CAUSAL, marks[k] == _IN_DOUBT
+        causal, in_doubt = marks[k] == CAUSAL, marks[k] == IN_DOUBT
         own = arrivals[k, WEIGHT] * causal
         charge, weight = plus(charge, own, read(arrivals[k])), weight + own
         members += program.keys[doubts[k]] * np.uint64(causal)
@@ -205,59 +192,3 @@ def _narrow_neuron(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarra
             return _DECIDED
     tops.unit, tops.index = tops.unit + 1, tops.index + rest.doubts
     return tops.unit - 1
-
-
-@short_subroutine
-def _mark_inputs(program: Program, tiler: Tiler, stage: Any, unit: Any) -> tuple[Form, np.uint64, bool, int]:
-    """Mark the inputs of a positive neuron that are causal, or not, in the whole cell.
-
-    Returns the piece of the spike time at the inner point and its members, whether an input is left in doubt,
-    and whether the deadline is (1), is not (0), or comes first everywhere (`_LATE`).
-    """
-    arrivals, marks, values = tiler.scratch.arrivals[: unit.doubts], tiler.scratch.marks, tiler.scratch.values
-    points, length = tiler.tops[0].points, tiler.tops[0].blur
-    for first in range(0, points, SHORT_LANES):
-        _convex_times(unit, arrivals, tiler.outline, first, values[first * (len(arrivals) + 1) :])
-    charge, weight, members = read(unit.charge), unit.weight, unit.members
-    for k, i in enumerate(tiler.indices[unit.first_doubt : unit.first_doubt + unit.doubts]):
-        causal = values[np.uintp((k + 1) * SHORT_LANES)] <= values[0]
-        own = arrivals[np.uintp(k), WEIGHT] * causal
-        charge, weight = plus(charge, own, read(arrivals[np.uintp(k)])), weight + own
-        members, marks[np.uintp(k)] = members + program.keys[i] * np.uint64(causal), _CAUSAL | _NOT_CAUSAL
-
-    # The spike time is concave. So this piece of it is an upper bound on the whole cell, and what comes
-    # before the spike at every vertex does so on the whole cell.
-    bound = times(charge, 1 / weight)
-    sure, doubtful, timed, late = margin(bound, length), False, False, unit.timed != 0
-    for first in range(0, points, SHORT_LANES):
-        row = first * (len(arrivals) + 1)
-        upper, lower = at_points(bound, tiler.outline, first) + sure, load_short(values, row) - 2 * sure
-        for k in range(len(arrivals)):
-            now, blurred = load_short(values, row + (k + 1) * SHORT_LANES), margin(read(arrivals[k]), length)
-            marks[k] &= ~(_NOT_CAUSAL * any_at_most(now - blurred, upper))
-            marks[k] &= ~(_CAUSAL * any_at_most(lower, now + blurred))
-            doubtful |= marks[k] == _IN_DOUBT
-        if unit.timed:
-            timed |= any_at_most(stage.deadline - margin(constant(stage.deadline), length), upper)
-            late &= not any_at_most(lower, stage.deadline)
-    return bound, members, doubtful, _LATE if late else int(timed)
-
-
-@short_subroutine
-def _convex_times(unit: Any, arrivals: Floats, outline: Floats, first: int, values: Floats) -> None:
-    """Write the spike time at some points of the outline, and then each arrival, by Newton's method."""
-    for k in range(len(arrivals)):
-        store(values, (k + 1) * SHORT_LANES, at_points(read(arrivals[k]), outline, first))
-    known = at_points(read(unit.charge), outline, first)
-    limit = minimum(at_points(read(unit.line), outline, first), np.inf)
-    while True:
-        charge, weight = known, full_short(values, unit.weight)
-        for k in range(len(arrivals)):
-            now = load_short(values, (k + 1) * SHORT_LANES)
-            own = where_at_most(now, limit, arrivals[k, WEIGHT], 0)
-            charge, weight = multiply_add(own, now, charge), weight + own
-        time = charge / weight
-        if not any_less(time, limit):
-            store(values, 0, limit)
-            return
-        limit = minimum(time, limit)

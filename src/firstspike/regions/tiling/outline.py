@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from firstspike._compiled import short_subroutine
-from firstspike._simd import SHORT_LANES, any_at_most, any_less, full_short, load_short, multiply_add, store
+from firstspike._simd import SHORT_LANES, all_less, any_less, full_short, load_short, multiply_add, store
 from firstspike.regions.tiling.polygon import (
     CROSSES,
     INSIDE,
@@ -48,11 +48,12 @@ def at_points(form: Form, outline: np.ndarray, first: int) -> Any:
 def locate_quickly(tiler: Tiler, line: Form, polygon: np.ndarray) -> int:
     """`locate` for the polygon that was traced."""
     sure = margin(line, tiler.tops[0].blur)
-    above = below = not_above = not_below = False
+    above = below = False
+    inside = outside = True
     for first in range(0, tiler.tops[0].points, SHORT_LANES):
         values = at_points(line, tiler.outline, first)
-        above, not_above = above | any_less(sure, values), not_above | any_at_most(values, sure)
-        below, not_below = below | any_less(values, -sure), not_below | any_at_most(-sure, values)
-    if not (not_above & not_below):
-        return INSIDE if above else OUTSIDE
+        above, inside = above | any_less(sure, values), inside & all_less(sure, values)
+        below, outside = below | any_less(values, -sure), outside & all_less(values, -sure)
+    if inside | outside:
+        return INSIDE if inside else OUTSIDE
     return CROSSES if above & below else locate(line, polygon)

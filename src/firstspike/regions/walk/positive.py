@@ -5,10 +5,6 @@ they are toggled one by one; each toggle lowers the slope of the spike time, so 
 stays tied with the spike time may be on either side: it changes no time, and it gets there or leaves only
 where something else changes too.
 
-A change upstream spoils every stored crossing. Most need not be sought again at once: a spike time moves
-against an arrival no faster than its slope differs from the inputs', so a neuron is safe until that speed has
-used up its margin, the smallest gap that it had.
-
 `synapses` holds each stage twice: by unit as `+w` (causal) or `−w` (not), and by tile of units and input as
 `w` or 0.
 """
@@ -30,18 +26,26 @@ from firstspike._simd import (
     smallest,
     store,
     total,
-    where_equal,
     where_less,
 )
 from firstspike.network.description import Floats
 from firstspike.regions.program import LANES, Program, state_hash
 from firstspike.regions.slices import ROUNDING
+from firstspike.regions.walk.crossings import (
+    DEADLINE,
+    INDICES,
+    SLOWEST,
+    arrival_tile,
+    next_crossing,
+    put_off,
+    renew_margin,
+    spike_form,
+)
 from firstspike.regions.walk.state import (
     DUE,
     FIRST_SCRATCH,
     MARGIN,
     REFRESH_AFTER,
-    SECOND_SCRATCH,
     SIZE,
     SIZE_SUM,
     SLOPE,
@@ -57,10 +61,8 @@ from firstspike.regions.walk.state import (
     set_state,
 )
 
-_DEADLINE = -1
-_SLOWEST = 1e-300
-# 1 for a unit that has a new form to publish; and the numbers 0, 1, 2, ... as floats.
-_MOVED, _INDICES = FIRST_SCRATCH, SECOND_SCRATCH
+_MOVED = FIRST_SCRATCH
+"""1 for a unit that has a new form to publish."""
 
 
 @subroutine
@@ -81,14 +83,14 @@ def update_positive(program: Program, walk: Walk, k: int, next_upstream: float) 
         ):
             continue
         for j in range(np.uintp(tile), np.uintp(min(tile + LANES, stage.units))):
-            if due[j] <= position.s and not _put_off(
+            if due[j] <= position.s and not put_off(
                 program.numbers, walk, stage, k, np.intp(j), next_upstream
             ):
                 _settle(program, walk, k, np.intp(j))
             if moved[j] and not at_once:
                 moved[j] = 0
                 node = walk.nodes[stage.first_node + np.intp(j)]
-                value, slope, size = _form(rows, np.intp(j))
+                value, slope, size = spike_form(rows, np.intp(j))
                 if node.late:
                     value, slope = stage.deadline, 0.0
                     size = abs(stage.deadline) if stage.deadline < np.inf else 0.0
@@ -128,13 +130,6 @@ def _set_heard_weight(walk: Walk, stage: Any, own: Any, j: int, i: int, weight: 
 
 
 @subroutine
-def _form(rows: Floats, j: int) -> tuple[float, float, float]:
-    inverse = 1 / rows[WEIGHT_SUM, j]
-    value, slope = rows[VALUE_SUM, j] * inverse, rows[SLOPE_SUM, j] * inverse
-    return value, slope, max(rows[SIZE_SUM, j] * inverse, abs(value) + abs(slope))
-
-
-@subroutine
 def _start(program: Program, walk: Walk, k: int) -> None:
     """Find the causal sets at `s = 0` by Newton's method, which only ever drops inputs."""
     stage, own, rows = program.stages[k], walk.progress[k], walk.rows[k]
@@ -145,7 +140,7 @@ def _start(program: Program, walk: Walk, k: int) -> None:
                 cell = j * stage.row_length + i
                 walk.synapses[own.by_unit + cell] = program.numbers[stage.weight + cell]
     for i in range(stage.row_length):
-        rows[_INDICES, i] = i
+        rows[INDICES, i] = i
         if rows[VALUE, i] == np.inf:
             rows[VALUE, i] = 0
     for j in range(stage.units):
@@ -156,9 +151,9 @@ def _start(program: Program, walk: Walk, k: int) -> None:
             if not rows[VALUE_SUM, j] / rows[WEIGHT_SUM, j] < time:
                 break
             time = rows[VALUE_SUM, j] / rows[WEIGHT_SUM, j]
-            limit = time + ROUNDING * _form(rows, j)[2]
+            limit = time + ROUNDING * spike_form(rows, j)[2]
             for i in range(0, stage.inputs, LANES):
-                late = _arrivals(program.numbers, stage, rows, j, i)
+                late = arrival_tile(program.numbers, stage, rows, j, i)
                 store(
                     signs,
                     i,
@@ -176,18 +171,12 @@ def _start(program: Program, walk: Walk, k: int) -> None:
 
 
 @subroutine
-def _arrivals(numbers: Floats, stage: Any, rows: Floats, j: int, i: int) -> Any:
-    values = load(rows[VALUE], i)
-    return values if stage.delay < 0 else values + load(numbers, stage.delay + j * stage.row_length + i)
-
-
-@subroutine
 def _add_up(numbers: Floats, stage: Any, rows: Floats, signs: Floats, j: int, threshold: float) -> None:
     weights, values, slopes, sizes = full(rows, 0), full(rows, 0), full(rows, 0), full(rows, 0)
     for i in range(0, stage.inputs, LANES):
         weight = maximum(load(signs, i), 0)
         weights = weights + weight
-        values = multiply_add(weight, _arrivals(numbers, stage, rows, j, i), values)
+        values = multiply_add(weight, arrival_tile(numbers, stage, rows, j, i), values)
     for i in range(0, stage.inputs, LANES):
         weight = maximum(load(signs, i), 0)
         slopes = multiply_add(weight, load(rows[SLOPE], i), slopes)
@@ -202,7 +191,7 @@ def _slopes(stage: Any, rows: Floats) -> tuple[float, float]:
     first = 0.0 if stage.deadline < np.inf else rows[SLOPE, 0]
     low, high = full(rows, first), full(rows, first)
     for i in range(0, stage.inputs, LANES):
-        slope = where_less(load(rows[_INDICES], i), stage.inputs, load(rows[SLOPE], i), first)
+        slope = where_less(load(rows[INDICES], i), stage.inputs, load(rows[SLOPE], i), first)
         low, high = minimum(low, slope), maximum(high, slope)
     return smallest(low), largest(high)
 
@@ -242,38 +231,12 @@ def _absorb_changes(program: Program, walk: Walk, k: int) -> bool:
         margin = multiply_add(load(rows[SPEED], j), own.read_at - s, load(rows[MARGIN], j))
         slope = load(slopes, j) / load(rows[WEIGHT_SUM], j)
         # The slope of a silent neuron is NaN, and `maximum` then gives its second argument.
-        speed = maximum(maximum(own.greatest_slope - slope, slope - own.least_slope), _SLOWEST)
+        speed = maximum(maximum(own.greatest_slope - slope, slope - own.least_slope), SLOWEST)
         store(rows[MARGIN], j, margin)
         store(rows[SPEED], j, speed)
         store(rows[DUE], j, maximum(margin, 0) / speed + s)
     own.read_at = s
-    return heard > 0
-
-
-@subroutine
-def _renew_margin(own: Any, rows: Floats, j: int, gap: float, s: float) -> float:
-    """Returns until when the neuron is safe."""
-    _, slope, size = _form(rows, j)
-    speed = rows[SPEED, j] = max(own.greatest_slope - slope, slope - own.least_slope, _SLOWEST)
-    # What is held back covers the rounding of the margin and of the gap.
-    rows[MARGIN, j] = (gap + speed * (s - own.read_at)) * (1 - 1e-9) - 4 * ROUNDING * size
-    return own.read_at + rows[MARGIN, j] / speed
-
-
-@subroutine
-def _put_off(numbers: Floats, walk: Walk, stage: Any, k: int, j: int, next_upstream: float) -> bool:
-    """Seek no crossing if a new margin lasts until the next change upstream, which would spoil it."""
-    own, rows, s = walk.progress[k], walk.rows[k], walk.position[0].s
-    found = walk.nodes[stage.first_node + j].found_at_update == own.updates
-    if found or next_upstream >= 1 or not walk.position[0].started:
-        return False
-    value, slope, _ = _form(rows, j)
-    gaps = full(rows, abs(stage.deadline - value - slope * s))
-    for i in range(0, stage.inputs, LANES):
-        ahead = _arrivals(numbers, stage, rows, j, i) - value
-        gaps = minimum(gaps, absolute(multiply_add(load(rows[SLOPE], i) - slope, s, ahead)))
-    rows[DUE, j] = _renew_margin(own, rows, j, smallest(gaps), s)
-    return rows[DUE, j] > next_upstream
+    return int(heard) > 0
 
 
 @subroutine
@@ -286,7 +249,7 @@ def _settle(program: Program, walk: Walk, k: int, j: int) -> None:
         if crossed:
             spread, rows[_MOVED, j] = spread or node.next_spread, 1
             i = node.next_input
-            if i == _DEADLINE:
+            if i == DEADLINE:
                 node.late = not node.late
             else:
                 signs[i] = -signs[i]
@@ -295,41 +258,11 @@ def _settle(program: Program, walk: Walk, k: int, j: int) -> None:
                 node.members = node.members + key if signs[i] > 0 else node.members - key
                 walk.listeners[k, i] += 1 if signs[i] > 0 else -1
                 _add_up(program.numbers, stage, rows, signs, j, program.constants[0, stage.first_node + j])
-        root, gap = _next_crossing(program.numbers, stage, rows, signs, j, node, position.s)
+        root, gap = next_crossing(program.numbers, stage, rows, signs, j, node, position.s)
         crossed = root <= position.s
         if not crossed:
             break
     rows[DUE, j], node.found_at_update = root, own.updates
-    _renew_margin(own, rows, j, gap, position.s)
+    renew_margin(own, rows, j, gap, position.s)
     members = np.uint64(0) if node.late else node.members
     set_state(position, node, state_hash(program.keys[stage.first_node + j], members), spread)
-
-
-@subroutine
-def _next_crossing(
-    numbers: Floats, stage: Any, rows: Floats, signs: Floats, j: int, node: Any, s: float
-) -> tuple[float, float]:
-    """Where the neuron's state next changes if no form does, and its smallest gap at `s`."""
-    value, slope, size = _form(rows, j)
-    roots, inputs, gaps = full(rows, np.inf), full(rows, 0), full(rows, np.inf)
-    for i in range(0, stage.inputs, LANES):
-        sign = load(signs, i)
-        ahead = _arrivals(numbers, stage, rows, j, i) - value
-        closing = slope - load(rows[SLOPE], i)
-        gap = multiply_add(closing, -s, ahead)
-        gaps = minimum(gaps, where_equal(sign, 0, np.inf, where_less(sign, 0, gap, 0 - gap)))
-        approach = where_less(sign, 0, closing, where_equal(sign, 0, 0, 0 - closing))
-        root = where_less((load(rows[SIZE], i) + size) * ROUNDING, approach, ahead / closing, np.inf)
-        inputs = where_less(root, roots, load(rows[_INDICES], i), inputs)
-        roots = minimum(root, roots)
-    soonest, smallest_gap = smallest(roots), smallest(gaps)
-    first = node.next_input = np.intp(smallest(where_equal(roots, soonest, inputs, stage.inputs)))
-    node.next_spread = ROUNDING * (size + rows[SIZE, first]) / abs(slope - rows[SLOPE, first])
-
-    if stage.deadline < np.inf:
-        side, tolerance = -1 if node.late else 1, ROUNDING * size
-        smallest_gap = min(smallest_gap, side * (stage.deadline - value - slope * s))
-        if side * slope > tolerance and (stage.deadline - value) / slope < soonest:
-            soonest = (stage.deadline - value) / slope
-            node.next_input, node.next_spread = _DEADLINE, 2 * tolerance / abs(slope)
-    return soonest, smallest_gap
