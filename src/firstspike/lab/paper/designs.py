@@ -21,7 +21,7 @@ NETWORKS = {
 ONE_LAYER = "one layer"
 
 SIGNED_EXACT_SYNAPSES = 2**16
-"""Past this, a walk along a line of Init 4 costs far more than sampling it, and only sampling is done."""
+"""Past this, a line through several layers of Init 4 can take minutes, and is only sampled."""
 _CIFAR_FEATURES = 3 * 32 * 32
 _SNAPSHOTS = 10
 # An untrained network sees the training set only to be calibrated.
@@ -95,7 +95,9 @@ class Design:
 
     def _untrained(self, network: str, shape: str, widths: Widths, lines: int) -> Iterator[Trial]:
         synapses = sum(a * b for a, b in pairwise((widths[0], *widths)))
-        measures = Measures(lines, exact=network != INIT_4 or synapses <= SIGNED_EXACT_SYNAPSES)
+        measures = Measures(
+            lines, exact=network != INIT_4 or len(widths) == 1 or synapses <= SIGNED_EXACT_SYNAPSES
+        )
         return self._seeds(network, shape, widths, self._published_recipe(0), measures, _UNTRAINED)
 
     def _seeds(

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from firstspike._compiled import subroutine
+from firstspike._simd import load, smallest
 from firstspike.network.description import Floats
-from firstspike.regions.program import Program, state_hash
+from firstspike.regions.program import LANES, Program, state_hash
 from firstspike.regions.slices import ROUNDING
 from firstspike.regions.walk.state import (
     DUE,
@@ -38,54 +39,56 @@ def update_signed(program: Program, walk: Walk, k: int) -> None:
     rows[VALUE, stage.inputs] = stage.deadline
     rows[SIZE, stage.inputs] = abs(stage.deadline) if stage.deadline < np.inf else 0
     disturbed = own.changes > 0 or not position.started
-    arrived, next_swap, speed, swap_spread = -1, np.inf, 0.0, 0.0
-    for j in range(stage.units):
-        if not disturbed and rows[DUE, j] > s:
+    in_order, own.swap_spread = not disturbed and own.calm_from < s < own.calm_until, 0.0
+    for tile in range(0, stage.units, LANES):
+        if not disturbed and smallest(load(rows[DUE], tile)) > s:
             continue
-        order = walk.orders[own.order + (0 if stage.delay < 0 else j * count) :][:count]
-        if arrived < 0 or stage.delay >= 0:
-            if not position.started:
-                for i in range(count):
+        for j in range(tile, min(tile + LANES, stage.units)):
+            if not disturbed and rows[DUE, j] > s:
+                continue
+            order = walk.orders[own.order + (0 if stage.delay < 0 else j * count) :][:count]
+            if not in_order or stage.delay >= 0:
+                for i in range(0 if position.started else count):
                     order[i] = i
-            arrived, next_swap, speed, swap_spread = _sort(program.numbers, stage, rows, order, j, s)
-
-        node = stage.first_node + j
-        weights = program.numbers[stage.weight + j * stage.row_length :][: stage.inputs]
-        causal, root, safe, spread = _first_crossing(
-            weights, program.constants[0, node], rows, order[:arrived], s
-        )
-        # A swap needs no visit while no test can have used up its margin.
-        horizon = s + safe / speed if speed > 0 else np.inf
-        rows[DUE, j] = min(root, next_swap) if next_swap >= horizon else horizon
-
-        members, weight, value, slope, squares = np.uint64(0), 0.0, program.constants[0, node], 0.0, 0.0
-        for rank in range(np.uintp(causal)):
-            synapse = weights[order[rank]]
-            members += program.keys[order[rank]] if synapse else np.uint64(0)
-            weight += synapse
-            value += synapse * rows[_VALUE, rank]
-            slope += synapse * rows[_SLOPE, rank]
-            squares += (synapse * rows[_SIZE, rank]) ** 2
-        state = state_hash(program.keys[node], members)
-        if state == walk.nodes[node].state and not disturbed:
-            continue
-        set_state(position, walk.nodes[node], state, spread or swap_spread)
-        if causal:
-            size = (math.sqrt(squares) + program.constants[0, node] + abs(value) + abs(slope)) / weight
-            publish(walk, walk.nodes[node], value / weight, slope / weight, size)
-        else:
-            publish(walk, walk.nodes[node], stage.deadline, 0.0, rows[SIZE, stage.inputs])
+                _sort(program.numbers, stage, own, rows, order, j, s)
+                in_order = True
+            _solve(program, walk, k, j, order[: own.arrived], disturbed)
 
 
 @subroutine
-def _sort(
-    numbers: Floats, stage: Any, rows: Floats, order: np.ndarray, j: int, s: float
-) -> tuple[int, float, float, float]:
-    """Mend the order of arrivals for just after `s`.
+def _solve(program: Program, walk: Walk, k: int, j: int, order: np.ndarray, disturbed: bool) -> None:
+    stage, own, rows, position = program.stages[k], walk.progress[k], walk.rows[k], walk.position[0]
+    node, s, speed = stage.first_node + j, position.s, own.greatest_slope - own.least_slope
+    weights = program.numbers[stage.weight + j * stage.row_length :][: stage.inputs]
+    causal, root, safe, spread = _first_crossing(weights, program.constants[0, node], rows, order, s)
+    # A swap needs no visit while no test can have used up its margin.
+    horizon = s + safe / speed if speed > 0 else np.inf
+    rows[DUE, j] = min(root, own.next_swap) if own.next_swap >= horizon else horizon
 
-    Returns how many are finite, when two of them next swap, how much their slopes differ, and the spread
-    of a swap at `s`.
-    """
+    members = np.uint64(0)
+    for i in order[:causal]:
+        members += program.keys[i] * np.uint64(weights[i] != 0)
+    state = state_hash(program.keys[node], members)
+    if state == walk.nodes[node].state and not disturbed:
+        return
+    set_state(position, walk.nodes[node], state, spread or own.swap_spread)
+    weight, value, slope, squares = 0.0, program.constants[0, node], 0.0, 0.0
+    for rank in range(np.uintp(causal)):
+        synapse = weights[order[rank]]
+        weight += synapse
+        value += synapse * rows[_VALUE, rank]
+        slope += synapse * rows[_SLOPE, rank]
+        squares += (synapse * rows[_SIZE, rank]) ** 2
+    if causal:
+        size = (math.sqrt(squares) + program.constants[0, node] + abs(value) + abs(slope)) / weight
+        publish(walk, walk.nodes[node], value / weight, slope / weight, size)
+    else:
+        publish(walk, walk.nodes[node], stage.deadline, 0.0, rows[SIZE, stage.inputs])
+
+
+@subroutine
+def _sort(numbers: Floats, stage: Any, own: Any, rows: Floats, order: np.ndarray, j: int, s: float) -> None:
+    """Mend the order of arrivals for just after `s`, and note in `own` how long it holds."""
     values, slopes, sizes = rows[_VALUE], rows[_SLOPE], rows[_SIZE]
     arrived = 0
     for rank in range(len(order)):
@@ -106,14 +109,17 @@ def _sort(
             rank -= 1
         order[rank], values[rank], slopes[rank], sizes[rank] = i, value, slope, size
 
-    next_swap, spread, low, high = np.inf, 0.0, slopes[0], slopes[0]
+    next_swap, calm_until, spread, low, high = np.inf, np.inf, 0.0, slopes[0], slopes[0]
     for rank in range(1, arrived):
         low, high = min(low, slopes[rank]), max(high, slopes[rank])
         gap, closing = values[rank] - values[rank - 1], slopes[rank - 1] - slopes[rank]
         size = sizes[rank - 1] + sizes[rank]
         spread = max(spread, sign_after(gap, -closing, size, s)[1])
-        next_swap = min(next_swap, gap / closing if closing > ROUNDING * size else np.inf)
-    return arrived, next_swap, high - low, spread
+        closes = closing > ROUNDING * size
+        next_swap = min(next_swap, gap / closing if closes else np.inf)
+        calm_until = min(calm_until, (gap - 4 * ROUNDING * size) / closing if closes else np.inf)
+    own.arrived, own.next_swap, own.swap_spread = arrived, next_swap, spread
+    own.calm_from, own.calm_until, own.least_slope, own.greatest_slope = s + 4 * spread, calm_until, low, high
 
 
 @subroutine

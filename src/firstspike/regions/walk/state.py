@@ -57,6 +57,13 @@ PROGRESS = np.dtype(
         ("least_slope", np.float64),
         ("greatest_slope", np.float64),
         ("read_at", np.float64),
+        # Of the sorted arrivals in a signed stage: how many are finite, when two next swap, the spread of a
+        # swap at `s`, and the stretch of `s` in which no two are within rounding of one.
+        ("arrived", np.int64),
+        ("next_swap", np.float64),
+        ("swap_spread", np.float64),
+        ("calm_from", np.float64),
+        ("calm_until", np.float64),
     ]
 )
 NODE = np.dtype(
