@@ -53,23 +53,29 @@ def _unpack(t: np.ndarray, index_bits: int, keys: np.ndarray, ordered: np.ndarra
         wrong, later = 0, result[1:]
         for k in range(inputs - 1):
             wrong += later[k] < result[k]
-        k = 0
-        while wrong:
-            while not later[np.uintp(k)] < result[np.uintp(k)]:
-                k += 1
-            first, level = k, row[k] | mask
-            while first and row[first - 1] | mask == level:
-                first -= 1
-            while k + 1 < inputs and row[k + 1] | mask == level:
-                wrong, k = wrong - (later[k] < result[k]), k + 1
-            for rank in range(first, k + 1):
-                row[rank] &= mask
-            sort_indices(row[first : k + 1], times)
-            for rank in range(first, k + 1):
-                result[rank] = times[row[rank]]
-                row[rank] |= level ^ mask
+        _mend(times, mask, wrong, row[:inputs], result)
         for k in range(inputs):
             row[k] &= mask
+
+
+@subroutine
+def _mend(times: np.ndarray, mask: np.uint32, wrong: int, keys: np.ndarray, ordered: np.ndarray) -> None:
+    """Sort each run of keys with one coarse time in which one of the `wrong` neighbours lies."""
+    k, later = 0, ordered[1:]
+    while wrong:
+        while not later[np.uintp(k)] < ordered[np.uintp(k)]:
+            k += 1
+        first, level = k, keys[k] | mask
+        while first and keys[first - 1] | mask == level:
+            first -= 1
+        while k + 1 < len(keys) and keys[k + 1] | mask == level:
+            wrong, k = wrong - (later[k] < ordered[k]), k + 1
+        for rank in range(first, k + 1):
+            keys[rank] &= mask
+        sort_indices(keys[first : k + 1], times)
+        for rank in range(first, k + 1):
+            ordered[rank] = times[keys[rank]]
+            keys[rank] |= level ^ mask
 
 
 @subroutine

@@ -30,9 +30,9 @@ _ROUNDS_TO_WHOLE = 1.5 * 2**23
 def amplified(base: Tensor, log_gain: Tensor) -> Tensor:
     """The gain stops at e⁻²⁰ and e²⁰, and a positive base gives a positive, finite value."""
     if _suits_the_kernel(base, log_gain):
-        return (
-            _InOnePass.apply(base, log_gain) if torch.is_grad_enabled() else _in_one_pass(base, log_gain)[0]
-        )
+        if torch.is_grad_enabled():
+            return _InOnePass.apply(base, log_gain)
+        return _in_one_pass(base, log_gain)[0]
     floats = torch.finfo(base.dtype)
     limit = min(_LOG_GAIN_LIMIT, math.log(floats.max) - 1)
     # hardtanh is clamp with a cheaper backward pass.
@@ -56,7 +56,7 @@ def _suits_the_kernel(base: Tensor, log_gain: Tensor) -> bool:
 
 
 class _InOnePass(torch.autograd.Function):
-    """Torch takes nine passes over the weights for this, which cost half as much as the layer's own."""
+    """Torch's own operations take nine passes over the weights, forward and backward."""
 
     @staticmethod
     def forward(ctx: Any, base: Tensor, log_gain: Tensor) -> Tensor:
@@ -67,9 +67,8 @@ class _InOnePass(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
         values, log_gain = ctx.saved_tensors
-        return None, (grad * values).where(
-            log_gain.abs() < _LOG_GAIN_LIMIT, 0
-        ) if ctx.stopped else grad * values
+        grad = grad * values
+        return None, grad.where(log_gain.abs() < _LOG_GAIN_LIMIT, 0) if ctx.stopped else grad
 
 
 def _in_one_pass(base: Tensor, log_gain: Tensor) -> tuple[Tensor, bool]:

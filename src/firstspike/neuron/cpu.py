@@ -73,11 +73,8 @@ def fire_backward(
             columns = tiles.start * lanes, tiles.stop * lanes
             cpu_backward.for_times(times, weights, delays, scaled, saved[0], columns, scratch[thread], grad_t)
         if neurons:
-            by_neuron, far = (
-                np.empty((4, len(neurons), cpu_backward.ROWS), times.dtype),
-                np.empty(len(neurons), bool),
-            )
-            part = (neurons.start, neurons.stop), scratch[thread], by_neuron, far
+            by_neuron = np.empty((4, len(neurons), cpu_backward.ROWS), times.dtype)
+            part = (neurons.start, neurons.stop), scratch[thread], by_neuron, np.empty(len(neurons), bool)
             cpu_backward.for_synapses(
                 times, weights, thresholds, delays, scaled, saved, *part, grad_weight, grad_delay
             )
