@@ -54,3 +54,19 @@ def test_float32_weight_gradients_stay_sharp_wherever_each_neuron_fires(offsets)
     found = times_and_gradients(spike_times, given, torch.float32)[2]
     torch.testing.assert_close(found.double(), expected, rtol=0, atol=2e-6)
     assert torch.equal(found == 0, expected == 0)
+
+
+@pytest.mark.parametrize("delayed", [False, True])
+def test_direct_calls_equal_those_through_the_dispatcher(delayed):
+    given = arguments(5, 9, 4, delayed)
+    expected = times_and_gradients(lambda *arguments: operator.fire(*arguments)[0], given)
+    torch.testing.assert_close(times_and_gradients(spike_times, given), expected, rtol=0, atol=0)
+
+
+def test_a_batch_of_incoming_gradients():
+    t, *parameters = arguments(2, 5, 3)
+    ours, theirs = (
+        torch.autograd.functional.jacobian(lambda t, f=function: f(t, *parameters), t, vectorize=True)
+        for function in (spike_times, reference.spike_times)
+    )
+    torch.testing.assert_close(ours, theirs)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 
 from firstspike._compiled import lean_kernel, subroutine
 from firstspike._simd import (
@@ -19,8 +18,8 @@ from firstspike._simd import (
     minimum,
     multiply_add,
 )
-from firstspike.network.silence import is_readable
 from firstspike.neuron.cpu_layout import load_first, store_first
+from firstspike.neuron.eager import is_plain_cpu
 
 # Spike times can then grow by e⁴⁰, and their squares still fit in float32.
 _LOG_GAIN_LIMIT = 20.0
@@ -43,15 +42,11 @@ def amplified(base: Tensor, log_gain: Tensor) -> Tensor:
 
 
 def _suits_the_kernel(base: Tensor, log_gain: Tensor) -> bool:
-    """Float32 parameters on the CPU, while nothing traces or transforms torch's operations."""
     return (
-        is_readable(log_gain)
-        and (type(base), type(log_gain)) == (Tensor, nn.Parameter)
-        and not (torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack() or base.requires_grad)
-        and forward_ad._current_level < 0
-        and base.is_cpu
+        is_plain_cpu(base, log_gain)
         and base.dtype == log_gain.dtype == torch.float32
         and base.shape == log_gain.shape
+        and not base.requires_grad
     )
 
 

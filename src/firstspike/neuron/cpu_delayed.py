@@ -50,7 +50,7 @@ def fire(
     weight, delay = np.zeros(padded, t.dtype), np.zeros(padded, t.dtype)
     arrival, elapsed = np.empty(padded, t.dtype), np.empty(padded, t.dtype)
     buckets = np.empty((inputs // _BUCKET_SIZE + 1, 3))
-    heads, links = np.empty(len(buckets), np.intp), np.empty((2, inputs), np.intp)
+    heads, links = np.empty(len(buckets), np.int32), np.empty((2, inputs), np.int32)
 
     for j in range(len(weights)):
         signed = False
@@ -135,18 +135,22 @@ def _search_buckets(
     width = max((final - first) / (len(buckets) - 0.5), 1e-300)
     for bucket in range(len(buckets)):
         heads[bucket], buckets[bucket, 0], buckets[bucket, 1], buckets[bucket, 2] = -1, 0, 0, 0
+    # Slots are found first, in vectors, so that the sums need not wait for their addresses.
+    scale, top = 1 / width, len(buckets) - 1.0
+    for i in range(len(following)):
+        place = (np.float64(arrival[i]) - first) * scale
+        members[i] = np.int32(place if place < top else top)
     for i in range(len(following)):
         if arrival[i] < np.inf:
-            elapsed = np.float64(arrival[i]) - first
-            slot = np.uintp(np.intp(min(elapsed * (1 / width), len(buckets) - 1)))
-            buckets[slot, 0] += weight[i]
-            buckets[slot, 1] += weight[i] * elapsed
-            buckets[slot, 2] += max(weight[i], 0)
+            slot, own = np.uint32(members[i]), np.float64(weight[i])
+            buckets[slot, 0] += own
+            buckets[slot, 1] += own * (np.float64(arrival[i]) - first)
+            buckets[slot, 2] += abs(own)
             following[i], heads[slot] = heads[slot], i
 
     rate, charge = 0.0, 0.0
     for bucket in range(len(buckets)):
-        rise = max(rate + buckets[bucket, 2], 0) * width
+        rise = max(rate + (buckets[bucket, 0] + buckets[bucket, 2]) / 2, 0) * width
         # The margin covers the rounding of the bucket's edges.
         if rate * bucket * width - charge + rise * 1.001 < threshold * 0.999:
             rate += buckets[bucket, 0]

@@ -18,6 +18,7 @@ from torch.autograd import forward_ad
 
 from firstspike.neuron import chunked, cpu, reference
 from firstspike.neuron.checks import check_values, gradient_shapes
+from firstspike.neuron.eager import is_plain_cpu
 
 _OLDEST_CARD_FOR_TRITON = (7, 0)
 
@@ -48,6 +49,8 @@ def backend(device: torch.device) -> ModuleType:
 
 def times(t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None, deadline: float) -> Tensor:
     """The operator's spike times, which every mode of differentiation can see through."""
+    if is_plain_cpu(t, weight, threshold, delay):
+        return _Direct.apply(t, weight, threshold, delay, deadline)
     if not _needs_plain_torch():
         return fire(t, weight, threshold, delay, deadline)[0]
     detached = (None if x is None else x.detach() for x in (t, weight, threshold, delay))
@@ -55,6 +58,21 @@ def times(t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None, de
     arrival = reference.arrivals(t, weight, delay)
     wait, _ = reference.lag_and_slope(arrival, weight, threshold, last, slope)
     return time + (wait - wait.detach())
+
+
+class _Direct(torch.autograd.Function):
+    """The operator without the dispatcher, which takes as long as a small layer."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        time, *saved = _fire(*arguments)
+        ctx.save_for_backward(*arguments[:4], *saved)
+        ctx.set_materialize_grads(False)
+        return time
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+        return _backward(ctx, grad)
 
 
 def _needs_plain_torch() -> bool:
@@ -114,7 +132,7 @@ def _backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ..
     if torch.is_grad_enabled():
         return (*reference.gradients(grad, t, weight, threshold, delay, last, slope), None)
     needed = ctx.needs_input_grad
-    grads = fire_backward(
+    grads = (_fire_backward if is_plain_cpu(grad) else fire_backward)(
         grad, t, weight, threshold, delay, last, lag, slope, needed[0], needed[1] or needed[3]
     )
     return *(one if wanted else None for one, wanted in zip(grads, needed, strict=False)), None
