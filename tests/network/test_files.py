@@ -138,3 +138,14 @@ def test_one_tensor_cannot_stand_for_many(tmp_path):
     safetensors.torch.save_file({"w": torch.ones(2, 2)}, tmp_path / "a.safetensors", header)
     with pytest.raises(ValueError, match=r"layer 1.*array of its own"):
         load(tmp_path / "a.safetensors")
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.safetensors"])
+def test_the_time_step_of_training_is_kept(tmp_path, name):
+    network = classifier(2, 3, 2).eval()
+    set_legend(network, Legend(time_step=0.01))
+    save(network, tmp_path / name)
+    assert load(tmp_path / name).legend.time_step == 0.01
+    (tmp_path / "b.json").write_text(document(SPIKE, time_step=0))
+    with pytest.raises(ValueError, match="time_step must be finite and above zero"):
+        load(tmp_path / "b.json")

@@ -56,7 +56,9 @@ class Legend:
     decision: Decision | None = None
     """Whether the `largest` or the `smallest` output names the class."""
     columns: tuple[Column, ...] | None = field(default=None, compare=False)
-    """Every column of the training table, in order. Legends that differ only in these are equal."""
+    """Every column of the training table, in order. This and the next fields do not count in `==`."""
+    time_step: float | None = field(default=None, compare=False)
+    """The step to which training rounded every spike time."""
 
     def __post_init__(self) -> None:
         for key, choices in (("input_kind", get_args(InputKind)), ("decision", get_args(Decision))):
@@ -72,6 +74,10 @@ class Legend:
                 raise ValueError(f"in columns, {listing([column.name])} has an unsound fill or categories")
         if self.label_name is not None:
             _checked_names("label_name", (self.label_name,))
+        if self.time_step is not None:
+            if not 0 < self.time_step < math.inf:
+                raise ValueError(f"time_step must be finite and above zero, not {self.time_step}")
+            object.__setattr__(self, "time_step", float(self.time_step))
 
     def __repr__(self) -> str:
         known = (

@@ -55,6 +55,8 @@ def inspect(network: NetworkFile, as_json: AsJson = False) -> None:
         typer.echo("  --json lists all columns.")
     if legend.decision is not None:
         typer.echo(f"Decision: the {legend.decision} output wins")
+    if legend.time_step is not None:
+        typer.echo(f"Trained with a time step of {legend.time_step:g}")
     is_plain = all(one.sources == (index - 1,) and len(one.shape) == 1 for index, one in enumerate(layers))
     sizes = ["size"] if is_plain else ["sources", "shape"]
     times = [

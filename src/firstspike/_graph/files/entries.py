@@ -126,6 +126,7 @@ class Document(Version):
     label_name: str | None = None
     decision: Decision | None = None
     columns: tuple[Column, ...] | None = None
+    time_step: float | None = None
     box: Numbers | None = None
     modules: list[AnyModule] | None = None
 
