@@ -112,10 +112,11 @@ def test_an_unclear_output_is_refused_until_the_module_says(after):
     ) as error:
         lab.train(DATA, network)
     assert not isinstance(error.value, lab.DivergedError)
+    x = torch.rand(16, 4, generator=torch.Generator().manual_seed(0)) / 4  # No two outputs tie.
     for declared, choose in ((True, torch.argmin), (False, torch.argmax)):
         network.outputs_are_times = declared
         with torch.inference_mode():
-            assert lab.accuracy(network, lab.Samples(SAMPLES.x, choose(network(SAMPLES.x), 1))) == 1
+            assert lab.accuracy(network, lab.Samples(x, choose(network(x), 1))) == 1
 
 
 def test_inputs_are_times_if_they_reach_neurons_as_such():

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 
+from firstspike._graph.decider import Decider
 from firstspike._graph.legend import Decision
 from firstspike._graph.operation import Operation, Shape
 from firstspike._graph.ops.softmax import Softmax
@@ -108,6 +109,17 @@ class Description:
     @property
     def smallest_wins(self) -> bool:
         return self.gives_times if self.decision is None else self.decision == "smallest"
+
+    @property
+    def decider(self) -> Decider:
+        """The rule for the values that the stages compute, which leave a final softmax or sigmoid out."""
+        return Decider(self.outputs, self.smallest_wins, self.gives_times)
+
+    @property
+    def module_decider(self) -> Decider:
+        """The rule for what the network returns as a module, after a final softmax or sigmoid."""
+        last = self.layers[-1]
+        return replace(self.decider, after_sigmoid=isinstance(last, Softmax) and last.function == "sigmoid")
 
     @property
     def stages(self) -> tuple[Stage, ...]:

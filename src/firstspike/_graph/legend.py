@@ -50,7 +50,7 @@ class Legend:
     feature_names: tuple[str, ...] | None = None
     """The column behind each input."""
     class_names: tuple[str, ...] | None = None
-    """The class behind each output."""
+    """The class behind each output, or the two classes of a single logit."""
     label_name: str | None = None
     """The column that holds the classes."""
     decision: Decision | None = None
@@ -98,12 +98,18 @@ class Legend:
                 place += len(column.input_names)
         return found
 
+    def names_of_classes(self, count: int) -> tuple[str, ...]:
+        """The name of each class, or its number. A single logit's one name is that of class 1."""
+        names = self.class_names or tuple(map(str, range(count)))
+        return (f"not {names[0]}", *names) if (len(names), count) == (1, 2) else names
+
     def check_sizes(self, inputs: int, outputs: int) -> None:
         encoded = [name for column in self.columns for name in column.input_names] if self.columns else None
+        names_two_sides = outputs == 1 and len(self.class_names or ()) == 2
         for names, size, what in (
             (self.feature_names, inputs, "feature_names for {} inputs"),
             (encoded, inputs, "inputs from columns, where the network has {}"),
-            (self.class_names, outputs, "class_names for {} outputs"),
+            (None if names_two_sides else self.class_names, outputs, "class_names for {} outputs"),
         ):
             if names is not None and len(names) != size:
                 raise ValueError(f"there are {len(names)} {what.format(size)}")

@@ -29,5 +29,5 @@ def checked_labels(labels: Any, batch: tuple[int, ...], classes: int) -> Tensor:
     if labels.shape != batch or not labels.numel():
         raise ValueError(f"labels has shape {list(labels.shape)}, but needs {list(batch)}, and not be empty")
     if not torch.isin(labels, torch.arange(classes)).all():
-        raise ValueError(f"labels must be whole numbers from 0 to {classes - 1}, one for each output")
+        raise ValueError(f"labels must be whole numbers from 0 to {classes - 1}, one for each class")
     return labels.reshape(-1)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from firstspike._graph.building import build
+from firstspike._graph.decider import NO_CLASS, Decider
 from firstspike._graph.description import Description
 from firstspike._graph.evaluation import evaluate
 from firstspike._graph.ops import Latency
@@ -21,7 +22,6 @@ from firstspike._support.progress import progress
 from firstspike.deploy._samples import as_rows, checked_labels, spiking_stages
 from firstspike.deploy._sections import section
 from firstspike.network._all_spiking import time_unit
-from firstspike.network._readout import decided_classes
 
 MOST_TRIALS = 1000
 
@@ -81,7 +81,8 @@ def tolerance(
         raise ValueError(f"trials must be from 1 to {MOST_TRIALS:,}, not {trials}")
     reading = read_for(network, x)
     description, (rows, batch) = reading.description, as_rows(reading, x)
-    labels, smallest = checked_labels(labels, batch, description.outputs), description.smallest_wins
+    decider = description.module_decider
+    labels = checked_labels(labels, batch, decider.class_count)
     unit = _unit(description, rows[:_BATCH])
     times = [float(f"{unit * share:.1g}") for share in _TIMES]
     wanted: dict[str, Any] = {
@@ -106,7 +107,7 @@ def tolerance(
             for layer in spiking_layers(module) if hardware.mismatch else []:
                 layer.assign(threshold=mismatched(layer.threshold, hardware.mismatch))
             with replace(hardware, weight_bits=None, mismatch=0.0).running(module):
-                decided = torch.cat([_decided(module, one, smallest) for one in rows.split(_BATCH)])
+                decided = torch.cat([_decided(module, one, decider) for one in rows.split(_BATCH)])
         bar.update()
         return int((decided == labels).sum()) / len(labels)
 
@@ -122,14 +123,14 @@ def tolerance(
     return Tolerance(exact, curves)
 
 
-def _decided(module: nn.Module, rows: Tensor, smallest_wins: bool) -> Tensor:
+def _decided(module: nn.Module, rows: Tensor, decider: Decider) -> Tensor:
     """A sample on which a neuron falls silent before an affine layer has no decision."""
     try:
-        return decided_classes(module(rows).as_subclass(Tensor), smallest_wins)
+        return decider.classes(module(rows).as_subclass(Tensor))
     except SilentInputError:
         if len(rows) == 1:
-            return torch.tensor([-1])
-        return torch.cat([_decided(module, half, smallest_wins) for half in rows.chunk(2)])
+            return torch.tensor([NO_CLASS])
+        return torch.cat([_decided(module, half, decider) for half in rows.chunk(2)])
 
 
 def _unit(description: Description, rows: Tensor) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from firstspike._graph.decider import Decider
 from firstspike._modules.convolution import SpikeConvolution
 from firstspike._modules.layer import SpikeLayer
 from firstspike._modules.parameters import SpikeParameters
@@ -82,18 +83,8 @@ def _may_be_nonzero(value: Tensor) -> bool:
 def first_spike_accuracy(times: Tensor, labels: Any) -> float:
     """The share of samples whose label's output fires strictly first. Silence and ties are wrong."""
     labels = _checked_labels(times, labels)
-    own = times.gather(-1, labels[..., None])
-    wins = ((times <= own).sum(-1) == 1) & own[..., 0].isfinite()
+    wins = Decider(times.shape[-1], smallest_wins=True, are_times=True).classes(times) == labels
     return int(wins.sum()) / wins.numel()
-
-
-def decided_classes(outputs: Tensor, smallest_wins: bool) -> Tensor:
-    """For `outputs [samples, classes]`, the one that wins, or −1 where two tie or none fires."""
-    scores = -outputs if smallest_wins else outputs
-    best, classes = scores.max(1)
-    # One output alone ranks nothing, so it makes no class.
-    undecided = ((scores == best[:, None]).sum(1) > 1) | best.isinf() | (outputs.shape[1] == 1)
-    return classes.masked_fill(undecided, -1)
 
 
 def _may_fall_silent(network: nn.Module) -> list[SpikeParameters]:

@@ -20,6 +20,7 @@ _KEEP_ORDER = set(
     max_pool2d_with_indices adaptive_max_pool2d avg_pool2d _adaptive_avg_pool2d index_fill fill
     zero""".split()  # noqa: SIM905
 )
+_COPY = {"_to_copy", "clone", "_unsafe_view", "copy", "cat", "stack", "index", "index_select"}
 _REVERSE_ORDER = {"neg", "reciprocal", "rsqrt"}
 _OVERWRITE = {"copy", "index_put", "_index_put_impl", "index_copy", "scatter", "masked_scatter"}
 # addcmul is what `Rescale` runs.
@@ -45,6 +46,7 @@ class Flow(ThreadMode):
         self.heard: set[Kind | None] = set()
         self.decodes, self.obscured_by = False, ""
         self._kinds: dict[StorageWeakRef, Kind | None] = {}
+        self._from_sigmoid: set[StorageWeakRef] = set()
         for parameter in network.parameters():
             self.mark(parameter, Kind.LEARNED)
 
@@ -54,6 +56,10 @@ class Flow(ThreadMode):
 
     def kind(self, value: Any) -> Kind | None:
         return self._kinds.get(StorageWeakRef(value.untyped_storage())) if _has_memory(value) else None
+
+    def comes_from_sigmoid(self, value: Any) -> bool:
+        """Whether a tensor holds what a sigmoid returned, or a copy of it."""
+        return _has_memory(value) and StorageWeakRef(value.untyped_storage()) in self._from_sigmoid
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -69,7 +75,17 @@ class Flow(ThreadMode):
             for output in outputs:
                 if output.dtype != torch.bool:
                     self.mark(output, self._outcome(name, args, kwargs, output))
+                    self._follow_sigmoid(name, args, output)
         return result
+
+    def _follow_sigmoid(self, name: str, args: Any, output: Tensor) -> None:
+        if not _has_memory(output):
+            return
+        memory = StorageWeakRef(output.untyped_storage())
+        if name == "sigmoid" or (name in _COPY and any(map(self.comes_from_sigmoid, tree_leaves(args)))):
+            self._from_sigmoid.add(memory)
+        else:
+            self._from_sigmoid.discard(memory)
 
     def _outcome(self, name: str, args: Any, kwargs: dict[str, Any], output: Tensor) -> Kind | None:
         operands = tree_leaves((args, {key: value for key, value in kwargs.items() if key != "out"}))

@@ -40,8 +40,8 @@ def jitter_radius(
     spiking layer reads and that comes from no spike. A spike that never comes stays away. The radius is
     proved for the stored weights, in exact arithmetic and in the network's own dtype, and is at least the
     Lipschitz bound less that rounding. It is 0 for a tie or what rounding could make one, and `inf` where no
-    output that matters can move. A final softmax is left out. A spiking layer with negative weights, or with
-    two finite time constants, is refused.
+    output that matters can move. A final softmax or sigmoid is left out. A single logit decides by whether
+    it is above zero. A spiking layer with negative weights, or with two finite time constants, is refused.
 
     A chain of dense layers takes any number of batch axes. Any other module takes one, and its decision is
     over all outputs of a sample. A softmax over a part of the outputs at a time is refused.
@@ -74,7 +74,7 @@ def certified_radii(question: Question, rows: Tensor) -> Tensor:
     readout, slopes = Readout(question), lipschitz_slopes(question)
     radii = []
     with progress("certifying", len(rows), "sample") as bar:
-        for chunk in question.chunks(rows, question.reading.description.outputs * len(slopes)):
+        for chunk in question.chunks(rows, question.decider.class_count * len(slopes)):
             radii.append(_radii(question, readout, slopes, chunk))
             bar.update(len(chunk))
     return torch.cat(radii)

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor, nn
 
+from firstspike._graph.decider import Decider
 from firstspike._graph.description import Description
 from firstspike._graph.evaluation import evaluate
 from firstspike._graph.intervals import Arithmetic
@@ -37,11 +38,18 @@ class Question:
         wide = as_times("x", given, self.reading.dtype).dtype == torch.float64
         return replace(self, wide=wide and "float16" not in str(getattr(x, "dtype", "")))
 
+    @property
+    def decider(self) -> Decider:
+        """The rule for `Spikes.outputs`, which has one output for each class. An order has the usual one."""
+        usual = self.spikes.decider
+        smallest_wins = usual.smallest_wins if self.decision == "order" else self.decision != "largest"
+        return Decider(usual.class_count, smallest_wins, usual.are_times)
+
     def decide(self, outputs: Tensor) -> Tensor:
         """`[rows, 1]` with the winner, or `[rows, outputs]` with the order. The lower index wins a tie."""
         if self.decision == "order":
             return outputs.argsort(dim=1, stable=True)
-        return (outputs.argmax if self.decision == "largest" else outputs.argmin)(1, keepdim=True)
+        return self.decider.scores(outputs).argmax(1, keepdim=True)
 
     def pairs(self, outputs: Tensor) -> Tensor:
         """`[rows, outputs − 1, 2]`. The decision stands while each first output is below its second."""
@@ -71,7 +79,7 @@ class Question:
 def ask(network: nn.Module | Description, x: Any, decision: Decision | None, every_neuron: bool) -> Question:
     reading = read_for(network, x)
     _check_softmax(reading)
-    decision = usual_decision(reading.description) if decision is None else decision
+    decision = _usual_decision(reading.description) if decision is None else decision
     if decision not in get_args(Decision):
         raise ValueError(f"decision must be one of {', '.join(get_args(Decision))}, not {decision!r}")
     return Question(reading, Spikes.of(reading, every_neuron), decision, reading.arithmetic())
@@ -106,7 +114,7 @@ def _check_softmax(reading: Reading) -> None:
         )
 
 
-def usual_decision(description: Description) -> Decision:
+def _usual_decision(description: Description) -> Decision:
     if not description.smallest_wins:
         return "largest"
     return "first" if description.gives_times else "smallest"

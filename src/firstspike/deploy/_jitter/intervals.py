@@ -49,8 +49,9 @@ class Readout:
 
     def __init__(self, question: Question) -> None:
         self._section, self._arithmetic, self._weight = question.spikes.readout, question.arithmetic, None
+        self._per_class = question.spikes.decider.per_class
         if stages := self._section.stages:
-            outputs = np.eye(question.reading.description.outputs)
+            outputs = self._per_class(np.eye(question.reading.description.outputs)).T.copy()
             whole = composed(self._section, outputs)
             self._weight, self._bias = torch.from_numpy(whole.weight), torch.from_numpy(whole.bias)
             terms = composed(self._section, outputs, lambda stage, x: _linear(stage).absolute.forward(x))
@@ -62,7 +63,8 @@ class Readout:
     def least_gaps(self, pairs: Tensor, ends: Interval) -> Tensor:
         """NaN for a row about which nothing is known."""
         if self._weight is None:
-            return gaps(ends.high, ends.low, pairs).masked_fill(ends.unknown(), math.nan)
+            low, high = map(self._per_class, ends)
+            return gaps(high, low, pairs).masked_fill(ends.unknown(), math.nan)
         first, second = pairs.unbind(2)
         weight = self._weight[second] - self._weight[first]
         least = (weight * torch.where(weight > 0, ends.low[:, None], ends.high[:, None])).sum(2)
@@ -81,12 +83,12 @@ class Readout:
             return torch.stack([*values, _linear(stage).amplify(x[2]) + own])
 
         low, high, error = evaluate(self._section, torch.stack([*ends, torch.zeros_like(ends.low)]), step)
-        return error.masked_fill(Interval(low, high).unknown(), math.nan)
+        return self._per_class(error).masked_fill(Interval(low, high).unknown(), math.nan)
 
     def closing_speeds(self, pairs: Tensor, slopes: Tensor) -> Tensor:
         """How fast each gap can close, if what the readout takes moves at `slopes`."""
         if self._weight is None:
-            return slopes[pairs].sum(2)
+            return self._per_class(slopes)[pairs].sum(2)
         return (self._weight[pairs[..., 1]] - self._weight[pairs[..., 0]]).abs() @ slopes
 
 

@@ -1,6 +1,6 @@
 """Accuracy against timing jitter, bracketed by certificates and counter-examples."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from firstspike._graph.description import Description
 from firstspike._support.arrays import Floats
 from firstspike.deploy._jitter.certificates import certified_radii
 from firstspike.deploy._jitter.counterexamples import STEPS, least_shifts
-from firstspike.deploy._jitter.decisions import Decision, ask, obstacle_to_proof, usual_decision
+from firstspike.deploy._jitter.decisions import Decision, ask, obstacle_to_proof
 from firstspike.deploy._samples import as_rows, checked_labels
 
 
@@ -86,17 +86,14 @@ def certify(
     for its signs or its leak gets only the search.
     """
     question = ask(network, x, decision, every_neuron)
-    description, obstacle = question.reading.description, obstacle_to_proof(question.reading)
+    obstacle = obstacle_to_proof(question.reading)
     if obstacle and not search:
         raise obstacle
     rows, batch = as_rows(question.reading, x)
     question = question.about(x)
-    labels = checked_labels(labels, batch, description.outputs)
-    winner = (
-        replace(question, decision=usual_decision(description)) if question.decision == "order" else question
-    )
-    chosen = torch.cat([winner.decide(winner.run_as_module(chunk)) for chunk in question.chunks(rows)])
-    right = (chosen[:, 0] == labels).numpy()
+    labels = checked_labels(labels, batch, question.decider.class_count)
+    outputs = torch.cat([question.run_as_module(chunk) for chunk in question.chunks(rows)])
+    right = (question.decider.scores(outputs).argmax(1) == labels).numpy()
 
     certified, broken = np.zeros(len(rows)), np.zeros(len(rows))
     if not obstacle:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from firstspike._graph.decider import Decider
 from firstspike._graph.evaluation import evaluate, forward
 from firstspike._graph.ops import SpikeConvolution
 from firstspike._graph.reading import Reading
@@ -37,6 +38,7 @@ class Spikes:
     """Those of each spiking layer."""
     jittered: Tensor
     """One for each column that jitter moves, and otherwise zero."""
+    decider: Decider
 
     @classmethod
     def of(cls, reading: Reading, every_neuron: bool) -> "Spikes":
@@ -68,6 +70,7 @@ class Spikes:
             entering,
             tuple(neurons),
             jittered,
+            reading.description.decider,
         )
 
     def carry(self, given: Any, step: Callable[[Stage, Any], Any], shift: Callable[[Any, slice], Any]) -> Any:
@@ -80,9 +83,9 @@ class Spikes:
         return evaluate(self.moving, shifted(given, 0), lambda one, x: shifted(step(one, x), one.index + 1))
 
     def outputs(self, given: Tensor, shifts: Tensor | None = None) -> Tensor:
-        """The network's, from the values of `still` and in their dtype."""
+        """The network's output for each class, from the values of `still` and in their dtype."""
         ends = self.carry(given, forward, lambda x, columns: x if shifts is None else x + shifts[:, columns])
-        return evaluate(self.readout, ends).as_subclass(Tensor)
+        return self.decider.per_class(evaluate(self.readout, ends).as_subclass(Tensor))
 
     def values(self, given: Tensor) -> Tensor:
         """Of every column."""

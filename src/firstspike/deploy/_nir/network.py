@@ -31,7 +31,6 @@ from firstspike.deploy._nir.export import (
 from firstspike.deploy._nir.translation import HELD_CONSTANTS, Translation, planar
 from firstspike.deploy._samples import as_rows, spiking_stages
 from firstspike.deploy._sections import Section, section
-from firstspike.network._readout import decided_classes
 
 _STEPS_IN_A_RISE, _STEPS_IN_A_CODE, _LEAST_STEPS_IN_A_CONSTANT = 20, 128, 2
 _LATE_SHARE = 0.05
@@ -89,7 +88,7 @@ class NirNetwork(NirExport):
             start,
             steps,
             {source.name: nodes[:, source.nodes] for source in sources},
-            decided_classes(evaluate(self._decoder, outputs), self._reading.description.smallest_wins),
+            self._reading.description.decider.classes(evaluate(self._decoder, outputs)),
         )
 
     def decode(self, times: dict[str, Any]) -> Tensor:
@@ -115,7 +114,7 @@ class NirNetwork(NirExport):
         needs_all = any(stage.primitive.is_affine for stage in self._decoder.stages)
         complete = spikes.isfinite().all(1) | (not needs_all)
         outputs = evaluate(self._decoder, spikes[complete])
-        decisions[complete] = decided_classes(outputs, self._reading.description.smallest_wins)
+        decisions[complete] = self._reading.description.decider.classes(outputs)
         return decisions
 
     def _steps(self, awaited: float) -> int:

@@ -89,7 +89,7 @@ def load_inputs(source: Source, network: nn.Module, reading: Reading | None = No
     spiking = description.layers[0].spikes
     if reading.spike_times and not spiking:
         raise ValueError("--spike-times needs a network that starts with a spiking layer, and this does not")
-    classes = legend.class_names or tuple(map(str, range(description.outputs)))
+    classes = legend.names_of_classes(description.decider.class_count)
     if data is None:
         from firstspike.lab._data.tables.samples import read_inputs
 

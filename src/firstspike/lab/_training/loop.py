@@ -35,8 +35,8 @@ from firstspike.lab._training.optimization import Stepper
 from firstspike.lab._training.randomness import may_draw, needs_global_generator
 from firstspike.lab._training.ranks import Ranks
 from firstspike.lab._training.settings import Architecture, Recipe
-from firstspike.lab._training.time_flow import inputs_are_times, outputs_are_times
-from firstspike.network import Network, first_spike_accuracy
+from firstspike.lab._training.time_flow import decider_of, inputs_are_times
+from firstspike.network import Network
 from firstspike.network._all_spiking import time_unit
 from firstspike.network._initialization import calibrate_normalization
 
@@ -209,21 +209,19 @@ def accuracy(network: nn.Module, samples: Samples) -> float:
     """The share of samples whose largest logit is their label. Put the network in eval mode first.
 
     If the outputs are spike times, the first spike wins. A `decision` in the network's legend overrules both.
-    Each batch goes to the network's device.
+    A single logit names class 1 above zero, and a tie is wrong. Each batch goes to the network's device.
     """
     # First, so that what a hook keeps last comes from the real pass.
-    are_times = outputs_are_times(network, samples.x)
+    decider = decider_of(network, samples.x)
     outputs = torch.cat([network(batch_for(network, x)) for x in samples.x.split(_EVALUATION_BATCH)])
     outputs = outputs.to(samples.labels.device)
     if outputs.isnan().any():
         raise ValueError("the network's output holds NaN")
-    if samples.labels.max() >= outputs.shape[-1]:
+    if samples.labels.max() >= decider.class_count:
         raise ValueError(
             f"the data has label {samples.labels.max()}, but the network {outputs.shape[-1]} outputs"
         )
-    if are_times:
-        return first_spike_accuracy(outputs, samples.labels)
-    return int((outputs.argmax(-1) == samples.labels).sum()) / len(samples)
+    return int((decider.classes(outputs) == samples.labels).sum()) / len(samples)
 
 
 def _starts_with_silent_zeros(network: nn.Module) -> bool:

@@ -20,9 +20,8 @@ from firstspike._support.progress import progress
 from firstspike.lab._data.dataset import Inputs
 from firstspike.lab._training.devices import batch_for
 from firstspike.lab._training.randomness import rehearsing
-from firstspike.lab._training.time_flow import outputs_are_times
+from firstspike.lab._training.time_flow import decider_of
 from firstspike.network._decision_cost import DecisionCost, watched
-from firstspike.network._readout import decided_classes
 
 _BATCH = 1024
 
@@ -68,7 +67,8 @@ class Predictions:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the records as CSV, with a column for each output. No name in it can become a formula."""
         kind = "time" if self.outputs_are_times else "logit"
-        header = [*next(self.records())][:-1] + [f"{kind} {name}" for name in self.class_names]
+        names = self.class_names[-self.outputs.shape[1] :]  # A single logit speaks for the second class.
+        header = [*next(self.records())][:-1] + [f"{kind} {name}" for name in names]
         write_csv(path, header, ([*one.values()][:-1] + one["outputs"] for one in self.records()))
 
 
@@ -80,9 +80,9 @@ def predict(network: nn.Module, inputs: Inputs) -> Predictions:
             where = f"layer {name} ({type(module).__name__})"
             raise ValueError(f"{where} is in training mode; call .eval() on the network first")
     samples, legend = _as_taken(network, inputs.x), legend_of(network)
-    smallest, batches = outputs_are_times(network, samples), []
+    decider, batches = decider_of(network, samples), []
     spikes = any(isinstance(module, SpikeParameters) for module in network.modules())
-    times = smallest and (spikes or legend.decision is None)
+    times = decider.smallest_wins and (spikes or legend.decision is None)
     costs: list[DecisionCost] = []
     with progress("predicting", len(inputs), "sample") as bar:
         for x in samples.split(_BATCH):
@@ -95,13 +95,13 @@ def predict(network: nn.Module, inputs: Inputs) -> Predictions:
     outputs = torch.cat(batches)
     if not times and not (finite := outputs.isfinite().all(1)).all():
         raise ValueError(f"the output for sample {int(finite.int().argmin())} is not finite")
-    names = legend.class_names or tuple(map(str, range(outputs.shape[1])))
+    names = legend.names_of_classes(decider.class_count)
     return Predictions(
         inputs,
         outputs,
         times,
         names,
-        decided_classes(outputs, smallest),
+        decider.classes(outputs),
         DecisionCost.joined(costs) if costs else None,
     )
 

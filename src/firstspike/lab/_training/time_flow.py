@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from firstspike._graph.decider import Decider
 from firstspike._graph.legend import legend_of
 from firstspike._graph.tracing.time_flow import Flow, Kind
 from firstspike._modules.chains import TRANSPARENT, chain_of
@@ -14,8 +15,32 @@ _SAMPLES = 8
 _TRAINING_SAMPLES = 1024
 
 
+def decider_of(network: nn.Module, x: Tensor) -> Decider:
+    """The rule that names a class from what any module returns for samples like `x`."""
+    stated = _stated_order(network)
+    with rehearsing(network), Flow(network, fired=Kind.TIMES) as flow:
+        outputs = network(_few(x, network))
+    kind = flow.kind(outputs)
+    if stated is None and kind is Kind.UNCLEAR:
+        raise ValueError(
+            f"the network passes spike times through {flow.obscured_by}, so it is unclear whether its "
+            "smallest or its largest output names the class; return the times or their negatives, or set "
+            "network.outputs_are_times to True or False"
+        )
+    smallest_wins = kind is Kind.TIMES if stated is None else stated
+    # A legend says which output wins, but not what the outputs are.
+    are_times = smallest_wins if legend_of(network).decision is None else kind is Kind.TIMES
+    return Decider(outputs.shape[-1], smallest_wins, are_times, flow.comes_from_sigmoid(outputs))
+
+
 def outputs_are_times(network: nn.Module, x: Tensor) -> bool:
     """True if the first spike, or the smallest output, names the class, and False if the largest does."""
+    stated = _stated_order(network)
+    return decider_of(network, x).smallest_wins if stated is None else stated
+
+
+def _stated_order(network: nn.Module) -> bool | None:
+    """Whether the smallest output wins, if the network's legend, its attribute or its last layer says so."""
     if (stated := legend_of(network).decision) is not None:
         return stated == "smallest"
     uncompiled = before_compiling(network)
@@ -30,17 +55,7 @@ def outputs_are_times(network: nn.Module, x: Tensor) -> bool:
                     "legend a decision"
                 )
             return declared
-    if isinstance(last, nn.ReLU):
-        return False
-    with rehearsing(network), Flow(network, fired=Kind.TIMES) as flow:
-        outputs = network(_few(x, network))
-    if flow.kind(outputs) is Kind.UNCLEAR:
-        raise ValueError(
-            f"the network passes spike times through {flow.obscured_by}, so it is unclear whether its "
-            "smallest or its largest output names the class; return the times or their negatives, or set "
-            "network.outputs_are_times to True or False"
-        )
-    return flow.kind(outputs) is Kind.TIMES
+    return False if isinstance(last, nn.ReLU) else None
 
 
 def inputs_are_times(network: nn.Module, x: Tensor) -> bool:
