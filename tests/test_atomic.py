@@ -40,7 +40,7 @@ def full_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
-@pytest.mark.parametrize("old", [0o600, 0o400, 0o640, 0o664, 0o755], ids=oct)
+@pytest.mark.parametrize("old", [0o600, 0o640, 0o664, 0o755], ids=oct)
 @pytest.mark.parametrize("mask", [0o022, 0o077], ids=oct)
 def test_a_replaced_file_keeps_its_mode_and_is_never_more_readable(tmp_path, old, mask):
     path, link = tmp_path / "file", tmp_path / "link"
@@ -116,3 +116,44 @@ def test_a_command_that_cannot_write_names_the_file(network_file, run, monkeypat
     assert (status, out, err.count("Error")) == (2, "", 1)
     assert f"File too large: '{command.split()[-1]}" in err
     assert os.listdir() == ["network.json"]
+
+
+@pytest.mark.parametrize("bits", [0o400, 0o444, 0o555], ids=oct)
+def test_a_read_only_file_is_not_replaced_even_through_a_link(network_file, bits):
+    network, before, link = fs.load(network_file), network_file.stat(), network_file.with_name("link.json")
+    link.symlink_to(network_file)
+    network_file.chmod(bits)
+    for path in (network_file, link):
+        with pytest.raises(ValueError, match=f"{path.name}: it is read-only"):
+            fs.save(network, path)
+    assert network_file.stat().st_ino == before.st_ino
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("train --data digits --out out.json", "out.json"),
+        ("predict network.json --data digits --out out.csv", "out.csv"),
+        ("convert network.json --box 0 1 --out out.json", "out.json"),
+        ("export --order 2,1 --out out.nir", "out.nir"),
+        ("order 2 1 3 --plot out.png", "out.png"),
+        ("regions space network.json --export out.npz", "out.npz"),
+        ("theory build folds 2 --out out.json", "out.json"),
+        ("theory draw 1 1 --out .", "quotient-2.png"),
+        ("sweep grid.toml --out .", "results.csv"),
+        ("sweep grid.toml --out .", "settings.json"),
+        ("reproduce all --smoke --out .", "prediction-digits.json"),
+        ("reproduce plane --smoke --out .", "plane-digits-relu.png"),
+        ("demo --out .", "small-relu.json"),
+    ],
+)
+def test_a_command_refuses_a_read_only_file_before_it_writes_any(
+    network_file, run, monkeypatch, command, name
+):
+    monkeypatch.chdir(network_file.parent)
+    network_file.with_name("grid.toml").write_text('data = "digits"')
+    (kept := network_file.with_name(name)).write_text("old")
+    kept.chmod(0o444)
+    assert run(*command.split()) == (2, "", f"Error: cannot write {name}: it is read-only\n")
+    assert kept.read_text() == "old"
+    assert set(os.listdir()) == {"network.json", "grid.toml", name}

@@ -7,6 +7,7 @@ import pytest
 
 from firstspike import lab, load, regions
 from firstspike._runtime import precompile
+from firstspike.cli._demo import _FILES
 from firstspike.lab._demo import experiment, planes
 
 
@@ -25,6 +26,7 @@ def test_the_demo_reports_what_its_saved_networks_give(run, tmp_path, monkeypatc
         assert result["exact"][0] == regions.line(network, *test.x[report["pairs"][0]]).count
         assert all(1 < low <= true for low, true in zip(result["sampled"], result["exact"], strict=True))
         assert f"{result['test_accuracy']:.1%}" in page
+    assert {path.name for path in tmp_path.glob("*/*")} == set(_FILES), "each is checked before training"
     assert page.count('src="data:image/png') == len(list(tmp_path.glob("*/*.png"))) >= 4
 
     plane, explorer = report["plane"], (tmp_path / report["explorer"]).read_text(encoding="utf-8")

@@ -14,6 +14,9 @@ def check_writable(path: str | os.PathLike[str]) -> None:
     path = Path(path)
     if path.exists() and not path.is_file():
         raise ValueError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'a device or pipe'}")
+    # A rename would replace a read-only file, and `os.access` lets root write to any.
+    if path.exists() and not (path.stat().st_mode & stat.S_IWUSR and os.access(path, os.W_OK)):
+        raise ValueError(f"cannot write {path}: it is read-only")
     folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise ValueError(f"cannot write {path}: {folder} is not a writable folder")

@@ -9,6 +9,18 @@ from firstspike._runtime.precompile import compiling_planes
 from firstspike._support.atomic import check_writable
 from firstspike.cli._output import AsJson, print_json, print_table
 
+_FILES = (
+    *("report.html", "explorer.html"),
+    *("raster.png", "potential.png", "regions.png", "all-spiking.png", "partition.png"),
+    *(
+        "demo-spiking.json",
+        "demo-relu.json",
+        "demo-all-spiking.json",
+        "small-spiking.json",
+        "small-relu.json",
+    ),
+)
+
 
 def demo(
     out: Annotated[
@@ -21,8 +33,8 @@ def demo(
 ) -> None:
     """Train spiking networks and their ReLU twins on the digits, and write a report and an explorer."""
     report, explorer = out / "report.html", out / "explorer.html"
-    for path in (report, explorer):
-        check_writable(path)
+    for name in _FILES:
+        check_writable(out / name)
 
     def announce(step: str) -> None:
         typer.echo(f"{step} ...", err=True)

@@ -68,9 +68,13 @@ def _paper_command(name: str) -> Callable[..., None]:
         changes: dict = {key: value for key, value in given.items() if value is not None}
         size = replace(_paper.QUICK if quick else _paper.SMOKE if smoke else _paper.FULL, **changes)
         sources = data or (["digits"] if quick or smoke else ["mnist", "cifar10"])
-        if len({load_data(source).name for source in sources}) < len(sources):
+        data_names = {load_data(source).name for source in sources}
+        if len(data_names) < len(sources):
             raise ValueError("two of the data sets have the same name, and would write the same files")
-        for experiment, source in product(_paper.EXPERIMENTS if name == "all" else [name], sources):
+        experiments = list(_paper.EXPERIMENTS) if name == "all" else [name]
+        for experiment, data_name in product(experiments, data_names):
+            _paper.check_outputs(experiment, data_name, out)
+        for experiment, source in product(experiments, sources):
             typer.echo(f"{experiment}: {source}", err=True)
             reports.append(
                 _paper.reproduce(experiment, source, out, size, pool, store=store, stored_only=stored_only)

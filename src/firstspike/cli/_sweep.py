@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from firstspike._support.atomic import check_writable
 from firstspike.cli import _regions
 from firstspike.cli._data_options import OptionalData, SampleOptions, with_data_options
 from firstspike.cli._output import AsJson, print_json, print_table
@@ -50,10 +51,13 @@ def sweep(
 
     out = out or file.with_name(f"{file.stem}-results")
     pool = Workers(workers, scheduler, device)
-    result = run_sweep(read_grid(file), out, pool, stored_only=stored_only)
-    rows, about, table = result.rows(), summary(result), out / "results.csv"
+    cells, table, settings = read_grid(file), out / "results.csv", out / "settings.json"
+    check_writable(table)
+    check_writable(settings)
+    result = run_sweep(cells, out, pool, stored_only=stored_only)
+    rows, about = result.rows(), summary(result)
     write_rows(table, rows)
-    write_json(out / "settings.json", about)
+    write_json(settings, about)
     if as_json:
         print_json({"table": str(table), "computed": result.computed} | about | {"rows": rows})
         return

@@ -172,6 +172,7 @@ def build(
     """Write one of the paper's constructions as a network file."""
     from firstspike import save, theory
 
+    check_writable(out)
     if construction == Construction.folds:
         network = theory.parallel_folding_network(sizes, pairs, exact)
         promised = theory.folding_bound([2 * pairs, *(pairs * size for m in sizes for size in (m, 2))], pairs)
@@ -263,7 +264,6 @@ def draw(
     """Draw figures like the paper's Figures 1 and 3 to 8 and a Minkowski sum, or those of one neuron."""
     from firstspike.report import _theory_minkowski, _theory_networks, _theory_neuron
 
-    check_writable(out / "figure.png")
     figures: dict[str, Figure] = {}
     for weight in [weights] if weights else [[1.0] * 2, [1.0] * 3]:
         kinds = {
@@ -283,6 +283,8 @@ def draw(
             "fold": _theory_networks.fold_figure(),
             "minkowski": _theory_minkowski.minkowski_figure(),
         }
+    for name in figures:
+        check_writable(out / f"{name}.png")
     files = [str(_save_figure(figure, out / f"{name}.png")) for name, figure in figures.items()]
     if as_json:
         print_json({"files": files})

@@ -86,9 +86,11 @@ def reproduce(
     if name not in EXPERIMENTS:
         raise ValueError(f"there is no experiment {name!r}; choose from {', '.join(EXPERIMENTS)}")
     experiment, source = EXPERIMENTS[name], locate(source, Path())
-    check_writable(Path(out, f"{name}.csv"))
-    # The data is not held during the sweep, which may load it into this process too.
-    design = Design(source, load_data(source).features, size)
+    data = load_data(source)
+    check_outputs(name, data.name, out)
+    design = Design(source, data.features, size)
+    # The sweep may load the data into this process too, so this copy is dropped meanwhile.
+    del data
     trials = list(experiment.trials(design))
     sweep = run_sweep([trial.cell for trial in trials], store or out, workers, stored_only=stored_only)
     data = load_data(source)
@@ -106,6 +108,13 @@ def reproduce(
         files.append(Path(f"{stem}{ending}.png"))
         write_bytes(files[-1], small_png(figure))
     return Reproduction(name, data.name, sweep, note, findings, tuple(files))
+
+
+def check_outputs(name: str, data_name: str, out: str | os.PathLike[str]) -> None:
+    """Refuse to start an experiment if one of its tables or figures cannot be written."""
+    partitions = ("-spiking.png", "-relu.png") if name == "plane" else ()
+    for ending in (".csv", ".json", ".png", *partitions):
+        check_writable(Path(out, f"{name}-{data_name}{ending}"))
 
 
 def _note(results: Results, size: Size, reduced: bool) -> str:
