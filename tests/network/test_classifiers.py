@@ -1,4 +1,5 @@
 import copy
+import inspect
 import math
 from typing import get_args
 
@@ -107,3 +108,62 @@ def test_calibration_spreads_causal_sets_and_rescales_each_layer():
 def test_bad_arguments_are_named(widths, options, message):
     with pytest.raises(ValueError, match=message):
         classifier(3, widths, 2, **options)
+
+
+MODELS = {
+    "spiking": {},
+    "gaussian": {"init": "gaussian"},
+    "all-spiking": {"model": "all-spiking"},
+    "shallow": {"model": "all-spiking", "widths": []},
+    "relu": {"model": "relu"},
+    "bare relu": {"model": "relu", "encoder": 0},
+    "convolved relu": {"model": "relu", "convolutions": "2", "image_shape": (4, 4)},
+}
+OPTIONS = {
+    "encoder": 7,
+    "init": "lognormal",
+    "shared": True,
+    "delays": True,
+    "deadline": 9.0,
+    "tau_mem": 5.0,
+    "tau_syn": 5.0,
+    "dropout": 0.5,
+    "convolutions": "3",
+    "image_shape": (1, 2, 8),
+    "input_kind": "times",
+}
+
+
+def test_every_option_is_tried():
+    others = {"inputs", "widths", "classes", "model", "calibration", "signed", "normalize"}
+    assert inspect.signature(classifier).parameters.keys() - others == OPTIONS.keys()
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_an_option_takes_effect_or_is_refused_by_name(model):
+    def made(**option):
+        torch.manual_seed(0)
+        try:
+            network = classifier(16, classes=3, **{"widths": 5} | MODELS[model] | option)
+        except ValueError as error:
+            return str(error)
+        return repr(network), [one.tolist() for one in network.state_dict().values()]
+
+    for name, value in OPTIONS.items():
+        found = made(**{name: value})
+        assert name in found if isinstance(found, str) else found != made(), name
+    for name in ("signed", "normalize"):
+        on, off = made(**{name: True}), made(**{name: False})
+        assert on != off, name
+        assert all(name in one for one in (on, off) if isinstance(one, str))
+
+
+def test_an_all_spiking_network_is_never_signed_against_the_users_wish():
+    with pytest.raises(ValueError, match="all-spiking model takes no signed=False"):
+        classifier(4, 3, 2, model="all-spiking", signed=False)
+
+
+def test_calibration_reaches_the_normalisation_of_a_twin_without_an_encoder():
+    x = 5 + torch.randn(64, 16)
+    network = classifier(16, 5, 3, **MODELS["convolved relu"], normalize=True, calibration=x).eval()
+    assert torch.nn.Sequential(*network)[:3](x).mean((0, 2, 3)).abs().max() < 1e-3

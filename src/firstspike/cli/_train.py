@@ -108,7 +108,7 @@ def train(
         encoder,
         init,
         normalize,
-        signed,
+        signed or None,
         shared,
         delays,
         None,

@@ -30,6 +30,7 @@ Model = Literal["spiking", "relu", "all-spiking"]
 
 MAX_WEIGHTS = 2**28
 MAX_DEPTH = 1000
+_CALIBRATION_IMAGES = 256
 _DEADLINE_PER_LAYER = 4.0
 # Init 4 leaves many weight sums near zero, and those neurons fire very late.
 _GAUSSIAN_DEADLINE = 100.0
@@ -44,7 +45,7 @@ def classifier(
     encoder: int | None = None,
     init: Init = "balanced",
     normalize: bool | None = None,
-    signed: bool = False,
+    signed: bool | None = None,
     shared: bool = False,
     delays: bool = False,
     deadline: float | None = None,
@@ -58,6 +59,8 @@ def classifier(
 ) -> Network:
     """A network from `[..., inputs]` to logits, or to spike times, `[..., classes]`, in training mode.
 
+    An option that the chosen model cannot follow is refused by name.
+
     An all-spiking hidden layer that is as wide as the dense one before it starts as a relay, with 70% of each
     neuron's weight on its own input, and learns slowly.
 
@@ -66,16 +69,19 @@ def classifier(
         model: `"spiking"` has an affine encoder and decoder. `"all-spiking"` has neither: it codes its inputs
             as spike times, has signed weights, and the first output spike names the class. `"relu"` gives a
             twin, with `Linear` and `ReLU` in place of each hidden spiking layer. It has the same sizes and
-            normalisation, and ignores the options that concern spikes.
+            normalisation, and takes none of the options that concern spikes.
         encoder: The number of spike times that the encoder makes. By default the first width. With 0 or with
             convolutions, `"relu"` has none and is the twin of `"all-spiking"`.
         init: `"balanced"` trains best. The paper's Init 1 to 4 are `"lognormal"`, `"calibrated"`,
-            `"unit-calibrated"` and `"gaussian"` (which is signed).
+            `"unit-calibrated"` and `"gaussian"` (which is signed). A ReLU twin takes from it only the
+            default of `normalize`.
         normalize: Batch-normalise before each hidden layer and the decoder. This is affine in eval
             mode, so the geometry stays exact. By default on for `"balanced"` with an
             encoder, and otherwise off.
-        signed, shared, delays, deadline, tau_mem, tau_syn: As in `SpikeLayer`. Without a `deadline`, a
-            signed or leaky layer that feeds an affine one is given one.
+        signed: Let weights be negative. By default a spiking model's are positive, unless `init` is
+            `"gaussian"`. The other models are always signed.
+        shared, delays, deadline, tau_mem, tau_syn: As in `SpikeLayer`. Without a `deadline`, a signed or
+            leaky layer that feeds an affine one is given one.
         dropout: The share of the decoder's inputs that is dropped in training. Without an encoder, the
             share of the hidden spikes or values that each dense layer does not get.
         calibration: Some inputs `[samples, inputs]`. The calibrated inits need them, and
@@ -93,8 +99,31 @@ def classifier(
     if not 0 <= dropout < 1:
         raise ValueError(f"dropout must be at least 0 and below 1, not {dropout}")
     x = None if calibration is None else _calibration_inputs(calibration, inputs, model == "all-spiking")
-    if not has_encoder(model, encoder, convolutions):
-        _check_direct(model, encoder, init, normalize, shared)
+    leak, encoded = checked_leak(tau_mem, tau_syn), has_encoder(model, encoder, convolutions)
+    if model == "spiking" and not encoded:
+        raise ValueError(
+            "the spiking model needs an encoder and takes no convolutions; use the all-spiking one"
+        )
+    spikes, only_spikes = model != "relu", model == "all-spiking"
+    _refuse_unused(
+        model,
+        {
+            "encoder beside convolutions or a latency code": not encoded and bool(encoder),
+            f"init {init!r} without an encoder": not encoded and init != "balanced",
+            "normalisation (normalize=True)": only_spikes and bool(normalize),
+            "signed=False, since its weights always have both signs": model != "spiking" and signed is False,
+            "signed=False with init 'gaussian', which is signed": init == "gaussian" and signed is False,
+            "shared weights": model != "spiking" and shared,
+            "delays": not spikes and delays,
+            "deadline": not spikes and deadline is not None,
+            "tau_mem or tau_syn": not spikes and not leak.is_ramp,
+            "dropout without a hidden layer": bool(dropout) and not (widths or convolutions),
+            "normalize=True without a hidden layer": bool(normalize) and not (widths or convolutions),
+            "image_shape without convolutions": image_shape is not None and not convolutions,
+            "input_kind": not only_spikes and input_kind is not None,
+        },
+    )
+    if not encoded:
         if convolutions and image_shape is None:
             raise ValueError(
                 "convolutions need the shape of an image; pass image_shape (--image-shape 3x32x32)"
@@ -105,14 +134,17 @@ def classifier(
         _check_sizes(sizes, 0, sum(step.weights for step in steps))
         parts = inputs, images, steps, [*widths, classes]
         if model == "relu":
-            return Network(*relu_layers(*parts, bool(normalize), dropout), inputs=inputs).train()
-        options = {"delays": delays, "deadline": deadline, **checked_leak(tau_mem, tau_syn).finite()}
+            network = Network(*relu_layers(*parts, bool(normalize), dropout), inputs=inputs)
+            if x is not None:
+                calibrate_normalization(network, x[:_CALIBRATION_IMAGES], (nn.BatchNorm1d, nn.BatchNorm2d))
+            return network.train()
+        options = {"delays": delays, "deadline": deadline, **leak.finite()}
         layers = all_spiking_layers(*parts, _checked_kind(input_kind, x), x, dropout, **options)
         return Network(*layers, inputs=inputs).train()
     encoder = next(iter(widths), 1) if encoder is None else encoder
     _check_sizes({"inputs": [inputs], "encoder": [encoder], "width": widths, "classes": [classes]}, 1)
     normalize = init == "balanced" if normalize is None else normalize
-    signed, leak = signed or init == "gaussian", checked_leak(tau_mem, tau_syn)
+    signed = signed or init == "gaussian"
 
     network = Network(initialize_linear(nn.Linear(inputs, encoder)))
 
@@ -165,18 +197,10 @@ def has_encoder(model: Model, encoder: int | None, convolutions: str | None) -> 
     return model != "all-spiking" and encoder != 0 and not convolutions
 
 
-def _check_direct(
-    model: Model, encoder: int | None, init: Init, normalize: bool | None, shared: bool
-) -> None:
-    if model == "spiking":
-        raise ValueError(
-            "the spiking model needs an encoder and takes no convolutions; use the all-spiking one"
-        )
-    if encoder:
-        raise ValueError("an all-spiking or convolutional network has no encoder")
-    refused = {f"init {init!r}": init != "balanced", "normalisation": normalize, "shared weights": shared}
-    if model == "all-spiking" and (asked := [name for name, wanted in refused.items() if wanted]):
-        raise ValueError(f"an all-spiking network takes no {asked[0]}")
+def _refuse_unused(model: Model, unused: dict[str, bool]) -> None:
+    """`unused` says of each option whether it was given although it could have no effect."""
+    if names := [name for name, is_given in unused.items() if is_given]:
+        raise ValueError(f"the {model} model takes no {'; and no '.join(names)}")
 
 
 def _check_sizes(groups: dict[str, list[int]], least_depth: int, more_weights: int = 0) -> None:

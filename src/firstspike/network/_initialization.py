@@ -79,12 +79,12 @@ def standardizer(values: Tensor) -> Rescale:
 
 
 @torch.no_grad()
-def calibrate_normalization(network: nn.Module, x: Tensor) -> None:
-    """Set the statistics of every `BatchNorm1d` to those of the batch `x`, and enter eval mode.
+def calibrate_normalization(network: nn.Module, x: Tensor, kinds: Any = nn.BatchNorm1d) -> None:
+    """Set the statistics of every normalisation of these `kinds` to those of `x`, and enter eval mode.
 
     Running averages lag behind the weights, which costs a short or deep run much of its accuracy.
     """
-    momenta = {layer: layer.momentum for layer in network.modules() if isinstance(layer, nn.BatchNorm1d)}
+    momenta = {layer: layer.momentum for layer in network.modules() if isinstance(layer, kinds)}
     network.eval()
     if not momenta:
         return

@@ -19,7 +19,9 @@ _DEVIATIONS_TO_DEADLINE = 4
 
 def classifier_for(data: Dataset, architecture: Architecture, calibration: Tensor) -> Network:
     """An untrained classifier that carries the data's legend. `calibration` is some of its samples."""
-    architecture = replace(architecture, image_shape=architecture.image_shape or data.sample_shape)
+    # Without convolutions the shape describes only the data, as for shifts.
+    shape = (architecture.image_shape or data.sample_shape) if architecture.convolutions else None
+    architecture = replace(architecture, image_shape=shape)
     if architecture.model == "all-spiking":
         given: dict[str, Any] = {"calibration": calibration, "input_kind": data.legend.input_kind}
         network = classifier(data.features, classes=data.classes, **asdict(architecture), **given)

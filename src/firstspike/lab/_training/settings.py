@@ -19,6 +19,8 @@ _NEWER_SETTINGS = (
 
 def identifying(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings that name a checkpoint or a cell. What version 0.1 could run keeps its name."""
+    if "signed" in settings:
+        settings = settings | {"signed": bool(settings["signed"])}
     if settings.get("model") != "all-spiking":
         settings = settings | {"input_dropout": 0.0} if settings["input_dropout"] is None else settings
     return {key: value for key, value in settings.items() if value or key not in _NEWER_SETTINGS}
@@ -33,7 +35,7 @@ class Architecture:
     encoder: int | None = None
     init: Init = "balanced"
     normalize: bool | None = None
-    signed: bool = False
+    signed: bool | None = None
     shared: bool = False
     delays: bool = False
     deadline: float | None = None
