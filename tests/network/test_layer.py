@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from firstspike import SpikeLayer, spike_times
+from firstspike.network import Network
 
 OPTIONS = [{}, {"signed": True, "deadline": 3.0}, {"shared": True}, {"delays": True}]
 
@@ -133,6 +134,83 @@ def half_silent():
 def test_silence_into_a_plain_affine_layer_is_an_error(rest):
     with pytest.raises(ValueError, match=r"layer (Linear\(2, 3\)|BatchNorm1d\(2\)).*deadline"):
         nn.Sequential(half_silent(), *rest)(torch.zeros(4, 2))
+
+
+def written_into_a_buffer(t):
+    buffer = torch.zeros(4, 2)
+    buffer[:, :1] = t[:, :1]
+    return buffer
+
+
+def copied_into_a_view(t):
+    buffer = torch.zeros(4, 4)
+    buffer[:, 1:3].copy_(t)
+    return buffer[:, :2]
+
+
+ON_THE_WAY = {
+    "view": lambda t: t.view(-1).view(4, 2),
+    "relu": torch.relu,
+    "cat": lambda t: torch.cat([torch.zeros(4, 1), t[:, :1]], 1),
+    "negation": lambda t: -t,
+    "centred": lambda t: t - t.mean(1, keepdim=True),
+    "sorted": lambda t: t.sort().values,
+    "split": lambda t: torch.stack(t.unbind(1), 1),
+    "masked by a product": lambda t: t * 0,
+    "in place": lambda t: torch.zeros(4, 2).add_(t),
+    "keyword": lambda t: torch.clone(input=t).double().float(),
+    "dropout": lambda t: nn.functional.dropout(-t, 0.9, inplace=True),
+    "buffer": written_into_a_buffer,
+    "view of a buffer": copied_into_a_view,
+}
+WEIGHT = torch.tensor([[1.0, -1], [-1, 1]])
+AFFINE = {
+    r"Linear\(2, 2\)": lambda t: nn.functional.linear(input=t, weight=WEIGHT.abs()),
+    "matmul": lambda t: t @ WEIGHT,
+    "einsum": lambda t: torch.einsum("oi,bi->bo", WEIGHT, t),
+    "layer_norm": lambda t: nn.functional.layer_norm(t, [2]),
+}
+
+
+@pytest.mark.parametrize("change", ON_THE_WAY.values(), ids=ON_THE_WAY)
+def test_silence_is_followed_through_any_operation(change):
+    for name, affine in AFFINE.items():
+        with pytest.raises(ValueError, match=rf"layer {name} is affine.*deadline"):
+            affine(change(half_silent()(torch.zeros(4, 2))))
+
+
+def test_any_other_operation_that_spreads_nan_is_named():
+    times = half_silent()(torch.zeros(4, 2))
+    for name, call in {
+        "sum": lambda: (times[:, [0, 0]] * WEIGHT[0]).sum(1),
+        "softmax": lambda: times.softmax(1),
+        "gru": lambda: nn.GRU(2, 8)(times[:, [0, 0]]),
+    }.items():
+        with pytest.raises(ValueError, match=rf"{name} gives NaN.*deadline"):
+            call()
+
+
+def test_silence_may_be_masked_or_replaced():
+    times = half_silent()(torch.zeros(4, 2))
+    fired = times.isfinite()
+    assert (times - times)[fired].tolist() == [0] * 4
+    assert times.where(fired, torch.nan).nanmean() == 0.5
+    for cured in (times.nan_to_num(posinf=1), (-times).exp(), (-times).softmax(1), times[:, [1, 1]]):
+        assert type(cured) is torch.Tensor
+    times[~fired] = 1
+    assert nn.Linear(2, 1)(times).isfinite().all()
+
+
+@pytest.mark.parametrize("container", [nn.Sequential, Network])
+def test_silence_is_noticed_under_transforms(container):
+    network, t = container(half_silent(), nn.Linear(2, 1)), torch.zeros(4, 2)
+    runs = [torch.vmap(network), torch.func.jacrev(network)]
+    if container is Network:
+        torch.compiler.reset()
+        runs.append(torch.compile(network, fullgraph=True, backend="aot_eager"))
+    for run in runs:
+        with pytest.raises(ValueError, match=r"is affine.*deadline"):
+            run(t)
 
 
 def test_silent_times_behave_as_a_tensor():

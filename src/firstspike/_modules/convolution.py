@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from firstspike._modules.parameters import SpikeParameters
-from firstspike._modules.silence import guard_silence
+from firstspike._modules.silence import guard_silence, unguarded
 from firstspike._modules.starting_values import draw_starting_values
 from firstspike._modules.wide_times import layer_output
 from firstspike._runtime.recording import recorded_whole
@@ -93,7 +93,7 @@ class SpikeConvolution(SpikeParameters):
 
     def forward(self, t: Tensor) -> Tensor:
         weight, threshold, delay = self._values()
-        t, layout = self.conditions.heard(t), (self.stride, self.padding, self.dilation)
+        t, layout = self.conditions.heard(unguarded(t)), (self.stride, self.padding, self.dilation)
         times = spike_convolution(
             t, weight, threshold, delay, self.deadline, *layout, tau_mem=self.tau_mem, tau_syn=self.tau_syn
         )
@@ -151,7 +151,7 @@ class FirstSpikePool2d(nn.Module):
                 f"t has shape {list(t.shape)}, but needs [batch, channels, height, width] "
                 f"with room for a window of {list(self.kernel_size)}"
             )
-        return guard_silence(_first_spike_pool(t, self.kernel_size, self.stride))
+        return guard_silence(_first_spike_pool(unguarded(t), self.kernel_size, self.stride))
 
     def extra_repr(self) -> str:
         return f"kernel_size={self.kernel_size}, stride={self.stride}"

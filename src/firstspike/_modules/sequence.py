@@ -8,8 +8,9 @@ from typing import Any, NoReturn, Self
 import torch
 from torch import Tensor, nn
 
-from firstspike._modules.silence import is_readable, silent_input_error
+from firstspike._modules.silence import is_readable, silent_input_error, silent_input_message
 from firstspike._modules.wide_times import network_input
+from firstspike._runtime.checks import require
 from firstspike._runtime.recording import is_recorded
 from firstspike._support.coercion import as_tensor
 
@@ -125,8 +126,13 @@ def _checked_call(layer: nn.Module, index: int, *given: Tensor) -> Tensor:
 
 
 def check_affine_input(x: Tensor, layer: int) -> None:
+    """Refuse NaN and infinity in the input of the affine layer with this number."""
+    if not is_readable(x):
+        cause = "the input holds NaN or infinity" if layer == 0 else silent_input_message(layer)
+        require(x.isfinite(), cause)
+        return
     # One sum is the cheapest pass that notices NaN or infinity.
-    if is_recorded() or not is_readable(x) or x.detach().sum().isfinite() or x.isfinite().all():
+    if is_recorded() or x.detach().sum().isfinite() or x.isfinite().all():
         return
     if layer == 0:
         raise ValueError("the input holds NaN or infinity, and layer 0 is affine")

@@ -1,51 +1,120 @@
 """An error, in place of NaN, when a silent neuron reaches an affine layer in a user's own module.
 
-`nn.Linear` cannot be asked to check its input. So a spiking layer returns a tensor subclass when,
-and only when, one of its neurons is silent. Any other operation on it gives a plain tensor.
+`nn.Linear` cannot be asked to check its input. So a spiking layer returns a tensor subclass when, and only
+when, one of its neurons is silent. Whatever is computed from that tensor is of the subclass too, for as long
+as it holds a value that is not finite. Such values may be moved, compared or replaced. An operation is
+refused if it weights them, or if it turns them into NaN anywhere but in their own places, where the caller
+can still mask them.
 """
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+from torch.overrides import get_default_nowrap_functions
 
 from firstspike._runtime.recording import is_recorded
 from firstspike._runtime.tensor_subclass import PlainLooking, never_compiled_alone, subclasses_ignored
-from firstspike._runtime.transforms import is_under_torch_func
+from firstspike._runtime.transforms import is_under_torch_func, tree_leaves, tree_map_only, unwrapped
 
-_KEEP_SILENCE = (functional.relu, functional.dropout, Tensor.flatten, Tensor.unflatten)
-_AFFINE = (functional.linear, functional.batch_norm, functional.conv1d, functional.conv2d, functional.conv3d)
+TAKES_WEIGHTS = re.compile(
+    r"(bi)?linear|conv\w*d|(batch|layer|group|instance|rms)_norm|(add|b|badd|addb)?mm|(add)?mv|dot|"
+    r"_*r?matmul_*|einsum|tensordot"
+)
+"""The names of the torch functions behind affine layers and normalisations."""
 
 
 class TimesWithSilence(PlainLooking):
+    """Spike times of which some are `+inf`, or values that were computed from such times."""
+
     @classmethod
     @never_compiled_alone
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        kwargs = kwargs or {}
         with subclasses_ignored():
-            if torch.compiler.is_compiling():
-                return func(*args, **(kwargs or {}))
-            if func in _AFFINE and len(args) > 1:
-                _refuse_silence(func, *args[:2])
-            result = func(*args, **(kwargs or {}))
-            if func is functional.dropout and result is not args[0]:
-                # Zero times infinity is NaN.
-                result = result.masked_fill(args[0] == math.inf, math.inf)
-        return result.as_subclass(cls) if func in _KEEP_SILENCE else result
+            if torch.compiler.is_compiling() or func in get_default_nowrap_functions():
+                return func(*args, **kwargs)
+            return _followed(func, args, kwargs)
 
 
-def _refuse_silence(func: Callable[..., Any], times: Tensor, weight: Tensor) -> None:
+def _followed(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    name = getattr(func, "__name__", "").partition(".")[0]
+    operands = tree_leaves((args, kwargs)) if TAKES_WEIGHTS.fullmatch(name) else ()
     # The caller may have replaced the silent times in place.
-    if not times.isfinite().all():
-        if func is functional.linear:
-            raise silent_input_error(f"Linear({times.shape[-1]}, {len(weight)})")
-        if func is functional.batch_norm:
-            raise silent_input_error(f"BatchNorm{max(times.ndim - 2, 1)}d({times.shape[1]})")
-        raise silent_input_error(f"Conv{weight.ndim - 2}d({weight.shape[1]}, {len(weight)})")
+    if any(isinstance(one, TimesWithSilence) and not _is_finite(one) for one in operands):
+        raise silent_input_error(_layer_name(name, [one for one in operands if isinstance(one, Tensor)]))
+    if name.startswith("dropout"):
+        return _dropped(func, args, kwargs)
+    result = func(*args, **kwargs)
+
+    def guarded(values: Tensor) -> Tensor:
+        if "empty" in name or not values.is_floating_point() or _is_finite(values):
+            return values
+        _refuse_new_nan(name, values, tree_leaves((args, kwargs)))
+        if any(values is one for one in (*args[:1], kwargs.get("out"))):
+            return TimesWithSilence.adopt(values)
+        return TimesWithSilence.alias(values)
+
+    if isinstance(result, Tensor):
+        return guarded(result)
+    if name == "__setitem__":
+        guarded(args[0])
+    return tree_map_only(Tensor, guarded, result) if isinstance(result, tuple) else result
+
+
+def _dropped(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Tensor:
+    """Run dropout so that a silent time stays silent, although zero times infinity is NaN."""
+    times = args[0] if args else kwargs["input"]
+    if not kwargs.get("training", True):
+        return func(*args, **kwargs)
+    infinite, before = times.isinf(), times.detach().clone()
+    return TimesWithSilence.alias(before.where(infinite, func(*args, **kwargs)))
+
+
+def _refuse_new_nan(name: str, result: Tensor, operands: list[Any]) -> None:
+    if not _any(new := result.isnan()):
+        return
+    tensors = [one for one in operands if isinstance(one, Tensor) and one is not result]
+    numbers = [one for one in operands if isinstance(one, float)]
+    if any(map(math.isnan, numbers)) or any(_any(one.isnan()) for one in tensors):
+        return
+    silent = [one for one in tensors if isinstance(one, TimesWithSilence) and not _is_finite(one)]
+    for times in silent:
+        sizes = zip(reversed(times.shape), reversed(result.shape), strict=False)
+        if times.ndim <= result.ndim and all(size in (1, whole) for size, whole in sizes):
+            new = new & times.isfinite()
+    if silent and _any(new):
+        raise SilentInputError(
+            f"{name.strip('_')} gives NaN, because a neuron that feeds it never fires; "
+            "give the spiking layer before it a deadline"
+        )
+
+
+def _layer_name(function: str, tensors: list[Tensor]) -> str:
+    """The layer behind a call, as torch prints it. A function without a layer keeps its own name."""
+    times, weight = tensors[0], tensors[min(1, len(tensors) - 1)]
+    if function == "linear":
+        return f"Linear({times.shape[-1]}, {len(weight)})"
+    if function == "batch_norm":
+        return f"BatchNorm{max(times.ndim - 2, 1)}d({times.shape[1]})"
+    if re.fullmatch(r"conv\dd", function):
+        return f"Conv{weight.ndim - 2}d({weight.shape[1]}, {len(weight)})"
+    return function.strip("_")
+
+
+def _is_finite(values: Tensor) -> bool:
+    values = unwrapped(values).detach()
+    # One sum is the cheapest pass that notices NaN or infinity, but it may overflow.
+    return values.is_meta or math.isfinite(values.sum()) or bool(values.isfinite().all())
+
+
+def _any(mask: Tensor) -> bool:
+    return bool(unwrapped(mask).any())
 
 
 def is_readable(x: Tensor) -> bool:
@@ -54,13 +123,16 @@ def is_readable(x: Tensor) -> bool:
 
 
 def guard_silence(times: Tensor) -> Tensor:
-    if is_recorded() or not is_readable(times) or not times.numel() or times.detach().max() < math.inf:
+    """The output of a spiking layer: as `TimesWithSilence` if a neuron is silent, and otherwise as it is."""
+    if torch.compiler.is_compiling() or is_recorded() or times.is_meta or not times.numel():
         return times
-    return times if isinstance(times, TimesWithSilence) else TimesWithSilence.alias(times)
+    if isinstance(times, TimesWithSilence) or unwrapped(times).detach().max() < math.inf:
+        return times
+    return TimesWithSilence.alias(times)
 
 
 def unguarded(times: Any) -> Any:
-    """For a spiking layer, which takes silence and is quicker on a plain tensor."""
+    """The plain tensor, for our own code, which handles silence and is quicker without the checks."""
     if torch.compiler.is_compiling() or type(times) is not TimesWithSilence or is_recorded():
         return times
     with subclasses_ignored():
@@ -68,11 +140,15 @@ def unguarded(times: Any) -> Any:
 
 
 class SilentInputError(ValueError):
-    pass
+    """A neuron that never fires feeds arithmetic that cannot take its `+inf`."""
 
 
 def silent_input_error(layer: int | str) -> ValueError:
-    return SilentInputError(
+    return SilentInputError(silent_input_message(layer))
+
+
+def silent_input_message(layer: int | str) -> str:
+    return (
         f"layer {layer} is affine but a neuron that feeds it never fires; "
         "give the spiking layer before it a deadline"
     )

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from firstspike._modules.parameters import SpikeParameters
+from firstspike._modules.silence import guard_silence, unguarded
 from firstspike._modules.wide_times import layer_output
 from firstspike._runtime.recording import recorded_whole
 from firstspike._support.arrays import Indices, Mask
@@ -112,7 +113,7 @@ class SpikeGraph(SpikeParameters):
 
     def node_times(self, t: Tensor) -> Tensor:
         """The spike time of every node, inputs first: `[..., nodes]`."""
-        return self._times(t, slice(None))
+        return guard_silence(self._times(t, slice(None)))
 
     def _times(self, t: Tensor, nodes: Indices | slice) -> Tensor:
         if not (isinstance(t, Tensor) and t.is_floating_point()):
@@ -121,7 +122,7 @@ class SpikeGraph(SpikeParameters):
             raise ValueError(f"t has shape {list(t.shape)}, but needs [..., {self.in_features}]")
         weight, threshold, delay = self._values()
         weight, delay = self.matrix(weight), None if delay is None else self.matrix(delay)
-        return _graph_times(self, self.conditions.heard(t), weight, threshold, delay, nodes)
+        return _graph_times(self, self.conditions.heard(unguarded(t)), weight, threshold, delay, nodes)
 
     def forward(self, t: Tensor) -> Tensor:
         return layer_output(self._times(t, self.outputs), t, self.threshold_base.dtype, may_be_silent=True)

@@ -4,7 +4,6 @@
 torch's layers compute in float64. What is computed from them is of that class too, while it is float64.
 """
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,14 +12,11 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import get_default_nowrap_functions
 
-from firstspike._modules.silence import TimesWithSilence, guard_silence, is_readable
+from firstspike._modules.silence import TAKES_WEIGHTS, TimesWithSilence, guard_silence, is_readable
 from firstspike._runtime.tensor_subclass import never_compiled_alone, subclasses_ignored
 from firstspike._runtime.transforms import tree_map_only
 from firstspike.neuron._precision import as_times
 
-_NEEDS_ONE_DTYPE = re.compile(
-    r"(bi)?linear|conv\w*d|(layer|group|rms)_norm|prelu|(add|b)?mm|_*r?matmul_*|einsum"
-)
 _MOST_DEVIATIONS_LOST = 0.01
 
 
@@ -33,13 +29,13 @@ class _WideTimes(TimesWithSilence):
         with subclasses_ignored():
             if torch.compiler.is_compiling():
                 return func(*args, **(kwargs or {}))
-            given = args
-            if func is functional.batch_norm or _NEEDS_ONE_DTYPE.fullmatch(getattr(func, "__name__", "")):
+            given, name = args, getattr(func, "__name__", "")
+            if TAKES_WEIGHTS.fullmatch(name) or name == "prelu":
                 args, kwargs = tree_map_only(Tensor, Tensor.double, (args, kwargs))
             result = super().__torch_function__(func, types, args, kwargs)
             if func is functional.batch_norm and kwargs["training"] and given[1] is not None:
                 _keep_statistics(args[0], kwargs["eps"], given[1:3], args[1:3])
-            is_wide = type(result) is Tensor and result.dtype == torch.float64
+            is_wide = type(result) in (Tensor, TimesWithSilence) and result.dtype == torch.float64
             return (
                 result.as_subclass(cls) if is_wide and func not in get_default_nowrap_functions() else result
             )

@@ -26,6 +26,14 @@ class PlainLooking(Tensor):
             torch._dynamo.config.traceable_tensor_subclasses.add(cls)
         return tensor.as_subclass(cls)
 
+    @classmethod
+    def adopt(cls, tensor: Tensor) -> Tensor:
+        """Change the class of a plain tensor that was written to, and of the tensor of which it is a view."""
+        for one in (tensor, tensor._base):
+            if type(one) is Tensor:
+                one.__class__ = cls
+        return tensor
+
     @property
     def _is_param(self) -> bool:
         # On its first call, compiled code in torch 2.13 turns away every subclass but a parameter's.
