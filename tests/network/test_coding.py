@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch import nn
 
+import firstspike as fs
 from firstspike import SpikeLayer
 from firstspike.network import latency_code
 
@@ -44,3 +45,51 @@ def test_gradients_pass_the_code_and_reach_a_convolution():
 def test_bad_arguments_are_named(values, duration, message):
     with pytest.raises(ValueError, match=message):
         latency_code(values, duration)
+
+
+class Coded(nn.Module):
+    def __init__(self, **options):
+        super().__init__()
+        weight, threshold = (
+            torch.rand(6, 4).double(),
+            torch.linspace(0.05, 0.6, 6) * options.get("duration", 1),
+        )
+        self.options, self.layer = options, SpikeLayer.from_values(weight, threshold, deadline=9.0)
+
+    def forward(self, x):
+        return self.layer(latency_code(x, **self.options).flatten(1))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"zero_spikes": True}, {"duration": 0.3}, {"duration": 5, "zero_spikes": True}]
+)
+def test_a_module_that_calls_the_code_is_saved_and_mapped(options, tmp_path):
+    network, x = Coded(**options).eval(), torch.rand(9, 2, 2, dtype=torch.float64)
+    x[0, 0] = 0
+    fs.save(network, tmp_path / "a.json")
+    torch.testing.assert_close(fs.load(tmp_path / "a.json")(x.flatten(1)), network(x), rtol=1e-12, atol=0)
+    times = latency_code(x[1:3].flatten(1), **options)
+    expected = fs.regions.line(network.layer, *times).breakpoints
+    assert len(expected)
+    for exact in (False, True):
+        np.testing.assert_allclose(fs.regions.line(network, x[1], x[2], exact=exact).breakpoints, expected)
+    found = fs.regions.line(network, x[0], x[1])
+    for k, share in enumerate((np.r_[0, found.breakpoints] + np.r_[found.breakpoints, 1]) / 2):
+        point, (weight, bias) = x[0].lerp(x[1], share), found.affine_map(k)
+        np.testing.assert_allclose(weight @ point.numpy().ravel() + bias, network(point[None])[0].detach())
+    frame, box = (x[1].flatten() / 2 + 0.1, *torch.eye(4, dtype=torch.float64)[:2]), [[0, 0.4]] * 2
+    start, *ends = (latency_code(frame[0] + 0.25 * one, **options) for one in (0, *frame[1:]))
+    plain = fs.regions.plane(network.layer, start, *((end - start) * 4 for end in ends), box)
+    np.testing.assert_allclose(sorted(fs.regions.plane(network, *frame, box).areas), sorted(plain.areas))
+
+
+def test_the_code_compiles_whole_and_maps():
+    network, x = Coded(duration=2.0), torch.rand(5, 4, dtype=torch.float64)
+    torch.compiler.reset()
+    for run in (
+        torch.compile(network, fullgraph=True, backend="aot_eager"),
+        lambda x: torch.vmap(network)(x[:, None])[:, 0],
+    ):
+        torch.testing.assert_close(run(x), network(x))
+        with pytest.raises(ValueError, match="from 0 to 1"):
+            run(x + 1)

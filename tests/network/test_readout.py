@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from firstspike import SpikeLayer
-from firstspike.network import first_spike_accuracy, first_spike_loss
+from firstspike.network import early_spike_loss, first_spike_accuracy, first_spike_loss
 
 INF = math.inf
 ROWS = st.lists(st.lists(st.sampled_from([0, 0.25, 1, 1e4, INF]), min_size=3, max_size=3), min_size=1)
@@ -72,3 +72,27 @@ def test_given_the_network_the_loss_revives_silent_outputs():
 def test_bad_arguments_are_named(score, times, labels, message):
     with pytest.raises(ValueError, match=message):
         score(torch.tensor(times).float(), labels)
+
+
+@pytest.mark.parametrize("options", [{"signed": True}, {"tau_mem": 2.0}, {"signed": True, "shared": True}])
+def test_the_losses_compile_whole_and_map(options):
+    layer, labels = SpikeLayer(3, 3, **options), torch.tensor([0, 1, 2, 1])
+    times = torch.tensor([[1, 2, INF], [1, INF, 3], [2, 1, 0], [3, 2, 1]], requires_grad=True)
+
+    def loss(times, labels):
+        plain = first_spike_loss(times, labels) + early_spike_loss(times, times + 0.1)
+        return plain + first_spike_loss(times, labels, network=layer, label_smoothing=0.1)
+
+    torch.compiler.reset()
+    for run in (
+        torch.compile(loss, fullgraph=True, backend="aot_eager"),
+        lambda *given: torch.vmap(loss)(*given).mean(),
+    ):
+        found, expected = run(times, labels), loss(times, labels)
+        torch.testing.assert_close(found, expected)
+        torch.testing.assert_close(*(torch.autograd.grad(one, times) for one in (found, expected)))
+        with pytest.raises(ValueError, match="labels must be integers"):
+            run(times, labels + 1)
+        with pytest.raises(ValueError, match="NaN"):
+            run(times * 0, labels)
+    assert torch.vmap(first_spike_loss)(torch.full((2, 3), INF), labels[:2]).tolist() == [10, 10]

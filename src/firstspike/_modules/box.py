@@ -57,6 +57,11 @@ torch.library.register_vmap(
 )
 
 
+def ranges_are_checked() -> bool:
+    """Whether this thread runs on real inputs, and not on the made-up values with which a network is read."""
+    return torch.compiler.is_compiling() or _CHECKED.get()
+
+
 @contextmanager
 def boxes_unchecked() -> Iterator[None]:
     """Lets this thread run a network on made-up values."""

@@ -7,18 +7,19 @@ import torch
 from torch import Tensor, nn
 
 from firstspike._modules.recorded_settings import RecordsSettings
-from firstspike._modules.silence import guard_silence, is_readable
+from firstspike._modules.silence import guard_silence, is_readable, unguarded
 from firstspike._runtime.recording import recorded_whole
 from firstspike._runtime.transforms import is_plain_cpu
 from firstspike._support.coercion import as_floats_on_device
 
 
 class LatencyCode(RecordsSettings):
-    """Codes values `[..., inputs]` as spike times: `high` or more spikes at 0, and `low` at 1.
+    """Codes values `[..., inputs]` as spike times: `high` or more spikes at 0, and `low` at `duration`.
 
     Args:
         low, high: One for each input. The module is float32 if `low` is, and otherwise float64.
-        zero_spikes: Let a value of `low` or less spike at 1. By default it never spikes.
+        duration: The time from the earliest spike to the latest.
+        zero_spikes: Let a value of `low` or less spike at `duration`. By default it never spikes.
         reference: Add one more output, which always spikes at 0. Neurons see only the differences between
             times, so without it a network cannot tell when all values rise together.
 
@@ -28,9 +29,19 @@ class LatencyCode(RecordsSettings):
 
     low: Tensor
     high: Tensor
+    duration = 1.0
 
-    def __init__(self, low: Any, high: Any, *, zero_spikes: bool = False, reference: bool = False) -> None:
+    def __init__(
+        self,
+        low: Any,
+        high: Any,
+        *,
+        duration: float = 1.0,
+        zero_spikes: bool = False,
+        reference: bool = False,
+    ) -> None:
         super().__init__()
+        check_duration(duration)
         low = as_floats_on_device("low", low)
         high = as_floats_on_device("high", high, low.dtype).to(low.device)
         if low.ndim != 1 or low.shape != high.shape or not len(low):
@@ -38,21 +49,26 @@ class LatencyCode(RecordsSettings):
         if is_readable(low) and not ((low < high) & (high - low).isfinite()).all():
             raise ValueError("low and high must be finite, and each low must be below its high")
         self.in_features, self.out_features = len(low), len(low) + reference
-        self.zero_spikes, self.reference = bool(zero_spikes), bool(reference)
+        self.duration, self.zero_spikes, self.reference = float(duration), bool(zero_spikes), bool(reference)
         self.register_buffer("low", low.detach().clone())
         self.register_buffer("high", high.detach().clone())
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[-1:] != (self.in_features,):
             raise ValueError(f"the input has shape {list(x.shape)}, but needs [..., {self.in_features}]")
-        return guard_silence(_latency(x, self.low, self.high, self.zero_spikes, self.reference))
+        settings = self.zero_spikes, self.reference, self.duration
+        return guard_silence(_latency(x, self.low, self.high, *settings))
 
     def _settings(self) -> dict[str, Any]:
-        return {"zero_spikes": self.zero_spikes, "reference": self.reference}
+        settings: dict[str, Any] = {"zero_spikes": self.zero_spikes, "reference": self.reference}
+        return settings if self.duration == 1 else settings | {"duration": self.duration}
+
+    def _unrecorded_settings(self) -> dict[str, Any]:
+        return {"duration": 1.0}
 
     def extra_repr(self) -> str:
         return ", ".join(
-            [str(self.in_features), *(f"{name}=True" for name, on in self._settings().items() if on)]
+            [str(self.in_features), *(f"{name}={one}" for name, one in self._settings().items() if one)]
         )
 
 
@@ -66,18 +82,26 @@ class SpikeDropout(nn.Module):
         self.p = float(p)
 
     def forward(self, t: Tensor) -> Tensor:
-        return guard_silence(_drop_spikes(t, self.p, self.training))
+        return guard_silence(_drop_spikes(unguarded(t), self.p, self.training))
 
     def extra_repr(self) -> str:
         return f"p={self.p}"
 
 
+def check_duration(duration: float) -> None:
+    if not 0 < duration < math.inf:
+        raise ValueError(f"duration must be above zero and finite, not {duration}")
+
+
 @recorded_whole
-def _latency(x: Tensor, low: Tensor, high: Tensor, zero_spikes: bool, reference: bool) -> Tensor:
+def _latency(
+    x: Tensor, low: Tensor, high: Tensor, zero_spikes: bool, reference: bool, duration: float
+) -> Tensor:
     if is_readable(x) and x.detach().sum().isnan() and x.isnan().any():
         raise ValueError("the input holds NaN")
     above = x - low
     times = 1 - (above / (high - low)).clamp(0, 1)
+    times = times if duration == 1 else duration * times
     if not zero_spikes:
         # A division by zero is several times as quick as a mask, but has no gradient.
         is_constant = is_plain_cpu(above) and not above.requires_grad

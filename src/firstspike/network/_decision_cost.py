@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from firstspike._modules.parameters import SpikeParameters
+from firstspike._modules.silence import unguarded
 from firstspike._modules.spike_graph import SpikeGraph
 
 
@@ -61,7 +62,7 @@ def early_spike_loss(times: Tensor, hidden: Tensor, temperature: float = 0.05) -
     """
     if not 0 < temperature < math.inf:
         raise ValueError(f"temperature must be above zero and finite, not {temperature}")
-    decision = times.amin(-1, keepdim=True)
+    decision, hidden = unguarded(times).amin(-1, keepdim=True), unguarded(hidden)
     leads = (decision - hidden).where(decision.isfinite() & hidden.isfinite(), -math.inf)
     return (leads / temperature).sigmoid().sum() / max(hidden.numel(), 1)
 

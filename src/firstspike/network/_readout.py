@@ -10,7 +10,9 @@ from firstspike._graph.decider import Decider
 from firstspike._modules.convolution import SpikeConvolution
 from firstspike._modules.layer import SpikeLayer
 from firstspike._modules.parameters import SpikeParameters
-from firstspike._modules.silence import is_readable
+from firstspike._modules.silence import is_readable, unguarded
+from firstspike._runtime.checks import require
+from firstspike._runtime.transforms import is_under_torch_func
 
 _SILENCE_COST = 10.0
 _LEAST_WEIGHT_SUM = 0.1
@@ -46,6 +48,7 @@ def first_spike_loss(
     Raises:
         ValueError: Every output is silent, and nothing has a gradient that could change that.
     """
+    times = unguarded(times)
     labels = _checked_labels(times, labels)
     if not 0 < temperature < math.inf:
         raise ValueError(f"temperature must be above zero and finite, not {temperature}")
@@ -53,10 +56,12 @@ def first_spike_loss(
         raise ValueError(f"label_smoothing must be at least 0 and below 1, not {label_smoothing}")
     own = times.gather(-1, labels[..., None])
     silent, layers = own.isposinf(), [] if network is None else _may_fall_silent(network)
-    if not layers and times.isposinf().all():
-        raise ValueError(
+    # Under vmap one sample may well be silent throughout.
+    if not (layers or is_under_torch_func()):
+        require(
+            (times != math.inf).any(),
             "every output is silent, so there is no gradient; check that the inputs spike, and pass "
-            "a signed or leaky network as `network`, so that the loss can raise its weights"
+            "a signed or leaky network as `network`, so that the loss can raise its weights",
         )
     any_silent = _may_be_nonzero(silent.any())
     leads = (own - times) / temperature
@@ -88,7 +93,7 @@ def first_spike_accuracy(times: Tensor, labels: Any) -> float:
 
 
 def _may_fall_silent(network: nn.Module) -> list[SpikeParameters]:
-    layers = (one for one in network.modules() if isinstance(one, SpikeLayer | SpikeConvolution))
+    layers = (one for one in network.modules() if isinstance(one, (SpikeLayer, SpikeConvolution)))
     return [layer for layer in layers if layer.signed or not layer.leak.is_ramp]
 
 
@@ -104,8 +109,11 @@ def _checked_labels(times: Tensor, labels: Any) -> Tensor:
             f"times has shape {list(times.shape)} and labels {list(labels.shape)}, "
             "but they need [..., classes] and [...], with at least one sample"
         )
-    if not times.detach().min() > -math.inf:
-        raise ValueError("times holds NaN or -inf")
-    if labels.is_floating_point() or labels.min() < 0 or labels.max() >= times.shape[-1]:
-        raise ValueError(f"labels must be integers from 0 to {times.shape[-1] - 1}, one for each output")
+    require(times.detach().min() > -math.inf, "times holds NaN or -inf")
+    wanted = "labels must be integers from 0 to"
+    if labels.is_floating_point():
+        raise ValueError(f"{wanted} {times.shape[-1] - 1}, one for each output")
+    # With a dynamic shape the compiler cannot put a size into a message.
+    last = "the last class" if torch.compiler.is_compiling() else times.shape[-1] - 1
+    require((labels >= 0) & (labels < times.shape[-1]), f"{wanted} {last}, one for each output")
     return labels.long()

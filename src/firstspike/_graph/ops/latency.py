@@ -22,7 +22,7 @@ from firstspike._graph.operation import (
 from firstspike._graph.primitives import Coder
 from firstspike._graph.stages import Lowering, Stage, like_sources
 from firstspike._graph.tape import Tape, Traced, constant
-from firstspike._modules.coding import LatencyCode
+from firstspike._modules.coding import LatencyCode, check_duration
 from firstspike._support.arrays import Floats, Indices
 from firstspike._support.coercion import as_floats
 
@@ -36,12 +36,14 @@ class Latency(Operation):
     zero_spikes: bool = False
     reference: bool = False
     rows: int = 1
+    duration: float = 1.0
 
     kind = "latency"
     title = "latency"
 
     def output_shape(self, *shapes: Shape) -> Shape:
         check_counts(rows=self.rows)
+        check_duration(self.duration)
         check_array("low", self.low, (max(self.low.size, 1),))
         check_array("high", self.high, self.low.shape)
         check_size(shapes[0], in_rows(self.rows, len(self.low)))
@@ -61,10 +63,8 @@ class Latency(Operation):
             spans = np.array([Fraction(b) - Fraction(a) for a, b in zip(low, high, strict=True)])
             nodes = lowering.add_sums(nodes[:, None], 1 / (high - low)[:, None], np.zeros(len(low)), spans)
         nodes = lowering.add_hinges(nodes, 1.0, 1.0, 0.0)
-        order, coder = (
-            like_sources(nodes),
-            Coder(np.zeros(len(low)), latest=1 if self.zero_spikes else math.inf),
-        )
+        order, latest = like_sources(nodes), self.duration if self.zero_spikes else math.inf
+        coder = Coder(np.zeros(len(low)), on_slope=-self.duration, latest=latest)
         times = lowering.add_in_order(coder, nodes[order], order, order)
         return np.hstack([times.reshape(self.rows, -1), references.reshape(self.rows, -1)]).ravel()
 
@@ -80,11 +80,21 @@ class Latency(Operation):
 
     def module(self, dtype: torch.dtype) -> nn.Module:
         ends = as_floats("low", self.low, dtype), as_floats("high", self.high, dtype)
-        return LatencyCode(*ends, zero_spikes=self.zero_spikes, reference=self.reference)
+        return LatencyCode(
+            *ends, duration=self.duration, zero_spikes=self.zero_spikes, reference=self.reference
+        )
 
 
 @reads("latency")
-def _code(tape: Tape, x: Traced, low: Any, high: Any, zero_spikes: bool, reference: bool) -> Traced:
+def _code(
+    tape: Tape, x: Traced, low: Any, high: Any, zero_spikes: bool, reference: bool, duration: float
+) -> Traced:
     ends, (*rows, inputs) = (constant("low", low), constant("high", high)), x.shape
-    operation = Latency(*ends, bool(zero_spikes), bool(reference), math.prod(rows))
+    operation = Latency(*ends, bool(zero_spikes), bool(reference), math.prod(rows), duration)
     return tape.add(operation, x, shape=(*rows, inputs + operation.reference))
+
+
+@reads("code_shares")
+def _code_shares(tape: Tape, values: Traced, duration: float, zero_spikes: bool) -> Traced:
+    ends = np.zeros(values.size), np.ones(values.size)
+    return tape.add(Latency(*ends, bool(zero_spikes), duration=float(duration)), values)

@@ -11,12 +11,17 @@ from firstspike._graph.primitives.kink import Kink
 
 @dataclass(frozen=True, eq=False)
 class Coder(Kink):
-    """A value above zero spikes at one less that value, and any other at `latest`: at one, or never."""
+    """A value `x` above zero spikes at `duration · (1 − x)`, and any other at `latest`: last, or never.
+
+    `on_slope` is minus the duration.
+    """
 
     on_slope: float = -1.0
     latest: float = math.inf
 
-    lift = 1.0
+    @property
+    def lift(self) -> float:
+        return -self.on_slope
 
     @property
     def rest(self) -> float:
@@ -28,9 +33,9 @@ class Coder(Kink):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.offset if self.offset else x
-        return (1 - x).where(x > 0, self.latest)
+        return (self.lift * (1 - x)).where(x > 0, self.latest)
 
     def bounds(self, x: Interval, arithmetic: Arithmetic) -> Interval:
         times = Interval(self.forward(x.high), self.forward(x.low))
-        times = times.widened(2 * (arithmetic.unit + EPS) * times.magnitude())
+        times = times.widened((2 if self.lift == 1 else 4) * (arithmetic.unit + EPS) * times.magnitude())
         return times.rounded(arithmetic).masked(x.unknown())

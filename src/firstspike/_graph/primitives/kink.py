@@ -1,7 +1,6 @@
 """What units share whose state is the side of a knot on which their input lies."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -25,7 +24,9 @@ class Kink(Primitive):
     offset: float = 0.0
     """What its inputs lack."""
 
-    lift: ClassVar[float] = 0.0
+    @property
+    def lift(self) -> float:
+        return 0.0
 
     @property
     def units(self) -> int:

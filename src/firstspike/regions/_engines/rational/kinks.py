@@ -18,7 +18,7 @@ class Hinges:
     def __init__(self, hinge: Kink, changes: StageChanges | None) -> None:
         self.changes, self.knot, self.on_slope = changes, mpq(hinge.knot), hinge.on_slope
         self.off_slopes = hinge.off_slopes.tolist()
-        self.lift, self.rest = int(hinge.lift), hinge.rest
+        self.lift, self.rest = mpq(hinge.lift), hinge.rest
 
     def units(self, sources: Sequence[Form | None], size: int) -> list["Bend"]:
         knot, rest = self._constant(self.knot, size), None
@@ -58,12 +58,13 @@ class Bend:
         if shadow is not None and (changes := self.stage.changes) is not None:
             shadow = slope * shadow
             shadow[:, 1:] += shadow[:, :1] * changes.by_unit[self.unit]
-            shadow[0, 0] += self.stage.lift
+            shadow[0, 0] += float(self.stage.lift)
         numerator, denominator = (
             [entry * factor.numerator for entry in numerator],
             denominator * factor.denominator,
         )
-        numerator[0] += self.stage.lift * denominator
+        # A lift is zero or minus the slope, so this product is whole.
+        numerator[0] += mpz(self.stage.lift * denominator)
         return lowest_terms(numerator, denominator, shadow)
 
 
