@@ -98,6 +98,7 @@ FUNCTIONS = {
     "pads": lambda x: F.pad(
         F.pad(F.pad(x, (1, 0), value=3), (1, 1, 0, 1), "reflect"), (1, 1, 1, 1), "circular"
     ),
+    "index_put": lambda x: x.movedim(0, -1).index_put(TWICE[1:], W[0, 0]).movedim(-1, 0),
     "upsampling": lambda x: F.pixel_unshuffle(F.interpolate(x, scale_factor=1.5), 2),
     "unfold": lambda x: x.unfold(3, 2, 1).amax(-1),
     "reductions": lambda x: x.amax((1, 3)) + x.min(2).values.sum(1) + torch.max(x, dim=-1)[0].mean(axis=1),
@@ -268,6 +269,7 @@ class Remembers(nn.Module):
         return x
 
 
+TWICE = torch.tensor([0, 0]), torch.tensor([1, 1])
 REFUSED = {
     r"gelu in layer 1 \(GELU\) is not piecewise linear": nn.GELU(),
     r"layer_norm in layer 1 \(LayerNorm\)": nn.LayerNorm(4),
@@ -305,6 +307,17 @@ REFUSED = {
     r"add in .* depends on the input": Code(lambda x: x.add(0 * x, alpha=x[0, 0, 0])),
     r"other steps or other weights": Code(computing_unseen),
     r"layer 1 \(Remembers\).* kept from an earlier call": Remembers(),
+    r"bfloat16 in .* rounds values to torch.bfloat16": Code(lambda x: x.bfloat16().float()),
+    r"to in .* rounds values to torch.float8_e4m3fn": Code(lambda x: x.to(torch.float8_e4m3fn).float()),
+    r"as_tensor in .* rounds": Code(lambda x: torch.as_tensor(dtype=torch.half, data=x).float()),
+    r"sum in .* rounds": Code(lambda x: x.sum(1, dtype=torch.half)),
+    r"softmax in .* rounds": Code(lambda x: x.softmax(-1, dtype=torch.half)),
+    r"copy in .* rounds": Code(lambda x: torch.zeros(x.shape, dtype=torch.half).copy_(x).float()),
+    r"linear in .* rounds": Code(torch.autocast("cpu")(lambda x, layer: layer(x)), layer=nn.Linear(4, 2)),
+    r"index_put in .*accumulate": Code(lambda x: x.mT.index_put(TWICE, torch.tensor(0.25), accumulate=True)),
+    r"index_put in .* computes": Code(lambda x: x.clone().index_put_(TWICE, x[:, 0], True)),
+    r"clamp in .* no finite value": Code(lambda x: x.clamp(min=torch.nan)),
+    r"softmax got .* one class": Code(lambda x: x[:, 0, :1].softmax(1)),
     r"returns a tuple": Code(lambda x: (x, x)),
     r"do not come from its input": Code(torch.ones_like),
     r"holds NaN or infinity": Code(lambda x: x / 0),
@@ -317,6 +330,12 @@ def test_what_is_refused_is_named(message, module):
     with pytest.raises(ValueError, match=message):
         fs.regions.line(nn.Sequential(nn.PReLU(), module).eval(), torch.zeros(3, 4), torch.ones(3, 4))
     assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_network_may_cast_to_the_precision_of_its_weights(dtype):
+    network = Code(lambda x, layer: layer(x.to(dtype)).relu().float(), layer=nn.Linear(2, 3).to(dtype))
+    assert [one.kind for one in describe(network).layers] == ["affine", "relu"]
 
 
 class KeepsNotes(nn.Module):

@@ -57,8 +57,11 @@ def clamp(tape: Tape, input: Any, min: Any = None, max: Any = None) -> Traced:
         return raised if max is None else extreme(True, tape, raised, other=max)
     low, high = -math.inf if min is None else float(min), math.inf if max is None else float(max)
     # Where the ends cross, torch gives the upper one.
-    finite = [end if math.isfinite(end) else None for end in (high if low > high else low, high)]
-    return input if finite == [None, None] else tape.add(Clamp(*finite), input)
+    low = high if low > high else low
+    if not (low < math.inf and high > -math.inf):
+        raise NotImplementedError(f"has the ends {min} and {max}, which leave no finite value")
+    closed = None if low == -math.inf else low, None if high == math.inf else high
+    return input if closed == (None, None) else tape.add(Clamp(*closed), input)
 
 
 @reads("clamp_max")

@@ -46,15 +46,21 @@ class Softmax(Operation):
 
 
 def _normalize(
-    function: Function, tape: Tape, input: Traced, dim: int | None = None, *_: Any, **__: Any
+    function: Function,
+    tape: Tape,
+    input: Traced,
+    dim: int | None = None,
+    _stacklevel: Any = 3,
+    dtype: Any = None,
 ) -> Traced:
     # Without a dimension, torch takes the first for some shapes.
     dim = int(input.ndim not in (1, 3)) if dim is None else dim % input.ndim
     if dim == 0 and len(input) == 1:
         raise NotImplementedError("mixes the samples of a batch; give it the dimension of the classes")
     classes, positions = input.shape[dim], math.prod(input.shape[dim + 1 :])
-    if classes == 1 < positions:
-        # Most likely a batch axis was taken for part of the input, and another shape will do.
+    if classes == 1:
+        # The result is constant. A batch axis may have been taken for part of the input, so this error lets
+        # another shape be tried.
         raise ValueError(f"{function} got {list(input.shape)}, which has one class in dimension {dim}")
     return tape.add(Softmax(function, classes, positions), input)
 

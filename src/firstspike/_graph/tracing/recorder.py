@@ -20,14 +20,14 @@ from firstspike._graph.tracing.places import Place, Places, frames
 from firstspike._runtime.module_tables import held_tensors
 from firstspike._runtime.recording import LISTENER
 from firstspike._runtime.thread_mode import ThreadMode
-from firstspike._support.arrays import Indices
+from firstspike._support.arrays import Floats, Indices
 
 _CASTS = frozenset("to type type_as float double half bfloat16 cpu cuda tensor as_tensor deepcopy".split())  # noqa: SIM905
 _KEEP_VALUES = frozenset("squeeze unsqueeze t transpose swapaxes swapdims detach requires_grad".split())  # noqa: SIM905
 _AUGMENTED = frozenset("iadd isub imul idiv itruediv ifloordiv imod ipow imatmul setitem".split())  # noqa: SIM905
 _ASK_NO_VALUES = frozenset(["__get__", "dim", "size", "numel", "__len__", "is_floating_point"])
 """Properties are views at the most."""
-_MAY_BE_SILENT = ("spike_times", "spike_convolution", "graph_times", "latency")
+_MAY_BE_SILENT = ("spike_times", "spike_convolution", "graph_times", "latency", "code_shares")
 _PRINTS = ("__format__", "__repr__")
 _ALIASES = {"axis": "dim", "keepdims": "keepdim"}
 _MARK = -(2.0**52)
@@ -37,14 +37,16 @@ _MARK = -(2.0**52)
 class Recorder(TorchFunctionMode):
     reads_networks = True
 
-    def __init__(self, network: nn.Module, shape: Shape) -> None:
+    def __init__(self, network: nn.Module, shape: Shape, stored: frozenset[torch.dtype]) -> None:
+        """`stored` holds the dtypes of the network's weights."""
         super().__init__()
+        self.stored = stored
         self.tape, self.where = Tape((1, *shape)), Places(network)
         self.memory = Memory(self.tape)
         self.places: list[Place] = []
         """Of each entry of the tape."""
         self.dtypes: set[torch.dtype] = set()
-        """Those to which values were cast."""
+        """The dtypes in which the network has held values."""
         self.steering: Unreadable | None = None
         self.escape: Unreadable | None = None
         """The error for code that has seen values, should it turn out to steer by them after all."""
@@ -176,7 +178,7 @@ class Recorder(TorchFunctionMode):
             return self.escape
         kwargs = {_ALIASES.get(key, key): value for key, value in kwargs.items() if key != "out"}
         if name in _CASTS:
-            args, kwargs = args[:1] or tuple(kwargs.values())[:1], {}
+            args, kwargs = args[:1] or (kwargs.get("data"),), {}
         try:
             args, kwargs = (
                 self.memory.read(tuple(args)),
@@ -187,7 +189,7 @@ class Recorder(TorchFunctionMode):
             if name in _CASTS and isinstance(args[0], Traced):
                 return args[0]
             if name in MOVES_VALUES:
-                return _moved(name, func, args, kwargs)
+                return _moved(func, args, kwargs)
             if name not in READERS:
                 raise NotImplementedError("is not piecewise linear, or not supported")
             return READERS[name](self.tape, *args, **kwargs)
@@ -204,13 +206,24 @@ class Recorder(TorchFunctionMode):
 
     def _write(self, name: str, result: Any, values: Indices | Unreadable | None) -> None:
         for index, tensor in enumerate(one for one in _leaves((result,)) if isinstance(one, Tensor)):
-            if isinstance(values, np.ndarray) and (index or not tensor.is_floating_point()):
-                values = Unreadable(
-                    f"{name} in {self.where.here()} gives {tensor.dtype} values that are not continuous"
-                )
-            elif name in _CASTS and tensor.is_floating_point():
-                self.dtypes.add(tensor.dtype)
+            if isinstance(values, np.ndarray):
+                if fault := self._fault_of(tensor.dtype, is_first=not index):
+                    values = Unreadable(f"{name} in {self.where.here()} {fault}")
+                else:
+                    self.dtypes.add(tensor.dtype)
             self.memory.write(tensor, values)
+
+    def _fault_of(self, dtype: torch.dtype, is_first: bool) -> str | None:
+        """Why a result of this dtype cannot be read, whichever function made it.
+
+        The graph leaves out the rounding of ordinary arithmetic: that of float32, of float64, and of a half
+        precision in which the network stores its weights. Any other rounding changes the function.
+        """
+        if not (is_first and dtype.is_floating_point):
+            return f"gives {dtype} values that are not continuous"
+        if dtype.itemsize < 4 and not (dtype.itemsize == 2 and dtype in self.stored):
+            return f"rounds values to {dtype}, which makes steps and so is not piecewise linear"
+        return None
 
     def _note_places(self, place: Place | None = None) -> None:
         if (missing := len(self.tape.entries) - len(self.places)) > 0:
@@ -246,25 +259,46 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, Tensor) and value.is_floating_point()
 
 
-def _moved(name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Indices:
-    """Run a rearrangement on the numbers themselves. Constants come out as −1."""
+def _moved(func: Any, args: Any, kwargs: dict[str, Any]) -> Indices:
+    """Run a rearrangement on the numbers themselves. Constants come out as −1.
 
-    def marked(value: Any) -> Any:
+    Some arguments make such a function compute, as `accumulate=True` does. So it runs once more on other
+    values, each of which must arrive unchanged where its number did.
+    """
+    marks = _run_on(lambda numbers: _MARK - numbers, func, args, kwargs)
+    is_traced = (marks > 2 * _MARK) & (marks <= _MARK)
+    numbers = np.where(is_traced, _MARK - marks, -1).astype(np.int64)
+    expected = np.where(is_traced, _scattered(numbers), marks)
+    if not np.array_equal(_run_on(_scattered, func, args, kwargs), expected, equal_nan=True):
+        raise NotImplementedError(
+            "is supported only where it moves values, and not where it computes with them, as with "
+            "accumulate=True or a mode other than 'nearest'"
+        )
+    return numbers
+
+
+def _scattered(numbers: Indices) -> Floats:
+    """A value from 0 to 1 for each number, with no pattern that a sum or a mean could reproduce."""
+    mixed = numbers.astype(np.uint64).ravel() * np.uint64(0x9E3779B97F4A7C15)
+    return ((mixed ^ (mixed >> np.uint64(29))) / 2.0**64).reshape(numbers.shape)
+
+
+def _run_on(values_of: Callable[[Indices], Any], func: Any, args: Any, kwargs: dict[str, Any]) -> Floats:
+    """Call the function in float64, with `values_of(numbers)` in place of each traced argument."""
+
+    def replaced(value: Any) -> Any:
         if type(value) in (list, tuple):
-            return type(value)(map(marked, value))
+            return type(value)(map(replaced, value))
         if isinstance(value, Traced):
-            return torch.from_numpy(_MARK - np.asarray(value))
+            return torch.from_numpy(np.asarray(values_of(np.asarray(value))))
         if isinstance(value, Tensor):
             value = value.detach().cpu()
             return value.to(torch.float64, copy=True) if value.is_floating_point() else value
         return value
 
-    if name == "interpolate" and not kwargs.get("mode", "nearest").startswith("nearest"):
-        raise NotImplementedError("is supported only in the mode 'nearest'")
-    args = marked(args)
-    result = func(*args, **{key: marked(value) for key, value in kwargs.items()})
-    values = (args[0] if result is None else result).numpy()
-    return np.where((values > 2 * _MARK) & (values <= _MARK), _MARK - values, -1).astype(np.int64)
+    args = replaced(args)
+    result = func(*args, **{key: replaced(value) for key, value in kwargs.items()})
+    return (args[0] if result is None else result).numpy()
 
 
 def _leaves(values: tuple[Any, ...] | list[Any]) -> list[Any]:

@@ -61,6 +61,10 @@ class Subject:
             raise ValueError("the network is on the meta device, where it has no weights")
         return cls(network, floats, runs_other_code(network))
 
+    @property
+    def dtypes(self) -> frozenset[torch.dtype]:
+        return frozenset(tensor.dtype for tensor in self.floats)
+
     def as_batch(self, rows: np.ndarray, shape: Shape) -> Tensor:
         return torch.tensor(rows).to(self.floats[0].dtype).to(self.floats[0].device).reshape(-1, *shape)
 
@@ -68,7 +72,7 @@ class Subject:
         shares = np.resize(SHARES, shape)
         recorder, outputs, result = self._record(shares, shape, 0)
         found = _steps(recorder, outputs, shape)
-        dtypes = frozenset({tensor.dtype for tensor in self.floats} | recorder.dtypes)
+        dtypes = self.dtypes | recorder.dtypes
         # Code that has seen values, computes unseen or draws numbers gets every chance to do something else.
         probes = [(2 * shares - 1) * _WIDE, *(shares * size for size in _EXTREMES if recorder.escape)]
         for seed, probe in enumerate(probes if recorder.escape or self.runs_other_code else (), 1):
@@ -90,7 +94,7 @@ class Subject:
         failures = []
         # A hook that observes gradients raises without them.
         for with_gradient in (False, True)[: 1 + self.runs_other_code]:
-            recorder, x = Recorder(self.network, shape), self.as_batch(values, shape)
+            recorder, x = Recorder(self.network, shape, self.dtypes), self.as_batch(values, shape)
             try:
                 with (
                     trial(self.network, seed if self.runs_other_code else None),
@@ -116,7 +120,7 @@ class Subject:
 def _check_forgetful(earlier: Recorder, outputs: int, x: Tensor) -> None:
     """Call the network once more. What it uses of the earlier call then shows as other weights."""
     shape = tuple(x.shape[1:])
-    later = Recorder(earlier.where.network, shape)
+    later = Recorder(earlier.where.network, shape, earlier.stored)
     again = _steps(later, later.record(x)[0], shape)
     if place := _first_difference(_steps(earlier, outputs, shape), again):
         raise Unreadable(f"{place} uses values kept from an earlier call, so it is no fixed function")
