@@ -5,6 +5,7 @@ from `-inf` to `+inf`.
 """
 
 import math
+import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +13,9 @@ import torch
 from torch import Tensor
 
 EPS = torch.finfo(torch.float64).eps
-_PRODUCT_DTYPES = {"high": torch.float16, "medium": torch.bfloat16}  # TensorFloat32 is as fine as float16.
+_FULL = "highest", "ieee", "none", "strict"
+# TensorFloat32 is as fine as float16. Any other lowered precision counts as bfloat16.
+_PRODUCT_DTYPES = {"high": torch.float16, "tf32": torch.float16}
 
 
 @dataclass(frozen=True)
@@ -23,29 +26,40 @@ class Arithmetic:
     """Those in which it holds values."""
     factors: torch.dtype | None = None
     """The dtype to which a matrix product may round its factors or its partial sums."""
+    winograd_taps: float = 0
+    """The longest side of a kernel for which the backend may choose Winograd's method."""
 
     @classmethod
     def now(cls, dtypes: frozenset[torch.dtype], device: torch.device, convolves: bool) -> "Arithmetic":
-        """That of a module with tensors of these dtypes, under torch's present settings."""
+        """The rounding of a module with tensors of these dtypes, under torch's present settings."""
         if dtypes == {torch.float64}:
             return cls()
+        taps = _winograd_taps(device) if convolves else 0
         if torch.is_autocast_enabled(device.type):
             cast = torch.get_autocast_dtype(device.type)
-            return cls(dtypes | {cast}, cast)
-        coarsest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
+            return cls(dtypes | {cast}, cast, taps)
+        coarsest = max(dtypes, key=_eps)
         if coarsest != torch.float32:
-            return cls(dtypes, None if device.type == "cpu" else coarsest)
+            return cls(dtypes, None if device.type == "cpu" else coarsest, taps)
         try:
-            lowered = _PRODUCT_DTYPES.get(torch.get_float32_matmul_precision())
-            # By default cuDNN convolves in TensorFloat32.
-            return cls(dtypes, lowered or (torch.float16 if convolves and device.type == "cuda" else None))
+            precisions = [torch.get_float32_matmul_precision()]
+            precisions += _precisions_of_convolutions(device) if convolves else []
         except RuntimeError:  # Torch has no one answer once its backends have been set apart.
-            return cls(dtypes, torch.bfloat16)
+            return cls(dtypes, torch.bfloat16, taps)
+        lowered = [_PRODUCT_DTYPES.get(name, torch.bfloat16) for name in precisions if name not in _FULL]
+        return cls(dtypes, max(lowered, key=_eps, default=None), taps)
 
     @property
     def unit(self) -> float:
         """The largest relative error of one rounding."""
-        return max(torch.finfo(dtype).eps for dtype in self.dtypes) / 2
+        return max(map(_eps, self.dtypes)) / 2
+
+    @property
+    def unit_of_transforms(self) -> float:
+        """The same within the transforms of a fast convolution. Only oneDNN's direct sums have none."""
+        if not self.winograd_taps:
+            return self.accumulator.eps / 2
+        return max(self.unit, _eps(self.factors or torch.float64) / 2)
 
     @property
     def accumulator(self) -> torch.finfo:
@@ -54,6 +68,28 @@ class Arithmetic:
     def of_sum(self, terms: int) -> float:
         """Bounds the relative error of a sum of products, in the module and in the float64 used here."""
         return math.expm1((terms + 8) * (self.accumulator.eps + 3 * EPS) / 2)
+
+
+def _eps(dtype: torch.dtype) -> float:
+    return torch.finfo(dtype).eps
+
+
+def _winograd_taps(device: torch.device) -> float:
+    """On x86 torch leaves convolutions to oneDNN's direct sums. Its other CPU backends transform 3 taps."""
+    if device.type != "cpu":
+        return math.inf
+    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    return 0 if has_onednn and torch.backends.cpu.get_cpu_capability().startswith("AVX") else 3
+
+
+def _precisions_of_convolutions(device: torch.device) -> list[str]:
+    """The settings that can lower a float32 convolution, beyond that of matrix products."""
+    if device.type == "cuda":
+        return ["tf32"] if torch.backends.cudnn.allow_tf32 else []
+    # Older versions of torch have no such setting.
+    own = getattr(getattr(torch.backends.mkldnn, "conv", None), "fp32_precision", "none")
+    modes = (os.environ.get(f"{prefix}_DEFAULT_FPMATH_MODE") or "strict" for prefix in ("ONEDNN", "DNNL"))
+    return [own, *map(str.lower, modes), "tf32" if device.type == "xpu" else "none"]
 
 
 class Interval(NamedTuple):

@@ -21,6 +21,7 @@ from firstspike._graph.operation import (
 )
 from firstspike._graph.ops.scaling import Diagonal
 from firstspike._graph.primitives import Linear
+from firstspike._graph.primitives.fast_convolution import ConvolvedImages
 from firstspike._graph.stages import Lowering, distinct
 from firstspike._graph.tape import Tape, Traced, constant
 from firstspike._graph.windows import per_axis, sliding, window_count, windows_of
@@ -114,7 +115,9 @@ class Convolution(OnPatches):
         nodes, places = distinct(sources[0])
         patches = self.patches(places)
         kernels = self.weight.reshape(self.groups, -1, patches.shape[1])
-        linear = Linear(kernels, np.tile(self.bias, len(patches) // self.groups), patches)
+        padded = tuple(length + 2 * margin for length, margin in zip(self.size, self.padding, strict=True))
+        images = ConvolvedImages(places.reshape(self.rows, self.groups, -1), padded, self.weight.shape[2:])
+        linear = Linear(kernels, np.tile(self.bias, len(patches) // self.groups), patches, images=images)
         return self.channels_first(lowering.add(linear, nodes))
 
     def then(self, following: Operation) -> Operation | None:

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from firstspike._graph.intervals import Arithmetic, Interval
 from firstspike._graph.primitives.base import Measured, Observed, Primitive, like
+from firstspike._graph.primitives.fast_convolution import ConvolvedImages
 from firstspike._support.arrays import Floats, Indices
 
 
@@ -27,6 +28,8 @@ class Linear(Primitive):
     """The magnitude of the rounded terms behind each bias, if that is more than its own."""
     divisors: Floats | None = None
     """`[groups]`, floats or fractions: a weight that is not zero stands for exactly one over its group's."""
+    images: ConvolvedImages | None = None
+    """Set for a convolution, which a backend need not compute as these sums."""
 
     is_affine = True
     roundings: ClassVar[int] = 2
@@ -134,7 +137,11 @@ class Linear(Primitive):
             sizes = replace(self.absolute, kernels=self.absolute.kernels + floats.tiny)
             error = error + floats.eps * (1 + floats.eps) * sizes.forward(x.magnitude() + floats.tiny)
             unknown = unknown | (x.magnitude() > floats.max).any(1, keepdim=True)
-        overflow = terms > arithmetic.accumulator.max
+        if self.images is not None:
+            by_channel = self.images.rounding(x.magnitude(), self.kernels, arithmetic).flatten(2)
+            by_position = error.unflatten(1, (by_channel.shape[1], -1, by_channel.shape[2]))
+            error = (by_position + by_channel[:, :, None]).flatten(1)
+        overflow = (terms > arithmetic.accumulator.max) | error.isinf()
         for floats in map(torch.finfo, arithmetic.dtypes & {torch.float16, torch.bfloat16}):
             share = self.roundings * floats.eps / 2 * (1 + 2 * floats.eps)
             error = error + share * (results + error + floats.tiny)
