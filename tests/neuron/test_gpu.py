@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from neuron import definition, leaky_cases
 from neuron.test_convolution import assert_matches_by_hand
 from neuron.test_spike_times import causal_mask, layers, times_and_gradients
+from neuron.test_touching import assert_fires_at_each_leaky_touch, assert_fires_at_each_touch
 
 from firstspike.neuron import _operator as operator
 from firstspike.neuron import _patches, spike_times
@@ -104,6 +105,12 @@ class TestResults:
     @pytest.mark.parametrize("sizes", [(131, 2, 1), (2, 70, 3), (2, 2, 35), (1, 1, 1)], ids=str)
     def test_each_axis_spans_several_tiles_or_has_one_element(self, delayed, sizes):
         assert_matches_reference(signed_layer(*sizes, delayed))
+
+    @each_dtype
+    @each_kernel
+    def test_a_touch_is_a_spike_and_a_near_miss_is_none(self, dtype, delayed):
+        assert_fires_at_each_touch(dtype, delayed, others=1, points=16)
+        assert_fires_at_each_leaky_touch(dtype, delayed, others=1, points=16)
 
     def test_more_delayed_inputs_than_the_registers_hold(self):
         assert_matches_reference(signed_layer(1, 600, 2, delayed=True))

@@ -9,7 +9,7 @@ import torch
 
 from firstspike._graph.intervals import EPS, Arithmetic, Interval
 from firstspike._graph.primitives.base import Measured
-from firstspike._graph.primitives.spiking import Spiking
+from firstspike._graph.primitives.spiking import Spiking, touching
 from firstspike._graph.ties import exceeds, typical
 from firstspike._support.arrays import Floats
 from firstspike.neuron._leaky import reference
@@ -71,6 +71,7 @@ class LeakyNeurons(Spiking):
     def _strength_in_doubt(self, x: Interval, arithmetic: Arithmetic) -> float:
         """`K(s) · e^(slow · s)` never falls, so a later arrival adds at most that factor more."""
         doubt = arithmetic.of_sum(_ROUNDINGS_PER_ARRIVAL * self.weight.shape[1] + _ROUNDINGS_OF_THE_ROOT)
+        doubt += touching(arithmetic)
         if (slow := self.leak.rates(torch.float64).slow) and x.low.numel():
             doubt += slow * float((x.high - x.low).nan_to_num(nan=0.0).max())
         return math.exp(doubt) if doubt < _MOST_DOUBT else math.inf

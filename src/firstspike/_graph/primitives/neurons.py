@@ -8,7 +8,7 @@ from firstspike._graph.intervals import Arithmetic, Interval
 from firstspike._graph.primitives.base import Measured
 from firstspike._graph.primitives.crossing import first_crossings
 from firstspike._graph.primitives.linear import Linear
-from firstspike._graph.primitives.spiking import Spiking
+from firstspike._graph.primitives.spiking import Spiking, touching
 from firstspike._support.arrays import Floats, Mask
 
 
@@ -39,4 +39,5 @@ class Neurons(Spiking):
         return Linear.dense(weight / total[:, None], np.where(fired, charge / total, self.end))
 
     def _strength_in_doubt(self, x: Interval, arithmetic: Arithmetic) -> float:
-        return 1 / (1 - error) if (error := arithmetic.of_sum(2 * self.weight.shape[1])) < 1 else np.inf
+        error = arithmetic.of_sum(2 * self.weight.shape[1]) + touching(arithmetic)
+        return 1 / (1 - error) if error < 1 else np.inf

@@ -15,6 +15,7 @@ from firstspike._graph.ties import CLOSE
 from firstspike._support.arrays import Floats, Indices, Mask
 from firstspike.neuron._function import crossings, spike_times
 from firstspike.neuron._leak import RAMP, Leak
+from firstspike.neuron._touching import touching_margin
 
 HAIR = 2.0**-30
 _ABOVE_USUAL = 256
@@ -97,9 +98,11 @@ class Spiking(Primitive):
             times = Interval(*replace(self, deadline=None).forward(torch.stack(x)))
         # A crossing is a weighted mean of its causal arrivals plus a lag, all counted from the earliest.
         earliest = x.low.amin(1, keepdim=True)
+        # A potential that only touches its threshold makes the spike earlier, and never later.
+        shares = error + underflow + touching_margin(floats.bits // 8), error + underflow
         low, high = (
-            ((error + underflow) * (end - earliest) + last_place * end.abs()).where(end < math.inf, 0)
-            for end in times
+            (share * (end - earliest) + last_place * end.abs()).where(end < math.inf, 0)
+            for share, end in zip(shares, times, strict=True)
         )
         times = Interval((times.low - low).clamp(max=self.end), (times.high + high).clamp(max=self.end))
         return times.rounded(arithmetic).masked(unknown)
@@ -125,6 +128,11 @@ class Spiking(Primitive):
     @abstractmethod
     def _strength_in_doubt(self, x: Interval, arithmetic: Arithmetic) -> float:
         """A factor by which no input's share of the potential passes that at its interval's better end."""
+
+
+def touching(arithmetic: Arithmetic) -> float:
+    """The share by which a potential that fires may fall short of its threshold, in the module or here."""
+    return touching_margin(arithmetic.accumulator.bits // 8) + touching_margin(8)
 
 
 def _is_close_to_what_it_hears(inputs: Floats, times: Floats, last: Floats) -> Mask:

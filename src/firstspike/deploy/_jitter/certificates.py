@@ -21,6 +21,7 @@ from firstspike.deploy._jitter.intervals import (
     up_to,
 )
 from firstspike.deploy._samples import as_rows
+from firstspike.neuron._touching import touching_margin
 
 _PRECISION = 1e-6
 _MOST_TRIALS = 60
@@ -92,7 +93,8 @@ def _radii(question: Question, readout: Readout, slopes: Tensor, rows: Tensor) -
         ends = enclose(question, Interval(times.low[chosen], times.high[chosen]), up_to(question, radius))
         return readout.least_gaps(pairs[chosen], ends).amin(1)
 
-    start = lipschitz * (1 - 4 * float64_rounding(len(question.spikes.jittered)))
+    touches = len(question.spikes.neurons) * touching_margin(8)
+    start = lipschitz * (1 - 4 * float64_rounding(len(question.spikes.jittered)) - 2 * touches)
     # In a coarser dtype the rounding grows with the jitter by more than that, so the start must be tried.
     proved = start if question.arithmetic == Arithmetic() else start.where(start == math.inf, 0)
     return _enlarge(proved, start, gaps.amin(1), least_gap)

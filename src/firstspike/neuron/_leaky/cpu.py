@@ -11,6 +11,7 @@ from firstspike._runtime.threads import pieces, run_together, split
 from firstspike.neuron._leak import Rates
 from firstspike.neuron._leaky import cpu_backward, cpu_forward
 from firstspike.neuron._leaky.cpu_forward import BLOCK, Arrivals, Scratch
+from firstspike.neuron._touching import touching_margin
 
 _TIMES_AT_ONCE = 1 << 16
 
@@ -28,6 +29,7 @@ def fire(
     (outputs, inputs), lanes = weight.shape, LANES[t.itemsize]
     length = (inputs // lanes + 1) * lanes
     rates, step = Rates(*map(t.dtype.type, rates)), max(lanes, _TIMES_AT_ONCE // length // lanes * lanes)
+    touch = t.dtype.type(touching_margin(t.itemsize))
 
     def work(share: range) -> None:
         height, blocks = min(step, len(share)), length // BLOCK
@@ -48,8 +50,8 @@ def fire(
                 times, neurons = t[b] + delay[j], (weight[j], threshold[j], rheobase[j])
                 parts = tuple(result.reshape(1, -1)[:, rows].reshape(1, -1) for result in results)
             arrivals = Arrivals(*sort(times, length - inputs), *tables)
-            cpu_forward.tabulate(arrivals, deadline, rates, _dither(t.dtype))
-            cpu_forward.fire(arrivals, delay is not None, *neurons, deadline, rates, scratch, parts)
+            cpu_forward.tabulate(arrivals, deadline, rates, touch, _dither(t.dtype))
+            cpu_forward.fire(arrivals, delay is not None, *neurons, deadline, rates, touch, scratch, parts)
 
     if len(t):
         run_together(work, split(len(t) * (1 if delay is None else outputs), len(t) * weight.size))

@@ -5,7 +5,8 @@ and a tile of neurons is walked at once, only to mark the blocks of arrivals in 
 each neuron goes through its own marked blocks, and the gaps that still look promising are solved together.
 
 After a peak of height `H` the potential is `H · (e^(−slow · s) + slow · K(s))`, which falls. That factor at a
-gap's length is its *floor*: a potential that crosses in the gap ends it above `floor · threshold`.
+gap's length is its *floor*: a potential that crosses in the gap ends it above `floor · threshold`. The
+tables hold each floor less the share `touch`, which is the `touching_margin`.
 """
 
 from typing import Any, NamedTuple
@@ -68,7 +69,7 @@ class Scratch(NamedTuple):
 
 
 @lean_kernel
-def tabulate(arrivals: Arrivals, end: float, rates: Rates, dither: np.ndarray) -> None:
+def tabulate(arrivals: Arrivals, end: float, rates: Rates, touch: float, dither: np.ndarray) -> None:
     """`dither` is a tile of shares of a last place. Without it, equal gaps would add up equal roundings."""
     lanes, longest = lane_count(dither), np.finfo(dither.dtype).max
     for row in range(len(arrivals.t)):
@@ -85,7 +86,7 @@ def tabulate(arrivals: Arrivals, end: float, rates: Rates, dither: np.ndarray) -
             store_first(factors[_SLOW], k + 1, len(t) - k - 1, slow_decay)
             store(factors[_FAST], k, _decay(rates.fast, gap, load(dither, 0)))
             store(factors[_UNIT], k, unit)
-            store(factors[_FLOOR], k, minimum(multiply_add(unit, rates.slow, slow_decay), 1))
+            store(factors[_FLOOR], k, minimum(multiply_add(unit, rates.slow, slow_decay), 1) * (1 - touch))
         for block in range(count // BLOCK):
             arrivals.floors[row, block] = smallest(load_short(factors[_FLOOR], block * BLOCK))
 
@@ -105,6 +106,7 @@ def fire(
     rheobases: np.ndarray,
     end: float,
     rates: Rates,
+    touch: float,
     scratch: Scratch,
     results: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
@@ -135,7 +137,9 @@ def fire(
                     where_less(0, found, load(search, _CURRENT * lanes), 0),
                 )
                 gap = minimum(following - start, floats.max)
-                wait, rate = crossing(state[0], state[1], gap, threshold, rheobase, rates, floats.eps)
+                wait, rate = crossing(
+                    state[0], state[1], gap, threshold, rheobase, rates, floats.eps, threshold * touch
+                )
                 # Touching the threshold at an arrival is a spike; at the deadline it is too late.
                 rate = where_less(following, end, rate, where_less(wait, gap, rate, 0))
                 time = where_less(0, rate, minimum(start + wait, following), time)

@@ -18,19 +18,27 @@ def response(s: Any, rates: Rates) -> tuple[Any, Any, Any]:
 
 @subroutine
 def crossing(
-    potential: Any, current: Any, gap: Any, threshold: Any, rheobase: Any, rates: Rates, eps: float
+    potential: Any,
+    current: Any,
+    gap: Any,
+    threshold: Any,
+    rheobase: Any,
+    rates: Rates,
+    eps: float,
+    margin: Any,
 ) -> tuple[Any, Any]:
     """The lag from the start of the gap to its first crossing, and the slope there; zero if it has none.
 
     `(P − threshold) · e^(slow · s)` is concave, so Newton's method from the left never passes its first root.
     There is none if the method passes the gap's end, or the time at which the current falls to the rheobase.
+    A potential that is within `margin` of the threshold at the gap's end has reached it there.
     """
     lag = slope = threshold * 0
     missing, size, drive = threshold - potential, absolute(potential), current - rheobase
     while any_less(0, drive):
         stepped = lag + missing / (drive + rates.spread * maximum(missing, 0))
         # Above zero until the potential is within its rounding, or the step is within that of the lag.
-        short = where_less(lag, stepped, missing - eps * size, 0)
+        short = where_less(lag, stepped, missing - eps * size - where_less(lag, gap, 0, margin), 0)
         slope = where_less(0, drive, where_at_most(short, 0, drive, 0), slope)
         moving = where_less(0, drive, where_less(lag, gap, short, 0), 0)
         lag = where_less(0, drive, minimum(maximum(stepped, 0), gap), lag)

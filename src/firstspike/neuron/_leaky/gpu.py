@@ -9,6 +9,7 @@ from firstspike.neuron._gpu_patches import Layout
 from firstspike.neuron._gpu_shared import OPTIONS, TILES
 from firstspike.neuron._leak import Leak
 from firstspike.neuron._leaky import gpu_forward
+from firstspike.neuron._touching import touching_margin
 
 _ARRIVALS_AT_ONCE = 1 << 23
 
@@ -48,4 +49,6 @@ def fire(
 def rates(leak: Leak, like: Tensor) -> Tensor:
     """As `gpu_response` takes them. Triton would pass Python's floats as float32."""
     floats = torch.finfo(like.dtype)
-    return like.new_tensor([*leak.rates(like.dtype), floats.eps, floats.max])
+    return like.new_tensor(
+        [*leak.rates(like.dtype), floats.eps, floats.max, touching_margin(like.element_size())]
+    )

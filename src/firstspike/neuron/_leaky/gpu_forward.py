@@ -56,6 +56,7 @@ def fire(
         tl.load(rates + 4),
     )
     level, least = tl.load(threshold + j, j < outputs, 1), tl.load(rheobase + j, j < outputs, 1)
+    reached = level - level * tl.load(rates + 5)
     heads, fronts, ends = start_merging(
         sorted_t, b, rows, inputs, windows, positions, pixels, channels, LISTS
     )
@@ -86,7 +87,7 @@ def fire(
                 slow_decay, _, unit = response(gap, rates)
                 ahead = tl.where(takes, _decayed(potential, fast, gap, current * unit), ahead)
                 floor = tl.minimum(slow_decay + slow * unit, 1)
-                stops = takes & (ahead >= level * floor) & (current > least) & (gap > 0)
+                stops = takes & (ahead >= reached * floor) & (current > least) & (gap > 0)
                 potential = tl.where(takes & ~stops, ahead, potential)
                 rank += (takes & ~stops).to(tl.int32)
                 start, stop = tl.where(stops, now, start), tl.where(stops, following, stop)

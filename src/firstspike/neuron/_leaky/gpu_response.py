@@ -1,6 +1,6 @@
 """The leaky response in Triton, and the crossing of the threshold within one gap between arrivals.
 
-`rates` points to the three `Rates`, and then to the dtype's epsilon and its largest float.
+`rates` points to the three `Rates`, and then to the dtype's epsilon, largest float and touching margin.
 """
 
 import triton
@@ -46,11 +46,12 @@ def crossing(
 ) -> tuple[tl.tensor, tl.tensor]:
     """The lag and the slope, by the method of `cpu_response.crossing`."""
     spread, eps = tl.load(rates + 2), tl.load(rates + 3)
+    margin = threshold * tl.load(rates + 5)
     lag, slope = tl.zeros_like(potential), tl.zeros_like(potential)
     missing, size, drive = threshold - potential, tl.abs(potential), current - rheobase
     while any_of(drive > 0):
         stepped = lag + missing / (drive + spread * tl.maximum(missing, 0))
-        short = (lag < stepped) & (missing > eps * size)
+        short = (lag < stepped) & (missing > eps * size + tl.where(lag < gap, 0, margin))
         slope = tl.where((drive > 0) & ~short, drive, slope)
         moving = (drive > 0) & short & (lag < gap)
         lag = tl.where(drive > 0, tl.minimum(tl.maximum(stepped, 0), gap), lag)

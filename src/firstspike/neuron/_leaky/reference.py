@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from firstspike.neuron._leak import Leak
+from firstspike.neuron._touching import touching_margin
 
 
 def crossing(
@@ -17,6 +18,9 @@ def crossing(
     peak, level = leak.advance(potential, current, top)[0], threshold[:, None]
     # Touching the threshold is a spike, but not at the deadline.
     reached = (peak > level) | ((peak == level) & ((following < end) | (top < gap)))
+    reached |= (
+        (peak >= level * (1 - touching_margin(level.element_size()))) & (following < end) & (top == gap)
+    )
     crossed = reached & (gap > 0) & (current > rheobase[:, None])
     first = crossed.to(torch.uint8).argmax(-1, keepdim=True)
     last, potential, current, top = (x.gather(-1, first)[..., 0] for x in (arrival, potential, current, top))

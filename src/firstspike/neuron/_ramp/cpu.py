@@ -9,6 +9,7 @@ from firstspike._runtime.simd_layout import empty_tiles
 from firstspike._runtime.sorting import sort
 from firstspike._runtime.threads import pieces, run_together, split
 from firstspike.neuron._ramp import cpu_backward, cpu_delayed, cpu_sorted, cpu_sparse
+from firstspike.neuron._touching import touching_margin
 
 _TIMES_AT_ONCE = 1 << 18
 _SAMPLES_AT_ONCE = 256
@@ -28,15 +29,18 @@ def fire(
     samples, inputs = t.shape
     shares, step = split(samples, samples * weight.size), max(32, _TIMES_AT_ONCE // inputs)
     scratch = empty_tiles(t.dtype, len(shares), inputs + cpu_sorted.SPARE_ROWS)
+    touch = touching_margin(t.itemsize)
 
     def work(thread: int) -> None:
         for rows in pieces(shares[thread], step):
             parts = tuple(result[rows] for result in results)
             if delay is None:
                 room = scratch[thread], np.empty(step, np.intp)
-                cpu_sorted.fire(*sort(t[rows], cpu_sorted.BLOCK), weight, threshold, deadline, *room, parts)
+                cpu_sorted.fire(
+                    *sort(t[rows], cpu_sorted.BLOCK), weight, threshold, touch, deadline, *room, parts
+                )
             else:
-                cpu_delayed.fire(t[rows], weight, threshold, delay, deadline, *parts)
+                cpu_delayed.fire(t[rows], weight, threshold, touch, delay, deadline, *parts)
 
     run_together(work, range(len(shares)))
 

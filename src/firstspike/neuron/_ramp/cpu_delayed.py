@@ -30,6 +30,7 @@ def fire(
     t: np.ndarray,
     weights: np.ndarray,
     threshold: np.ndarray,
+    touch: float,
     delays: np.ndarray,
     deadline: float,
     time: np.ndarray,
@@ -63,7 +64,7 @@ def fire(
                 continue
             if signed:
                 found = cpu_inhibited.search(
-                    arrival, wide, exciting, inhibiting, threshold[j], first, probes, members
+                    arrival, wide, exciting, inhibiting, threshold[j], touch, first, probes, members
                 )
             else:
                 found = _search_convex(arrival, weight, threshold[j], first, elapsed)

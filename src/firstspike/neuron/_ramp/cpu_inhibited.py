@@ -45,28 +45,33 @@ def search(
     exciting: np.ndarray,
     inhibiting: np.ndarray,
     threshold: float,
+    touch: float,
     first: float,
     waiting: np.ndarray,
     members: np.ndarray,
 ) -> Crossing:
     """The last causal arrival, the crossing counted from the `first` arrival, and the causal weight.
 
-    `weight` is float64. `waiting` has room for all probes, and `members` for all arrivals.
+    `weight` is float64, and `touch` is the `touching_margin`. `waiting` has room for all probes, and
+    `members` for all arrivals.
     """
     neuron, final = (arrival, exciting, inhibiting), _latest_before(arrival, np.inf)
     low, high = (np.float64(first), 0.0, 0.0, 0.0, 0.0), _probe(*neuron, final)
     few = _FEW * (high[_EXCITING] + high[_INHIBITING]) / len(members)
     limits, probes, depth = np.finfo(arrival.dtype), 1, 0
     rounding, least = limits.eps * (len(members) / lane_count(arrival) + 32), limits.tiny * len(members)
+    reached = threshold * (1 - touch)
     while True:
-        if not _highest(low, high, rounding) + least < threshold:
+        if not _highest(low, high, rounding) + least < reached:
             middle = arrival.dtype.type(_split(low, high, threshold, few))
             if low[_TIME] < middle < high[_TIME] and probes < MOST_PROBES:
                 for entry in range(5):
                     waiting[depth, entry] = high[entry]
                 high, probes, depth = _probe(*neuron, middle), probes + 1, depth + 1
                 continue
-            found = _walk(arrival, weight, threshold, first, low[_TIME], high[_TIME], members)
+            # Only the last interval surely ends at an arrival. The next one looks at the end of any other.
+            levels = reached, np.float64(threshold) if depth else reached
+            found = _walk(arrival, weight, threshold, levels, first, low[_TIME], high[_TIME], members)
             if found[2] > 0:
                 return found
         if not depth:
@@ -131,12 +136,16 @@ def _walk(
     arrival: np.ndarray,
     weight: np.ndarray,
     threshold: float,
+    levels: tuple[float, float],
     first: float,
     start: float,
     end: float,
     members: np.ndarray,
 ) -> Crossing:
-    """The first crossing after `start` and up to `end`. Without one, the causal weight is zero."""
+    """The first crossing after `start` and up to `end`. Without one, the causal weight is zero.
+
+    `levels` are the potentials that count as the threshold at an arrival, and at `end`.
+    """
     count = 0
     for i in range(0, len(arrival), lane_count(arrival)):
         bits = bits_where_less(load(arrival, i), end) & ~bits_where_less(load(arrival, i), start)
@@ -145,10 +154,10 @@ def _walk(
     sort_indices(members[:count], arrival)
     (rate, charge), previous = _sums_before(arrival, weight, first, start), -np.inf
     for k in range(count + 1):
-        time = np.float64(arrival[members[k]]) if k < count else end
-        if time > previous and rate > 0 and rate * (time - first) - charge >= threshold:
+        time, level = (np.float64(arrival[members[k]]), levels[0]) if k < count else (end, levels[1])
+        if time > previous and rate > 0 and rate * (time - first) - charge >= level:
             latest = previous if k else np.float64(_latest_before(arrival, time))
-            return latest, (threshold + charge) / rate, rate
+            return latest, min((threshold + charge) / rate, time - first), rate
         if k < count:
             own = weight[members[k]]
             rate, charge, previous = rate + own, charge + own * (time - first), time

@@ -14,12 +14,12 @@ from firstspike._runtime.simd import (
     any_less,
     full,
     lane_count,
+    lesser_or_negative,
     load,
     minimum,
     multiply_add,
     smallest,
     store,
-    unless_both_negative,
     where_at_most,
     where_less,
 )
@@ -41,6 +41,7 @@ def fire(
     order: np.ndarray,
     weight: np.ndarray,
     threshold: np.ndarray,
+    touch: float,
     deadline: float,
     scratch: np.ndarray,
     counts: np.ndarray,
@@ -48,7 +49,8 @@ def fire(
 ) -> None:
     """`t` and `order` come from `sort` with a block of padding.
 
-    `scratch` is `[inputs + SPARE_ROWS, lanes]`, and `counts` has room for one per sample.
+    `touch` is the `touching_margin`. `scratch` is `[inputs + SPARE_ROWS, lanes]`, and `counts` has room for
+    one per sample.
     """
     (outputs, inputs), lanes, end = weight.shape, lane_count(t), t.dtype.type(deadline)
     tile, own = scratch[:inputs], scratch[inputs:]
@@ -58,26 +60,29 @@ def fire(
     for first in range(0, outputs, lanes):
         used = min(lanes, outputs - first)
         pack_tile(weight[first : first + used], tile)
-        signed = _has_negative(tile)
+        least = _least_weights(tile)
+        signed = smallest(least) < 0
         for row in range(SPARE_ROWS):
             store(own, row * lanes, full(t, 0))
         start = 0 - load_first(threshold, first, used)
+        # The excess from which a potential has reached its threshold at an arrival.
+        reached = where_less(least, 0, start * touch, 0)
         for b in range(len(t)):
             if counts[b] <= _FEW:
-                state = _walk_each(tile, t[b], order[b], counts[b], start)
+                state = _walk_each(tile, t[b], order[b], counts[b], start, reached)
             else:
                 blocks = (counts[b] - 1) // BLOCK
                 if signed:
-                    excess, rate, rank = _walk_blocks(tile, t[b], order[b], blocks, start, True)
+                    excess, rate, rank = _walk_blocks(tile, t[b], order[b], blocks, start, reached)
                 else:
                     excess, rate, rank = _walk_blocks(tile, t[b], order[b], blocks, start, None)
                 _gather_own_blocks(tile, t[b], order[b], rank, used, own)
-                state = _walk_own_blocks(excess, rate, own)
+                state = _walk_own_blocks(excess, rate, own, reached)
             excess, rate, last, following = state
             after, lag = multiply_add(rate, following - last, excess), (0 - excess) / rate
             lag, at = minimum(lag, following - last), b * outputs + first
             # Touching the threshold at an arrival is a spike; at the deadline it is too late.
-            fired = where_less(following, end, where_at_most(0, after, 1, 0), after)
+            fired = where_less(following, end, where_at_most(reached, after, 1, 0), after)
             store_first(results[0], at, used, where_less(0, fired, minimum(last + lag, end), end))
             store_first(results[1], at, used, where_less(0, fired, last, -np.inf))
             store_first(results[2], at, used, where_less(0, fired, lag, 0))
@@ -95,37 +100,40 @@ def _cut_off(t: np.ndarray, end: float) -> int:
 
 
 @subroutine
-def _has_negative(tile: np.ndarray) -> bool:
+def _least_weights(tile: np.ndarray) -> Any:
+    """Each neuron's most negative weight, or zero."""
     lanes, least = lane_count(tile), full(tile, 0)
     for i in range(len(tile)):
         least = minimum(least, load(tile, i * lanes))
-    return smallest(least) < 0
+    return least
 
 
 @subroutine
 def _walk_blocks(
-    tile: np.ndarray, t: np.ndarray, order: np.ndarray, blocks: int, start: Any, inhibited: bool | None
+    tile: np.ndarray, t: np.ndarray, order: np.ndarray, blocks: int, start: Any, reached: Any
 ) -> tuple[Any, Any, Any]:
     """Each neuron's excess, rate and rank before the block in which it fires, or else after `blocks`.
 
-    Without inhibition the potential is highest at a block's end. Numba compiles `None` as a case of its own.
+    Without inhibition the potential is highest at a block's end, and `reached` is `None`, which Numba
+    compiles as a case of its own. This walk negates the excess, since an exact minimum is quicker to take.
     """
     lanes = lane_count(tile)
-    excess = peak = kept_excess = start
+    shortfall = least = kept_shortfall = 0 - start
+    margin = full(tile, 0) if reached is None else 0 - reached
     rate = kept_rate = rank = full(tile, 0)
     for block in range(blocks):
         first = np.uintp(block * BLOCK)
         for step in range(BLOCK):
             k = first + np.uintp(step)
             rate = rate + load(tile, np.intp(order[k]) * lanes)
-            excess = multiply_add(rate, full(t, t[k + _NEXT]) - t[k], excess)
-            peak = excess if inhibited is None else unless_both_negative(peak, excess)
-        kept_excess = where_less(peak, 0, excess, kept_excess)
-        kept_rate = where_less(peak, 0, rate, kept_rate)
-        rank = where_less(peak, 0, (block + 1) * BLOCK, rank)
-        if block % 4 == 3 and not any_less(peak, 0):
+            shortfall = multiply_add(rate, full(t, t[k]) - t[k + _NEXT], shortfall)
+            least = shortfall if reached is None else lesser_or_negative(least, shortfall)
+        kept_shortfall = where_less(margin, least, shortfall, kept_shortfall)
+        kept_rate = where_less(margin, least, rate, kept_rate)
+        rank = where_less(margin, least, (block + 1) * BLOCK, rank)
+        if block % 4 == 3 and not any_less(margin, least):
             break
-    return kept_excess, kept_rate, rank
+    return 0 - kept_shortfall, kept_rate, rank
 
 
 @subroutine
@@ -145,7 +153,7 @@ def _gather_own_blocks(
 
 
 @subroutine
-def _walk_own_blocks(excess: Any, rate: Any, own: np.ndarray) -> _State:
+def _walk_own_blocks(excess: Any, rate: Any, own: np.ndarray, reached: Any) -> _State:
     """The excess and rate at each neuron's last causal arrival, that arrival, and the next.
 
     For a neuron that does not fire they are those of the block's last step.
@@ -153,24 +161,27 @@ def _walk_own_blocks(excess: Any, rate: Any, own: np.ndarray) -> _State:
     lanes = lane_count(own)
     state = excess, rate + load(own, lanes), load(own, 0), load(own, 2 * lanes)
     for step in range(1, BLOCK):
-        state = _step(state, load(own, (2 * step + 1) * lanes), load(own, (2 * step + 2) * lanes))
+        state = _step(state, load(own, (2 * step + 1) * lanes), load(own, (2 * step + 2) * lanes), reached)
     return state
 
 
 @subroutine
-def _walk_each(tile: np.ndarray, t: np.ndarray, order: np.ndarray, count: int, start: Any) -> _State:
+def _walk_each(
+    tile: np.ndarray, t: np.ndarray, order: np.ndarray, count: int, start: Any, reached: Any
+) -> _State:
     """The same for a walk from the start."""
     lanes = lane_count(tile)
     state = start, load(tile, np.intp(order[0]) * lanes), full(t, t[0]), full(t, t[1])
     for k in range(_NEXT, np.uintp(count)):
-        state = _step(state, load(tile, np.intp(order[k]) * lanes), full(t, t[k + _NEXT]))
+        state = _step(state, load(tile, np.intp(order[k]) * lanes), full(t, t[k + _NEXT]), reached)
     return state
 
 
 @subroutine
-def _step(state: _State, weight: Any, next_time: Any) -> _State:
+def _step(state: _State, weight: Any, next_time: Any, reached: Any) -> _State:
     excess, rate, last, following = state
     after = multiply_add(rate, following - last, excess)
     # A neuron that has fired keeps its values, and so fires again.
-    excess, last = where_less(after, 0, after, excess), where_less(after, 0, following, last)
-    return excess, rate + where_less(after, 0, weight, 0), last, where_less(after, 0, next_time, following)
+    excess, last = where_less(after, reached, after, excess), where_less(after, reached, following, last)
+    rate = rate + where_less(after, reached, weight, 0)
+    return excess, rate, last, where_less(after, reached, next_time, following)

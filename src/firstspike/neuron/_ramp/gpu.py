@@ -6,6 +6,7 @@ from triton import cdiv, next_power_of_2
 from firstspike.neuron._gpu_patches import Layout
 from firstspike.neuron._gpu_shared import OPTIONS, TILES
 from firstspike.neuron._ramp import gpu_delayed, gpu_sorted
+from firstspike.neuron._touching import touching_margin
 
 _GRID_WIDTH = 2**31 - 1
 _WARP_BYTES = 4096
@@ -35,7 +36,8 @@ def _fire_sorted(t: Tensor, weight: Tensor, rows: int, layout: Layout, common: t
     grid = (cdiv(rows, samples) * cdiv(len(weight), neurons),)
     arguments = *t.sort(stable=True), weight.T.contiguous(), *common
     tile = {"LISTS": layout.lists, "SAMPLES": samples, "NEURONS": neurons, "STEPS": TILES.ramp_steps}
-    gpu_sorted.fire[grid](*arguments, **tile, num_warps=TILES.walk_warps, **OPTIONS)
+    touch = touching_margin(t.element_size())
+    gpu_sorted.fire[grid](*arguments, **tile, TOUCH=touch, num_warps=TILES.walk_warps, **OPTIONS)
 
 
 def _fire_delayed(t: Tensor, weight: Tensor, delay: Tensor, samples: int, common: tuple[object, ...]) -> None:
@@ -46,7 +48,8 @@ def _fire_delayed(t: Tensor, weight: Tensor, delay: Tensor, samples: int, common
     pairs = min(held // width, _MOST_PAIRS) if chunks == 1 else 1
     programs = cdiv(samples * len(weight), pairs)
     rows = cdiv(programs, _GRID_WIDTH)
+    tile = {"PAIRS": pairs, "WIDTH": width, "CHUNKS": chunks}
     # One warp a program, so that sums over inputs wait for no other warp.
     gpu_delayed.fire[cdiv(programs, rows), rows](
-        t, weight, delay, *common, PAIRS=pairs, WIDTH=width, CHUNKS=chunks, num_warps=1, **OPTIONS
+        t, weight, delay, *common, **tile, TOUCH=touching_margin(t.element_size()), num_warps=1, **OPTIONS
     )

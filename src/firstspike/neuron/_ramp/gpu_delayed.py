@@ -3,7 +3,8 @@
 Let the potential be known to stay below the threshold up to the arrival `settled`. Leaving out the negative
 synapses that arrive later gives a convex upper bound, and Newton's method from the right ends on that bound's
 exact crossing. If nothing left out arrives before the crossing, it is the spike. Otherwise all arrivals
-before it are settled, and the search repeats. With no negative weight the first round is the only one.
+before it are settled, and the search repeats. With no negative weight the first round is the only one. The
+search looks for the threshold less its touching margin, and the threshold itself then gives the time.
 
 A row of the tile is one pair of a sample, or patch, and a neuron. Its first `WIDTH` synapses stay in
 registers, and any others are read again on each pass. Times count from `settled`, so large times lose nothing
@@ -38,6 +39,7 @@ def fire(
     PAIRS: tl.constexpr,
     WIDTH: tl.constexpr,
     CHUNKS: tl.constexpr,
+    TOUCH: tl.constexpr,
 ) -> None:
     dtype: tl.constexpr = time.dtype.element_ty
     pair = block(tl.program_id(1).to(tl.int64) * tl.num_programs(0) + tl.program_id(0), PAIRS)
@@ -48,6 +50,7 @@ def fire(
     delay += j[:, None] * inputs
     end = tl.load(deadline).to(dtype)
     level = tl.load(threshold + j)
+    reached = level - level * TOUCH
 
     held_a, held_w = _synapses(
         t, weight, delay, end, 0, inputs, sample, position, windows, pixels, channels, WIDTH
@@ -65,6 +68,7 @@ def fire(
     while any_of(searching):
         limit = tl.full((PAIRS,), INFINITY, dtype)
         rate = tl.zeros((PAIRS,), dtype)
+        charge = tl.zeros((PAIRS,), dtype)
         moving = searching
         while any_of(moving):
             rate, charge = _tangent(held_a, held_w, settled, limit)
@@ -75,7 +79,7 @@ def fire(
                 more_rate, more_charge = _tangent(a, w, settled, limit)
                 rate += more_rate
                 charge += more_charge
-            crossing = tl.maximum(divide(level + charge, rate), 0)
+            crossing = tl.maximum(divide(reached + charge, rate), 0)
             moving &= (rate > 0) & (crossing < limit)
             limit = tl.where(moving, crossing, limit)
 
@@ -90,7 +94,9 @@ def fire(
             following = tl.minimum(following, more_following)
 
         searching &= limit < end - settled
-        fired = searching & (rate > 0) & (inhibition <= settled)
+        found = searching & (rate > 0) & (inhibition <= settled)
+        limit = tl.minimum(tl.maximum(divide(level + charge, rate), limit), following - settled)
+        fired = found & (limit < end - settled)
         tl.store(time + place, tl.minimum(settled + limit, end), fired)
         tl.store(last + place, latest, fired)
         tl.store(lag + place, tl.maximum(limit - (latest - settled), 0), fired)
@@ -98,7 +104,7 @@ def fire(
         silent &= ~fired
         # Rounding can lead Newton's method onto a plateau. Nothing fires there, so it is stepped over.
         settled = tl.where(rate > 0, latest, following)
-        searching &= ~fired & (settled < end)
+        searching &= ~found & (settled < end)
 
     tl.store(time + place, end, silent)
     tl.store(last + place, -INFINITY, silent)

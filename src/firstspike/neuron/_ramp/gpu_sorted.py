@@ -34,6 +34,7 @@ def fire(
     SAMPLES: tl.constexpr,
     NEURONS: tl.constexpr,
     STEPS: tl.constexpr,
+    TOUCH: tl.constexpr,
 ) -> None:
     dtype: tl.constexpr = time.dtype.element_ty
     blocks = (samples - 1) // SAMPLES + 1
@@ -47,7 +48,8 @@ def fire(
 
     # The threshold less the potential, its slope, and the arrivals around the gap. All stop at the crossing.
     rate = tl.zeros((SAMPLES, NEURONS), dtype)
-    remaining = rate + tl.load(threshold + j, j < outputs, 1)
+    level = tl.load(threshold + j, j < outputs, 1)
+    remaining, margin = rate + level, level * TOUCH
     latest, next_arrival = rate, rate
     waiting = inside
     now, i, heads, fronts = take(sorted_t, order, heads, fronts, ends, channels, end)
@@ -58,7 +60,7 @@ def fire(
             latest, next_arrival = tl.where(waiting, now, latest), tl.where(waiting, following, next_arrival)
             after = remaining - rate * (following - now)
             # An endless gap gives NaN after a slope of zero, and NaN keeps waiting.
-            waiting &= ~(after <= 0)
+            waiting &= ~(after <= margin)
             remaining = tl.where(waiting, after, remaining)
             now = following
 
