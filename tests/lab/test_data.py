@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from firstspike.lab import Reading, load_data, load_inputs
-from firstspike.lab._data import download, sources
+from firstspike.lab._data import download
 from firstspike.network import set_legend
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 4, 3), dtype=np.uint8)
@@ -132,7 +132,7 @@ def test_digits_and_a_validation_split_that_leaves_the_test_set_alone():
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FIRSTSPIKE_DATA", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(download, "_PAUSES_SECONDS", (0,))
+    monkeypatch.setattr(download, "_RETRIES", 0)
     return tmp_path / "cache"
 
 
@@ -145,10 +145,10 @@ def publish(tmp_path, cache, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
 
         def publish(name, files):
-            assert files.keys() == sources.DOWNLOADS[name].checksums.keys()
+            assert files.keys() == download.DOWNLOADS[name].checksums.keys()
             sums = {file: f"md5:{hashlib.md5(content).hexdigest()}" for file, content in files.items()}
             url = f"http://127.0.0.1:{server.server_port}/"
-            monkeypatch.setitem(sources.DOWNLOADS, name, sources.Download(url, sums))
+            monkeypatch.setitem(download.DOWNLOADS, name, download.Download(url, sums))
             return write(site, files)
 
         yield publish
@@ -177,7 +177,7 @@ def test_downloads_the_cifar_archive(publish, tmp_path):
 
 def test_a_wrong_checksum_keeps_nothing(publish, cache):
     write(publish("mnist", ZIPPED), {f"{IMAGES}.gz": gzip.compress(idx(PIXELS[1:5]))})
-    with pytest.raises(ValueError, match="checksum is wrong"):
+    with pytest.raises(ValueError, match="does not match the known hash"):
         load_data("mnist")
     assert not list((cache / "mnist").iterdir())
 
@@ -186,6 +186,6 @@ def test_offline_says_how_to_pass_a_folder(cache, monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}/"
-        monkeypatch.setitem(sources.DOWNLOADS, "mnist", sources.Download(url, {"a.gz": "md5:0"}))
+        monkeypatch.setitem(download.DOWNLOADS, "mnist", download.Download(url, {"a.gz": "md5:0"}))
         with pytest.raises(ValueError, match=r"cannot download.*--data \./FOLDER"):
             load_data("mnist")

@@ -1,81 +1,66 @@
-"""Fetching one published file."""
+"""The published data sets, which pooch downloads, checks and keeps."""
 
-import hashlib
-import sys
-import time
+import os
+from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
-import requests
+import platformdirs
 
-from firstspike._support.atomic import replacing
-from firstspike._support.progress import progress
-
-_PAUSES_SECONDS = (0.5, 1, 2, 4, 8)
-_LONGEST_PAUSE_SECONDS = 60
-_TIMEOUT_SECONDS = 30
-_PASSING_STATUSES = (408, 425, 429, 500, 502, 503, 504)
-_BROKEN = requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError
+_RETRIES = 5
 
 
-class DownloadError(ValueError):
-    pass
+@dataclass(frozen=True)
+class Download:
+    url: str
+    checksums: dict[str, str]
+    """The checksum that the publisher gives for each file under `url`."""
 
 
-def fetch(url: str, checksum: str, path: Path) -> None:
-    """Download to `path`, unless it already has the checksum, which is written as `algorithm:digits`."""
-    if _matches(path, checksum):
-        return
-    with replacing(path) as temporary:
-        # A copy may be damaged on its way, but two wrong ones mean that the server has another file.
-        for _ in range(2):
-            _receive_patiently(url, temporary, path.name)
-            if _matches(temporary, checksum):
-                return
-        raise DownloadError(f"cannot download {url}: its checksum is wrong")
+DOWNLOADS = {
+    "mnist": Download(
+        "https://ossci-datasets.s3.amazonaws.com/mnist/",
+        {
+            "train-images-idx3-ubyte.gz": "md5:f68b3c2dcbeaaa9fbdd348bbdeb94873",
+            "train-labels-idx1-ubyte.gz": "md5:d53e105ee54ea40749a09fcbcd1e9432",
+            "t10k-images-idx3-ubyte.gz": "md5:9fb629c4189551a2d022fa330f9573f3",
+            "t10k-labels-idx1-ubyte.gz": "md5:ec29112dd5afa0611ce80d1b7f02629c",
+        },
+    ),
+    "fashion-mnist": Download(
+        "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
+        {
+            "train-images-idx3-ubyte.gz": "md5:8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+            "train-labels-idx1-ubyte.gz": "md5:25c81989df183df01b3e8a0aad5dffbe",
+            "t10k-images-idx3-ubyte.gz": "md5:bef4ecab320f06d8554ea6380940ec79",
+            "t10k-labels-idx1-ubyte.gz": "md5:bb300cfdad3c16e7a12a480ee83cd310",
+        },
+    ),
+    "cifar10": Download(
+        "https://www.cs.toronto.edu/~kriz/",
+        {"cifar-10-binary.tar.gz": "md5:c32a1d4ab5d03f1284b67883e8d87530"},
+    ),
+}
 
 
-def _receive_patiently(url: str, path: Path, label: str) -> None:
-    for pause in (*_PAUSES_SECONDS, None):
+def downloaded_folder(name: str) -> Path:
+    """The folder with a data set's files. Any that is missing or damaged is downloaded first."""
+    import pooch  # Slow to import, and needed only here.
+
+    home = os.environ.get("FIRSTSPIKE_DATA") or platformdirs.user_cache_dir("firstspike")
+    folder, download = Path(home).expanduser() / name, DOWNLOADS[name]
+    files = pooch.Pooch(folder, download.url, download.checksums, retry_if_failed=_RETRIES)
+    for file in download.checksums:
         try:
-            with path.open("wb") as file:
-                return _receive(url, file, label)
-        except requests.RequestException as error:
-            if pause is None or not _may_pass(error):
-                raise DownloadError(f"cannot download {url}: {error}") from None
-            pause = max(pause, _pause_asked_for(error.response))
-            print(f"{label} did not arrive. Trying again in {pause} s", file=sys.stderr)
-            time.sleep(pause)
+            files.fetch(file, _open_to_readers_of_the_folder, progressbar=True)
+        except (ValueError, OSError) as error:
+            raise ValueError(
+                f"cannot download {download.url}{file}: {str(error).rstrip('.')}. To work offline, put "
+                f"{', '.join(download.checksums)} in a folder and pass it: --data ./FOLDER"
+            ) from None
+    return folder
 
 
-def _receive(url: str, file: BinaryIO, label: str) -> None:
-    with requests.get(url, stream=True, timeout=_TIMEOUT_SECONDS) as response:
-        response.raise_for_status()
-        print(f"Downloading {url}", file=sys.stderr)
-        with progress(label, _number(response, "Content-Length") >> 10, "KiB") as bar:
-            for chunk in response.iter_content(1 << 16):
-                bar.update(file.write(chunk) >> 10)
-
-
-def _matches(path: Path, checksum: str) -> bool:
-    if not path.is_file():
-        return False
-    algorithm, digits = checksum.split(":")
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False))
-    return digest.hexdigest() == digits
-
-
-def _may_pass(error: requests.RequestException) -> bool:
-    if error.response is not None:
-        return error.response.status_code in _PASSING_STATUSES
-    return isinstance(error, _BROKEN) and "CERTIFICATE_VERIFY_FAILED" not in str(error)
-
-
-def _pause_asked_for(response: requests.Response | None) -> int:
-    return 0 if response is None else min(_number(response, "Retry-After"), _LONGEST_PAUSE_SECONDS)
-
-
-def _number(response: requests.Response, header: str) -> int:
-    text = response.headers.get(header, "")
-    return int(text) if text.isdecimal() else 0
+def _open_to_readers_of_the_folder(file: str, action: str, _: object) -> None:
+    """Pooch leaves a new file to its owner alone, but several users may share the folder."""
+    if action != "fetch":
+        Path(file).chmod(Path(file).parent.stat().st_mode & 0o666)

@@ -1,54 +1,20 @@
 """Data sets by name, file or folder."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-import platformdirs
 from torch import nn
 
 from firstspike._graph.legend import legend_of
 from firstspike._graph.reading import read, read_at
 from firstspike.lab._data.dataset import Dataset, Inputs
-from firstspike.lab._data.download import DownloadError, fetch
+from firstspike.lab._data.download import DOWNLOADS, downloaded_folder
 from firstspike.lab._data.image_files import PIXELS, has_images, read_folder, refuse_pickled_cifar, samples
 from firstspike.lab._data.reading import Reading, Source
 from firstspike.lab._data.tables.files import SUFFIXES, table_files
 
 _DIGITS_TEST_SAMPLES = 360
-
-
-@dataclass(frozen=True)
-class Download:
-    url: str
-    checksums: dict[str, str]
-    """The checksum that the publisher gives for each file under `url`."""
-
-
-DOWNLOADS = {
-    "mnist": Download(
-        "https://ossci-datasets.s3.amazonaws.com/mnist/",
-        {
-            "train-images-idx3-ubyte.gz": "md5:f68b3c2dcbeaaa9fbdd348bbdeb94873",
-            "train-labels-idx1-ubyte.gz": "md5:d53e105ee54ea40749a09fcbcd1e9432",
-            "t10k-images-idx3-ubyte.gz": "md5:9fb629c4189551a2d022fa330f9573f3",
-            "t10k-labels-idx1-ubyte.gz": "md5:ec29112dd5afa0611ce80d1b7f02629c",
-        },
-    ),
-    "fashion-mnist": Download(
-        "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
-        {
-            "train-images-idx3-ubyte.gz": "md5:8d4fb7e6c68d591d4c3dfef9ec88bf0d",
-            "train-labels-idx1-ubyte.gz": "md5:25c81989df183df01b3e8a0aad5dffbe",
-            "t10k-images-idx3-ubyte.gz": "md5:bef4ecab320f06d8554ea6380940ec79",
-            "t10k-labels-idx1-ubyte.gz": "md5:bb300cfdad3c16e7a12a480ee83cd310",
-        },
-    ),
-    "cifar10": Download(
-        "https://www.cs.toronto.edu/~kriz/",
-        {"cifar-10-binary.tar.gz": "md5:c32a1d4ab5d03f1284b67883e8d87530"},
-    ),
-}
 
 
 def load_data(source: Source, reading: Reading | None = None) -> Dataset:
@@ -71,7 +37,7 @@ def load_data(source: Source, reading: Reading | None = None) -> Dataset:
         raise ValueError(f"{source} is a set of images, and the options for tables do not apply to it")
     if (name := _known_name(source)) is None:
         return read_folder(Path(source).expanduser(), _name(source), reading.split)
-    return _digits() if name == "digits" else read_folder(_download(name), name)
+    return _digits() if name == "digits" else read_folder(downloaded_folder(name), name)
 
 
 def load_inputs(source: Source, network: nn.Module, reading: Reading | None = None) -> Inputs:
@@ -148,17 +114,3 @@ def _digits() -> Dataset:
 
     parts = samples(*load_digits(return_X_y=True)).split(_DIGITS_TEST_SAMPLES)
     return Dataset("digits", *parts, PIXELS, sample_shape=(8, 8))
-
-
-def _download(name: str) -> Path:
-    home = os.environ.get("FIRSTSPIKE_DATA") or platformdirs.user_cache_dir("firstspike")
-    folder, download = Path(home).expanduser() / name, DOWNLOADS[name]
-    for file, checksum in download.checksums.items():
-        try:
-            fetch(download.url + file, checksum, folder / file)
-        except DownloadError as error:
-            raise ValueError(
-                f"{error}. To work offline, put {', '.join(download.checksums)} in a folder "
-                "and pass it: --data ./FOLDER"
-            ) from None
-    return folder
