@@ -12,8 +12,8 @@ from torch.nn import functional
 import firstspike as fs
 from benchmarks import accuracy
 from benchmarks.measure import Pair
+from firstspike._settings.training import Recipe
 from firstspike.lab._training.optimization import Stepper
-from firstspike.lab._training.settings import Recipe
 from firstspike.neuron import _reference as reference
 from firstspike.neuron._convolution import spike_convolution
 

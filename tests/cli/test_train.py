@@ -1,9 +1,12 @@
 import json
+import re
+from dataclasses import asdict
 
 import pytest
 
 from firstspike import lab, load
 from firstspike.lab._training import loop
+from firstspike.lab.sweep import grid
 
 SMALL = ["train", "--data", "digits", "--width", 16, "--depth", 2, "--epochs", 4]
 
@@ -23,6 +26,28 @@ def test_defaults_are_the_librarys(run, tmp_path):
     report = json.loads(run("train", "--data", "digits", "--out", tmp_path / "a.json", "--json")[1])
     assert lab.Recipe(**report["recipe"]) == lab.Recipe()
     assert lab.Architecture(**report["architecture"]) == lab.Architecture([128])
+
+
+def test_options_and_sweep_keys_give_the_same_settings(run, tmp_path):
+    settings = {"epochs": 1, "schedule": "constant", "shift": 1, "clip_norm": 2.0, "deadline": 9.0}
+    options = [f"--{key.replace('_', '-')}={value}" for key, value in settings.items()]
+    out = run(
+        "train", "--data", "digits", "--widths", "6,5", *options, "--out", tmp_path / "a.json", "--json"
+    )[1]
+    (cell,), report = grid(settings | {"data": "digits", "widths": [[6, 5]]}), json.loads(out)
+    assert report["recipe"] == asdict(cell.recipe)
+    assert report["architecture"] == asdict(cell.architecture) | {"widths": [6, 5]}
+    trained = lab.train(lab.load_data("digits"), cell.architecture, cell.recipe)
+    assert report["history"] == [asdict(epoch) for epoch in trained.history]
+
+
+def test_every_setting_has_an_option_and_one_help(run):
+    shown = "".join(run("train", "--help")[1].split())
+    for group in (lab.Architecture, lab.Recipe):
+        for name in vars(group()):
+            (help_text,) = re.findall(rf"^    {name}: (.+)$", group.__doc__, re.MULTILINE)
+            assert f"--{name.replace('_', '-')}" in shown
+            assert "".join(help_text.split()) in shown
 
 
 def test_ctrl_c_keeps_the_old_file_and_the_same_command_resumes(run, tmp_path, monkeypatch):
@@ -49,6 +74,8 @@ def test_ctrl_c_keeps_the_old_file_and_the_same_command_resumes(run, tmp_path, m
         (["--data", "nowhere", "--out", "a.json"], "nowhere"),
         (["--data", "digits", "--out", "a.pt"], ".json or .safetensors"),
         (["--data", "digits", "--out", "a.json", "--width", 0], "--width"),
+        (["--data", "digits", "--out", "a.json", "--width", 4, "--widths", "4,4"], "either widths"),
+        (["--data", "digits", "--out", "a.json", "--clip-norm", "inf"], "must be finite"),
         (["--data", "digits", "--out", "a.json", "--validation", 9999], "hold out"),
         (["--data", "digits", "--out", "a.json", "--width", 128], ".safetensors"),
     ],

@@ -16,8 +16,6 @@ from torch import nn
 from firstspike import load, save
 from firstspike.lab import Reading, load_data, load_inputs
 from firstspike.lab._data.dataset import stratified_test_rows
-from firstspike.lab.sweep import Cell
-from firstspike.lab.sweep._store import cell_key, data_digest
 from firstspike.network import set_legend
 
 pytestmark = pytest.mark.filterwarnings("ignore:column")
@@ -131,11 +129,6 @@ def test_a_network_from_before_the_columns_were_kept_reads_its_table(saved):
     assert (inputs.x.tolist(), inputs.labels.tolist()) == (np.c_[COUNT, SIZE].tolist(), SORTED.tolist())
     with pytest.raises(ValueError, match="line 3, column 2: a value is missing"):
         load_inputs(saved(COUNT, changed(SIZE, 2, "NA"), SORTED), network)
-
-
-def test_stored_cells_of_a_sweep_keep_their_names(saved):
-    data = load_data(saved(size=SIZE, label=SORTED))
-    assert cell_key(Cell("a.csv"), data_digest(data), "0.2.0") == "9865d822ac9979ba1329"
 
 
 def test_a_measured_target_is_refused_and_many_classes_are_not():

@@ -69,7 +69,7 @@ def test_the_command_trains_saves_and_shows_time_constants(run, tmp_path):
     assert "tau_mem" in table
     assert "tau_syn" not in table
     status, _, err = run(*train, "--tau-syn", "nan")
-    assert (status, err.split()[:2]) == (2, ["Error:", "tau_syn"])
+    assert (status, err.split()[:2]) == (2, ["Error:", "--tau-syn"])
 
 
 def test_a_sweep_samples_the_lines_of_its_leaky_cells(tmp_path):

@@ -201,7 +201,7 @@ def test_the_commands_run_there_and_save_what_the_cpu_saves(device, run, tmp_pat
         assert not ON_STAND_IN or (torch.card.calls["sort"] > before) == (on != "cpu")
         return json.loads(out)
 
-    found, grid = [], tmp_path / "grid.toml"
+    found, names, grid = [], set(), tmp_path / "grid.toml"
     grid.write_text('data = "digits"\nwidth = 8\nepochs = 1\ntrain_samples = 256\nlines = 1\nsave = true')
     for on in ("cpu", device.type):
         file = tmp_path / f"{on}.json"
@@ -210,6 +210,8 @@ def test_the_commands_run_there_and_save_what_the_cpu_saves(device, run, tmp_pat
         swept = command("sweep", grid, "--out", tmp_path / on, on=on)
         assert swept["versions"][0].get("device", "cpu") == on
         start, end = swept["rows"]
+        names.add(start.pop("cell"))
         found.append((file.read_bytes(), accuracy, start, pytest.approx(end["loss"], rel=1e-3)))
+    assert len(names) == 2
     assert found[0][:3] == found[1][:3]
     assert end["loss"] == found[0][3]

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
 from torch import nn
 
 from firstspike import load, save
@@ -14,11 +16,12 @@ from firstspike.lab import (
     DivergedError,
     Recipe,
     Samples,
+    accuracy,
     load_data,
     new_network,
     train,
 )
-from firstspike.lab._training.checkpoint import checkpoint_path
+from firstspike.lab._training.checkpoint import run_name
 from firstspike.network import Legend, SpikeLayer, latency_code
 
 SMALL = Architecture((12, 8), delays=True, dropout=0.1)
@@ -114,6 +117,84 @@ def test_a_changed_run_neither_resumes_nor_overwrites(digits, tmp_path):
     assert path.read_bytes() == before
 
 
+class Edited(nn.Module):
+    """Every version of its code has the same repr and starting values."""
+
+    def __init__(self, code):
+        super().__init__()
+        torch.manual_seed(0)
+        self.code, self.hidden, self.out = code, nn.Linear(64, 16), nn.Linear(16, 10)
+        self.gate = nn.Parameter(torch.zeros(10))
+
+    def forward(self, x):
+        return self.code(self, self.hidden(x).relu())
+
+
+def original(module, hidden):
+    return module.out(hidden) + module.gate
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda module, hidden: -original(module, hidden),
+        lambda module, hidden: module.out(hidden) - module.gate,
+        lambda module, hidden: original(module, nn.functional.dropout(hidden, 0.2, module.training)),
+        lambda module, hidden: original(module, hidden.detach()),
+    ],
+    ids=["outputs", "only once trained", "only in training", "only gradients"],
+)
+def test_an_edited_forward_starts_afresh_and_both_versions_resume(digits, tmp_path, edit):
+    def run(code):
+        result = train(digits, Edited(code), RECIPE, checkpoint=tmp_path / "run[1]")
+        assert result.accuracy == accuracy(result.network, digits.test)
+        return result
+
+    before = run(original)
+    with pytest.warns(UserWarning, match="no longer computes"):
+        after = run(edit)
+    assert (after.resumed_after, after.history) == (0, train(digits, Edited(edit), RECIPE).history)
+    for code, first in ((original, before), (edit, after)):
+        again = run(code)
+        assert (again.resumed_after, again.history, again.checkpoint) == (3, first.history, first.checkpoint)
+
+
+def test_a_checkpoint_from_before_the_probe_must_give_its_own_score(digits, tmp_path):
+    path = train(digits, Edited(original), RECIPE, checkpoint=tmp_path / "run").checkpoint
+    with safe_open(path, "pt") as file:
+        kept = {key: file.get_tensor(key).clone() for key in sorted(file.keys()) if "probe/" not in key}
+        history = file.metadata()
+    save_file(kept, path, history)
+    assert train(digits, Edited(original), RECIPE, checkpoint=tmp_path / "run").resumed_after == 3
+    with pytest.warns(UserWarning, match="no longer computes"):
+        edited = train(digits, Edited(lambda *both: -original(*both)), RECIPE, checkpoint=tmp_path / "run")
+    assert edited.resumed_after == 0
+
+
+def test_the_score_is_that_of_the_network_that_a_callback_left(digits):
+    flipped = train(
+        digits,
+        Edited(original),
+        Recipe(1, learning_rate=0.2),
+        on_epoch=lambda _, one: one.out.weight.data.neg_(),
+    )
+    assert flipped.accuracy == accuracy(flipped.network, digits.test) < flipped.history[-1].accuracy
+
+
+@pytest.mark.parametrize("end", [nn.Identity, nn.Sigmoid])
+def test_a_single_logit_learns_two_classes(digits, end):
+    train_set, test_set = (Samples(one.x, (one.labels == 0).long()) for one in (digits.train, digits.test))
+    network = nn.Sequential(nn.Linear(64, 1), end())
+    assert train(Dataset("zeros", train_set, test_set), network, Recipe(learning_rate=1.0)).accuracy > 0.98
+
+
+def test_the_file_remembers_the_time_step_of_the_last_training(digits, tmp_path):
+    network = train(digits, Architecture((4,)), Recipe(epochs=1, time_step=0.25)).network
+    save(network, tmp_path / "a.json")
+    assert load(tmp_path / "a.json").legend.time_step == 0.25
+    assert train(digits, network, Recipe(epochs=1)).network.legend.time_step is None
+
+
 def test_a_damaged_checkpoint_is_named(digits, tmp_path):
     path = interrupt(digits, tmp_path / "run")
     path.write_bytes(path.read_bytes()[:-10])
@@ -143,10 +224,10 @@ def test_a_checkpoint_of_version_0_1_resumes(tmp_path):
         SpikeLayer.from_values(torch.tensor([[1.0, -0.25], [0.5, 1]]), [1, 1], deadline=12),
     )
     samples = Samples(torch.tensor([[0.0, 1], [1, 0]]).repeat(2, 1), torch.tensor([0, 1, 0, 1]))
-    data, recipe = Dataset("four", samples, samples), Recipe(epochs=3)
+    data, recipe = Dataset("four", samples, samples), Recipe(epochs=3, input_dropout=0.0)
     then = replace(recipe, temperature=0.1, label_smoothing=0, clip_norm=math.inf)
     # It has today's name, and goes on as it did under the loss of that version.
-    stored, wanted = (checkpoint_path(tmp_path / "run", network, data, one) for one in (recipe, then))
+    stored, wanted = (tmp_path / f"run.{run_name(network, data, one)}.checkpoint" for one in (recipe, then))
     stored.rename(wanted)
     result = train(data, network, then, checkpoint=tmp_path / "run")
     assert result.resumed_after == 2

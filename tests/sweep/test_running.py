@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from networks import descriptions, random_points, seeds
 
 from firstspike import __version__, lab, load, regions
 from firstspike._graph.legend import legend_of
-from firstspike.lab.sweep import Workers, _measuring, _running, grid, run_sweep
+from firstspike.lab.sweep import Workers, _measuring, _running, _software, grid, read_grid, run_sweep
 from firstspike.lab.sweep._store import cell_key
 from firstspike.lab.sweep._tables import write_rows
 from firstspike.regions._local_counts import local_counts
@@ -128,6 +129,7 @@ def test_a_diverged_run_is_recorded_and_the_sweep_goes_on(tmp_path):
         ({"dropout": [0, 1.5]}, "dropout"),
         ({"width": [4, 10**6]}, "the limit"),
         ({"validation": [0, 10**6]}, "validation is 1,000,000"),
+        ({"shift": [0, 8]}, "cannot shift"),
         ({"data": ["digits", "nowhere"]}, "nowhere"),
     ],
 )
@@ -187,19 +189,79 @@ def test_a_table_beside_the_file(tmp_path, run):
     assert [legend_of(network).feature_names for network in networks] == [("x", "y")] * 2
 
 
-def test_a_cell_of_the_first_release_opens_and_is_not_reused(tmp_path, run):
-    shutil.copytree(Path(__file__).parent / "release-0.1.0", tmp_path, dirs_exist_ok=True)
-    (record,) = tmp_path.glob("cells/*.json")
-    stored, command = record.read_bytes(), ["sweep", tmp_path / "grid.toml", "--out", tmp_path, "--json"]
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_the_cells_of_a_release_open_whole_in_another_folder_and_are_not_reused(tmp_path, run, release):
+    shutil.copytree(Path(__file__).parent / f"release-{release}", tmp_path, dirs_exist_ok=True)
+    stored = {path: path.read_bytes() for path in tmp_path.glob("cells/*.json")}
+    command = ["sweep", tmp_path / "grid.toml", "--out", tmp_path, "--workers", 1, "--json"]
 
     shown = json.loads(run(*command, "--stored-only")[1])
-    assert shown["cells"] == {"done": 0, "failed": 0, "missing": 0, "outdated": 1}
-    assert [(row["cell"], row["accuracy"]) for row in shown["rows"]] == [
-        (record.stem, snapshot["accuracy"]) for snapshot in json.loads(stored)["outcome"]["snapshots"]
-    ]
-    assert shown["versions"][0]["firstspike"] == "0.1.0"
+    assert shown["cells"] == {"done": 0, "failed": 0, "missing": 0, "outdated": len(stored)}
+    assert {(row["cell"], row["epoch"], row["loss"], row["accuracy"]) for row in shown["rows"]} == {
+        (path.stem, snapshot["epoch"], snapshot["loss"], snapshot["accuracy"])
+        for path, content in stored.items()
+        for snapshot in json.loads(content)["outcome"]["snapshots"]
+    }
+    assert [versions["firstspike"] for versions in shown["versions"]] == [release]
 
     again = json.loads(run(*command)[1])
-    assert (again["computed"], again["cells"]) == (1, {"done": 1, "failed": 0, "missing": 0})
+    assert (again["computed"], again["cells"]) == (
+        len(stored),
+        {"done": len(stored), "failed": 0, "missing": 0},
+    )
     assert again["versions"][0]["firstspike"] == __version__
-    assert record.read_bytes() == stored
+    assert {path: path.read_bytes() for path in stored} == stored
+
+
+def test_a_stored_cell_is_shown_if_its_data_are_now_split_otherwise(tmp_path, monkeypatch):
+    shutil.copytree(Path(__file__).parent / "release-0.1.0", tmp_path, dirs_exist_ok=True)
+    data, (cell,) = lab.load_data("digits"), read_grid(tmp_path / "grid.toml")
+    monkeypatch.setattr(_running, "load_data", lambda *_: replace(data, train=data.test, test=data.train))
+    cells = [cell, replace(cell, data="other"), replace(cell, recipe=replace(cell.recipe, shift=1))]
+    sweep = run_sweep(cells, tmp_path, HERE, stored_only=True)
+    assert [entry.status for entry in sweep.entries] == ["outdated", "missing", "missing"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("torch.__version__", "2.99.0"),
+        ("numpy.__version__", "2.99.0"),
+        ("firstspike.lab.sweep._software.source_digest", lambda: "edited"),
+    ],
+)
+def test_other_software_shows_a_cell_as_outdated_and_runs_it_again(tmp_path, monkeypatch, name, value):
+    (first,) = run_sweep(grid(SMALL), tmp_path, HERE).entries
+    with monkeypatch.context() as patch:
+        patch.setattr(name, value)
+        (shown,) = run_sweep(grid(SMALL), tmp_path, HERE, stored_only=True).entries
+        assert shown == replace(first, outdated=True)
+        assert run_sweep(grid(SMALL), tmp_path, HERE).computed == 1
+    assert run_sweep(grid(SMALL), tmp_path, HERE).entries == (first,)
+
+
+def test_each_kind_of_device_has_its_own_cells(tmp_path):
+    run_sweep(grid(SMALL), tmp_path, HERE)
+    cluster = Workers(scheduler="tls://127.0.0.1:1", device="cuda")
+    assert run_sweep(grid(SMALL), tmp_path, cluster, stored_only=True).count("outdated") == 1
+    assert len({cell_key(*grid(SMALL), "digest", device) for device in ("cpu", "cuda", "cuda:1")}) == 2
+
+
+def test_the_source_digest_follows_every_file_and_refuses_an_edit_after_import(tmp_path, monkeypatch):
+    def digest(content):
+        (file := tmp_path / "layer.py").write_bytes(content)
+        os.utime(file, (0, 0))
+        return _software.source_digest.__wrapped__()
+
+    monkeypatch.setattr(_software, "_PACKAGE", tmp_path)
+    assert digest(b"rate = 1\n") == digest(b"rate = 1\r\n") != digest(b"rate = 2\n")
+    (tmp_path / "layer.py").touch()
+    with pytest.raises(ValueError, match="restart Python"):
+        _software.source_digest.__wrapped__()
+
+
+def test_a_shift_is_swept_as_the_library_applies_it(tmp_path):
+    plain, shifted = run_sweep(grid(SMALL | {"lines": 0, "shift": [0, 1]}), tmp_path, HERE).entries
+    data, cell = plain.cell.portion.of(lab.load_data("digits")), plain.cell
+    trained = lab.train(data, cell.architecture, cell.recipe, augment=lab.Shift(1, (8, 8)))
+    assert shifted.rows()[-1]["loss"] == trained.history[-1].loss != plain.rows()[-1]["loss"]

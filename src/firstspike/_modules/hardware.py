@@ -1,18 +1,15 @@
 """Spiking layers as hardware runs them: with few bits, on a time grid, with jitter and with mismatch."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from numbers import Integral
 
 import torch
 from torch import Tensor, nn
 
 from firstspike._modules.parameters import Conditions, SpikeParameters
-from firstspike._modules.quantization import LEAST_BITS, MOST_BITS, is_quantized, quantized
-
-MOST_MISMATCH = 3.0
+from firstspike._modules.quantization import is_quantized, quantized
+from firstspike._settings.training import Recipe, group_from
 
 
 @dataclass(frozen=True)
@@ -25,19 +22,12 @@ class Hardware:
     mismatch: float = 0.0
 
     def __post_init__(self) -> None:
-        bits, step = self.weight_bits, self.time_step
-        limits = {
-            "weight_bits": (
-                bits is None or (isinstance(bits, Integral) and LEAST_BITS <= bits <= MOST_BITS),
-                f"a whole number from {LEAST_BITS} to {MOST_BITS}",
-            ),
-            "time_step": (step is None or 0 < step < math.inf, "finite and above zero"),
-            "jitter": (0 <= self.jitter < math.inf, "finite and at least 0"),
-            "mismatch": (0 <= self.mismatch <= MOST_MISMATCH, f"a share from 0 to {MOST_MISMATCH:g}"),
-        }
-        for name, (valid, wanted) in limits.items():
-            if not valid:
-                raise ValueError(f"{name} must be {wanted}, not {getattr(self, name)!r}")
+        # The recipe declares the limits.
+        Recipe(**vars(self))
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Hardware":
+        return group_from(cls, vars(recipe))
 
     @property
     def is_random(self) -> bool:

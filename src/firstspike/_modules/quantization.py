@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor
 
-LEAST_BITS, MOST_BITS = 2, 16
-
 _BINS = 1024
 _NO_EFFECT = 2.0**-40
 _OFF_THE_GRID = 1e-6

@@ -1,17 +1,41 @@
-"""The start of a worker process. It stands apart so that it runs before the slow imports."""
+"""Worker processes on this machine. This file imports little, so a worker is set up before torch loads."""
 
+import multiprocessing
 import os
 import signal
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 
 from tqdm import tqdm
 
+MAX_PROCESSES = 1024
 
-def start_worker(lifeline: Connection) -> None:
-    """Leave Ctrl-C and the terminal to the parent, and end when it lets go, even by being killed."""
+
+@contextmanager
+def local_processes(count: int, advice: str) -> Iterator[Executor]:
+    """A pool of silent processes that open no port. They end with the block, or if this process is killed.
+
+    `advice` tells the user how to go on if one of them dies.
+    """
+    context = multiprocessing.get_context("spawn")
+    lifeline, held = context.Pipe(duplex=False)
+    executor = ProcessPoolExecutor(count, context, _start_worker, (lifeline,))
+    try:
+        yield executor
+    except BrokenExecutor:
+        raise ChildProcessError(f"a worker process died, perhaps for lack of memory. {advice}") from None
+    finally:
+        held.close()
+        executor.shutdown()
+        lifeline.close()
+
+
+def _start_worker(lifeline: Connection) -> None:
+    """Leave Ctrl-C and the terminal to the parent, and end when the parent closes its end of the pipe."""
 
     def watch() -> None:
         with suppress(EOFError, OSError):
@@ -21,6 +45,6 @@ def start_worker(lifeline: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ["OMP_NUM_THREADS"] = "1"
     sys.stderr = open(os.devnull, "w")  # noqa: SIM115
-    # Its own lock is a semaphore, which the sudden end would leak.
+    # The usual lock of tqdm is a semaphore, which the sudden end would leak.
     tqdm.set_lock(threading.RLock())
     threading.Thread(target=watch, name="firstspike-lifeline", daemon=True).start()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
@@ -12,12 +12,12 @@ from firstspike._graph.legend import InputKind
 from firstspike._modules.layer import SpikeLayer
 from firstspike._modules.sequence import Network
 from firstspike._modules.starting_values import draw_starting_values
+from firstspike._settings.training import MAX_DEPTH, Init, Model
 from firstspike._support.coercion import as_floats
 from firstspike.network._all_spiking import all_spiking_layers, relu_layers
 from firstspike.network._convolutions import Images
 from firstspike.network._initialization import (
     NEEDS_DATA,
-    Init,
     calibrate_normalization,
     initialize_linear,
     initialize_relay,
@@ -26,10 +26,7 @@ from firstspike.network._initialization import (
 )
 from firstspike.neuron._leak import checked_leak
 
-Model = Literal["spiking", "relu", "all-spiking"]
-
 MAX_WEIGHTS = 2**28
-MAX_DEPTH = 1000
 _CALIBRATION_IMAGES = 256
 _DEADLINE_PER_LAYER = 4.0
 # Init 4 leaves many weight sums near zero, and those neurons fire very late.

@@ -1,15 +1,15 @@
 """Starting values: ours, and Init 1 to 4 of the paper's appendix D."""
 
 import math
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from firstspike._modules.layer import SpikeLayer
 from firstspike._modules.sequence import Rescale
+from firstspike._settings.training import Init
 
-Init = Literal["balanced", "lognormal", "calibrated", "unit-calibrated", "gaussian"]
 NEEDS_DATA = ("calibrated", "unit-calibrated")
 
 _CALIBRATION_SAMPLES = 256

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from firstspike import regions
+from firstspike._settings.training import Architecture, Model, Recipe
 from firstspike._support.arrays import Floats
 from firstspike.lab._data.dataset import Dataset
 from firstspike.lab._data.sources import load_data
 from firstspike.lab._training.loop import train
-from firstspike.lab._training.settings import Architecture, Recipe
 from firstspike.network import Description, describe
-from firstspike.network._classifiers import Model
 
 WIDTH = 128
 LINES = 3

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from torch import nn
 
 from firstspike import regions
+from firstspike._settings.training import Architecture, Model, Recipe
 from firstspike.lab._data.dataset import Dataset, Samples
 from firstspike.lab._demo.experiment import MODEL_NAMES
 from firstspike.lab._training.checkpoint import Epoch
 from firstspike.lab._training.loop import new_network, train
-from firstspike.lab._training.settings import Architecture, Recipe
 from firstspike.network import Description, describe
-from firstspike.network._classifiers import Model
 
 WIDTHS = (10, 10, 10)
 DIGITS = (0, 1, 2)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 
+from firstspike._settings.training import Architecture, Recipe
 from firstspike.lab._paper.sizes import Size, Widths
-from firstspike.lab._training.settings import Architecture, Recipe
 from firstspike.lab.sweep import Cell, Measures, Portion
 
 INIT_1, INIT_2, INIT_3, INIT_4 = "Init 1", "Init 2", "Init 3", "Init 4"

@@ -131,7 +131,7 @@ def _note(results: Results, size: Size, reduced: bool) -> str:
         "Not the full size.": reduced,
         f"Incomplete: {missing} of {len(results.trials)} runs are missing.": missing,
         f"{failed} of {len(results.trials)} runs failed and are left out.": failed,
-        f"{outdated} of {len(results.trials)} runs are from an earlier version of firstspike.": outdated,
+        f"{outdated} of {len(results.trials)} runs are from other software or another device.": outdated,
     }
     return " ".join(sentence for sentence, applies in sentences.items() if applies)
 

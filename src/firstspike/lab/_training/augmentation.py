@@ -1,10 +1,13 @@
 """Random changes to training samples."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
+
+from firstspike._settings.training import Architecture, Recipe
+from firstspike.lab._data.dataset import Dataset
 
 
 def thinned(x: Tensor, share: float, nothing: float | None) -> Tensor:
@@ -39,3 +42,19 @@ class Shift:
         windows = padded.unfold(2, height, 1).unfold(3, width, 1)
         top, left = torch.randint(2 * self.pixels + 1, (2, len(x)))
         return windows[torch.arange(len(x)), :, top, left].flatten(1)
+
+
+def shift_of(recipe: Recipe, data: Dataset) -> Shift | None:
+    """The shift that the recipe asks for, on the data's images."""
+    if not recipe.shift:
+        return None
+    if data.sample_shape is None:
+        raise ValueError("--shift needs the shape of an image; pass image_shape (--image-shape 28x28)")
+    shift = Shift(recipe.shift, data.sample_shape)
+    shift.check(data.features)
+    return shift
+
+
+def with_image_shape(data: Dataset, architecture: Architecture) -> Dataset:
+    """The data as images of the shape that the architecture states, if it states one."""
+    return replace(data, sample_shape=architecture.image_shape) if architecture.image_shape else data

@@ -1,20 +1,33 @@
-"""The state of an unfinished run, as one safetensors file."""
+"""The state of an unfinished run, as one safetensors file.
 
+A checkpoint is named by the run's starting values, data and settings. A module's code shows in none of
+those, so the file also records what the network computed. A run resumes only if its network, given the
+stored weights, computes the same.
+"""
+
+import copy
 import hashlib
 import os
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 import msgspec
 import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from firstspike._modules.recorded_settings import settings_keys
-from firstspike._support.atomic import replacing
+from firstspike._settings.migration import recipe_in_a_name
+from firstspike._settings.training import Recipe
+from firstspike._support.atomic import check_writable, write_bytes
 from firstspike.lab._data.dataset import Dataset
 from firstspike.lab._training.augmentation import Shift
-from firstspike.lab._training.settings import Recipe, identifying
+
+# As a share of the values' standard deviation. It allows for the rounding of another processor.
+_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -23,66 +36,112 @@ class Epoch:
 
     number: int
     loss: float
-    """The mean over the epoch's training batches."""
+    """The mean loss over the epoch's training batches."""
     accuracy: float
-    """On the test set, after the epoch."""
+    """The accuracy on the test set after the epoch."""
 
 
-def checkpoint_path(
-    prefix: str | os.PathLike[str],
-    network: nn.Module,
-    data: Dataset,
-    recipe: Recipe,
-    augment: Shift | None = None,
-) -> Path:
-    """A name that depends on the untrained network, the data, the recipe and the augmentation.
-
-    So a changed run neither resumes nor overwrites the checkpoint of another.
-    """
-    stated = ", ".join(f"{key}={value!r}" for key, value in identifying(vars(recipe)).items())
-    digest = hashlib.sha256(f"{network!r}Recipe({stated}){augment or ''}".encode())
-    arrays = [data.train.x, data.train.labels, data.test.x, data.test.labels]
-    # A deadline shows in the repr, and so leaving these out keeps the names that version 0.1 gave.
+def run_name(network: nn.Module, data: Dataset, recipe: Recipe, augment: Shift | None = None) -> str:
+    """A digest of the network's structure and values, the data, the recipe and the augmentation."""
+    stated = recipe_in_a_name(vars(recipe), vars(Recipe()))
+    digest = hashlib.sha256(f"{network!r}{stated}{augment or ''}".encode())
+    # A layer's settings show in its repr already.
     settings = settings_keys(network)
     values = [tensor for name, tensor in network.state_dict().items() if name not in settings]
-    for tensor in [*values, *arrays]:
+    for tensor in [*values, data.train.x, data.train.labels, data.test.x, data.test.labels]:
         digest.update(str(tensor.shape).encode())
         digest.update(tensor.detach().cpu().contiguous().numpy().data)
-    return Path(f"{os.fspath(prefix)}.{digest.hexdigest()[:16]}.checkpoint")
+    return digest.hexdigest()[:16]
 
 
-def write_checkpoint(
-    path: Path, network: nn.Module, optimizer: torch.optim.Optimizer, history: list[Epoch]
-) -> None:
-    tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
-    for index, state in optimizer.state_dict()["state"].items():
-        tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
-    # Copies, since safetensors refuses tied or strided tensors.
-    tensors = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    with replacing(path) as temporary:
-        metadata = {"history": msgspec.json.encode(history).decode()}
-        temporary.write_bytes(safetensors.torch.save(tensors, metadata))
+@dataclass(frozen=True)
+class Checkpointer:
+    """Writes and restores the state of one run."""
+
+    network: nn.Module
+    optimizer: torch.optim.Optimizer
+    probe: Callable[[], dict[str, Tensor]]
+    """Returns what the network now computes on some fixed samples, under a name for each kind of result."""
+    score: Callable[[], float]
+    """Returns the network's test accuracy, which is all that a file from before version 0.3 can confirm."""
+
+    def write(self, path: Path, history: list[Epoch]) -> None:
+        tensors = {f"probe/{name}": tensor for name, tensor in self.probe().items()}
+        tensors |= {f"network/{name}": tensor for name, tensor in self.network.state_dict().items()}
+        for index, state in self.optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
+        # Copies, since safetensors refuses tied or strided tensors.
+        tensors = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+        write_bytes(path, safetensors.torch.save(tensors, {"history": msgspec.json.encode(history).decode()}))
+
+    def resume(self, prefix: str | os.PathLike[str], name: str) -> tuple[Path, list[Epoch]]:
+        """Restore the run of this name if a checkpoint fits. Return its file and its finished epochs.
+
+        Runs that differ only in their code have one name, and their files are numbered.
+        """
+        stem = Path(f"{os.fspath(prefix)}.{name}")
+        stored = sorted(one for one in stem.parent.glob("*.checkpoint") if one.name.startswith(stem.name))
+        for path in stored:
+            if history := self._restore(path):
+                check_writable(path)
+                return path, history
+        if stored:
+            warnings.warn(
+                f"the network no longer computes what it did when {stored[-1]} was written, "
+                "so training starts afresh",
+                stacklevel=3,
+            )
+        paths = (Path(f"{stem}{f'-{number}' if number > 1 else ''}.checkpoint") for number in count(1))
+        path = next(one for one in paths if not one.exists())
+        check_writable(path)
+        return path, []
+
+    def _restore(self, path: Path) -> list[Epoch]:
+        """The finished epochs. If the file is of other code there are none, and the network is as it was."""
+        untrained, optimizer = copy.deepcopy(self.network.state_dict()), self.optimizer.state_dict()
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                history = msgspec.json.decode((file.metadata() or {})["history"], type=list[Epoch])
+                tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+            last_accuracy = history[-1].accuracy
+            self.network.load_state_dict(_section(tensors, "network/"))
+            for key, tensor in _section(tensors, "optimizer/").items():
+                index, name = key.split("/")
+                optimizer["state"].setdefault(int(index), {})[name] = tensor
+            _check_moments(optimizer["state"], self.optimizer)
+        except (
+            LookupError,
+            ValueError,
+            RuntimeError,
+            msgspec.DecodeError,
+            safetensors.SafetensorError,
+        ) as error:
+            raise ValueError(
+                f"the checkpoint {path} is damaged ({error}); delete it to start again"
+            ) from None
+        if recorded := _section(tensors, "probe/"):
+            fits = all(_agree(recorded[name], now) for name, now in self.probe().items() if name in recorded)
+        else:
+            fits = self.score() == last_accuracy
+        if not fits:
+            self.network.load_state_dict(untrained)
+            return []
+        self.optimizer.load_state_dict(optimizer)
+        return history
 
 
-def read_checkpoint(path: Path, network: nn.Module, optimizer: torch.optim.Optimizer) -> list[Epoch]:
-    """Restore the network and the optimiser, and return the finished epochs."""
-    state = optimizer.state_dict()
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            history = msgspec.json.decode((file.metadata() or {})["history"], type=list[Epoch])
-            keys = filter(lambda key: key.startswith("network/"), file.keys())
-            network.load_state_dict({key.removeprefix("network/"): file.get_tensor(key) for key in keys})
-            for key in filter(lambda key: key.startswith("optimizer/"), file.keys()):
-                _, index, name = key.split("/")
-                state["state"].setdefault(int(index), {})[name] = file.get_tensor(key).clone()
-        _check_moments(state["state"], optimizer)
-    except (KeyError, ValueError, RuntimeError, msgspec.DecodeError, safetensors.SafetensorError) as error:
-        raise ValueError(f"the checkpoint {path} is damaged ({error}); delete it to start again") from None
-    optimizer.load_state_dict(state)
-    return history
+def _section(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
 
 
-def _check_moments(states: dict[int, dict[str, torch.Tensor]], optimizer: torch.optim.Optimizer) -> None:
+def _agree(recorded: Tensor, now: Tensor) -> bool:
+    recorded, now = recorded.double(), now.cpu().double()
+    finite = recorded[recorded.isfinite()]
+    spread = float(finite.std()) if len(finite) > 1 else 0.0
+    return recorded.shape == now.shape and now.allclose(recorded, 0, _TOLERANCE * spread, equal_nan=True)
+
+
+def _check_moments(states: dict[int, dict[str, Tensor]], optimizer: torch.optim.Optimizer) -> None:
     # The fused step trusts these names and shapes.
     shapes = dict(enumerate(one.shape for group in optimizer.param_groups for one in group["params"]))
     for index, state in states.items():

@@ -6,7 +6,7 @@ from functools import cache
 from itertools import chain
 
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 
 from firstspike._modules.sequence import network_dtype
 from firstspike._modules.wide_times import network_input
@@ -36,7 +36,7 @@ def named_device(name: Device) -> torch.device:
 
 
 def available_device(name: Device) -> torch.device:
-    """The device of this name. Under `torchrun`, one without a number is this rank's own."""
+    """The device of this name. In a run of several ranks, one without a number is this rank's own."""
     device = named_device(name)
     if device.type == "cpu":
         return CPU
@@ -44,7 +44,7 @@ def available_device(name: Device) -> torch.device:
     found = f"torch {torch.__version__} finds {count or 'no'} {device.type} device{'s' * (count > 1)} here"
     if (device.index or 0) >= count:
         raise DeviceError(f"the device '{device}' is not available: {found}")
-    if device.index is not None or not under_torchrun():
+    if device.index is not None or "LOCAL_WORLD_SIZE" not in os.environ:
         return device
     if (ranks := int(os.environ["LOCAL_WORLD_SIZE"])) > count:
         raise DeviceError(f"each of {ranks} ranks needs a device '{device}' of its own, but {found}")
@@ -54,10 +54,6 @@ def available_device(name: Device) -> torch.device:
 def device_count(kind: torch.device) -> int:
     module = torch.get_device_module(kind.type)
     return module.device_count() if module.is_available() else 0
-
-
-def under_torchrun() -> bool:
-    return distributed.is_available() and distributed.is_torchelastic_launched()
 
 
 def network_device(network: nn.Module, default: torch.device = CPU) -> torch.device:

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.utils import parametrize
 
 from firstspike._modules.time_unit import InUnit
+from firstspike._settings.training import Architecture
 from firstspike.lab._data.dataset import Dataset
-from firstspike.lab._training.settings import Architecture
 from firstspike.network import Network, Rescale, SpikeLayer, classifier, set_legend
 from firstspike.network._initialization import NEEDS_DATA, calibrate_normalization
 

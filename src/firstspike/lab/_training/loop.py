@@ -11,16 +11,16 @@ import torch
 from torch import Tensor, nn
 
 from firstspike._modules.coding import LatencyCode
-from firstspike._modules.hardware import quantize, while_quantized
+from firstspike._modules.hardware import Hardware, quantize, while_quantized
 from firstspike._modules.sequence import network_dtype
 from firstspike._modules.wide_times import network_input
 from firstspike._runtime.random_stream import Stream
 from firstspike._runtime.thread_mode import uncompiled
-from firstspike._support.atomic import check_writable
+from firstspike._settings.training import Architecture, Recipe
 from firstspike._support.progress import progress
 from firstspike.lab._data.dataset import Dataset, Samples
-from firstspike.lab._training.augmentation import Shift, thinned
-from firstspike.lab._training.checkpoint import Epoch, checkpoint_path, read_checkpoint, write_checkpoint
+from firstspike.lab._training.augmentation import Shift, shift_of, thinned, with_image_shape
+from firstspike.lab._training.checkpoint import Checkpointer, Epoch, run_name
 from firstspike.lab._training.devices import (
     Device,
     DeviceError,
@@ -34,9 +34,8 @@ from firstspike.lab._training.input_layers import classifier_for
 from firstspike.lab._training.optimization import Stepper
 from firstspike.lab._training.randomness import may_draw, needs_global_generator
 from firstspike.lab._training.ranks import Ranks
-from firstspike.lab._training.settings import Architecture, Recipe
 from firstspike.lab._training.time_flow import decider_of, inputs_are_times
-from firstspike.network import Network
+from firstspike.network import Network, legend_of, set_legend
 from firstspike.network._all_spiking import time_unit
 from firstspike.network._initialization import calibrate_normalization
 
@@ -98,10 +97,11 @@ def train(
     Args:
         augment: Applied anew to each training batch.
         checkpoint: The start of a file name. The state is written there after each epoch, and a
-            run with the same network, data and recipe resumes from it.
+            run with the same network, data and recipe resumes from it. A module that was edited, and so
+            computes something else, starts afresh.
         on_epoch: Called after each new epoch, with the network in eval mode and quantised as it would end.
-        ranks: From `joined_ranks`. The ranks share each batch and end with the same network. Only
-            the leader writes the checkpoint and calls `on_epoch`.
+        ranks: From `run_ranks` or `joined_ranks`. The ranks share each batch and end with the same
+            network. Only the leader writes the checkpoint and calls `on_epoch`.
         device: The network moves there and stays, and the data follow a batch at a time. By default
             a module trains where it is, and a new classifier on the CPU.
 
@@ -110,6 +110,12 @@ def train(
     """
     recipe, ranks = recipe or Recipe(batch_size=data.batch_size(Recipe.batch_size)), ranks or Ranks()
     target = None if device is None else available_device(device)
+    if isinstance(model, Architecture):
+        data = with_image_shape(data, model)
+    if recipe.shift:
+        if augment is not None:
+            raise ValueError("give either the recipe's shift or augment, not both")
+        augment, recipe = shift_of(recipe, data), replace(recipe, shift=0)
     if augment is not None:
         augment.check(data.features)
     if recipe.input_dropout and data.legend.input_kind == "features":
@@ -117,13 +123,13 @@ def train(
     network = (
         model if isinstance(model, nn.Module) else new_network(data, model or Architecture(), recipe.seed)
     )
-    (hardware := recipe._hardware()).check(network)
+    (hardware := Hardware.of(recipe)).check(network)
     codes_pixels = data.legend.input_kind != "features" and _starts_with_silent_zeros(network)
     if recipe.input_dropout is None:
         is_usual = codes_pixels and data.legend.input_kind == "pixels"
         recipe = replace(recipe, input_dropout=_PIXEL_DROPOUT if is_usual else 0.0)
     # Before the move, which may round the network: a checkpoint has one name on every device.
-    path = None if checkpoint is None else checkpoint_path(checkpoint, network, data, recipe, augment)
+    name = "" if checkpoint is None else run_name(network, data, recipe, augment)
     if target is not None:
         move(network, target, data.train.x, data.test.x)
     dtype, device = network_dtype(network), network_device(network)
@@ -136,17 +142,6 @@ def train(
     steps = len(data.train) // batch_size
     unit = time_unit(_calibration_batch(data.train)) if data.legend.input_kind == "times" else 1.0
     stepper = Stepper(network, recipe, steps * recipe.epochs, ranks, unit)
-    history = []
-    if path is not None:
-        check_writable(path)
-        if path.exists():
-            history = read_checkpoint(path, network, stepper.optimizer)
-    resumed_after = len(history)
-    if ranks.count > 1 and not ranks.agree(checkpoint_path("", network, data, recipe, augment).name):
-        raise ValueError(
-            "the ranks start from different states; give each the same data, settings and seed, "
-            "and keep the checkpoint in a folder that all of them can read"
-        )
     # A network that does not suit the data fails here, and is not taken for a diverged one.
     first, outside_epochs = (
         data.train.subset(slice(batch_size)),
@@ -163,6 +158,26 @@ def train(
     needs_global = draws and needs_global_generator(network, x)
     stepper.choose_loss(x)
     network.eval()
+
+    def probe() -> dict[str, Tensor]:
+        few = data.train.subset(_calibration_rows(data.train)[:batch_size])
+        with Stream.of(recipe.seed, 0, 0, 2, device=device).drawing(needs_global):
+            return stepper.probe(batch_for(network, few.x), few.labels.to(device))
+
+    def score() -> float:
+        with outside_epochs.drawing(needs_global), while_quantized(network, recipe.weight_bits):
+            return accuracy(network, data.test)
+
+    checkpointer = Checkpointer(network, stepper.optimizer, probe, score)
+    path, history = (None, []) if checkpoint is None else checkpointer.resume(checkpoint, name)
+    resumed_after = len(history)
+    if ranks.count > 1 and not ranks.agree(run_name(network, data, recipe, augment)):
+        raise ValueError(
+            "the ranks start from different states; give each the same data, settings and seed, "
+            "and keep the checkpoint in a folder that all of them can read"
+        )
+    if (legend := legend_of(network)).time_step != recipe.time_step and recipe.epochs:
+        set_legend(network, replace(legend, time_step=recipe.time_step))
 
     for epoch in range(resumed_after + 1, recipe.epochs + 1):
         drawing = partial(Stream.of(recipe.seed, epoch, ranks.index, device=device).drawing, needs_global)
@@ -194,13 +209,13 @@ def train(
                 f"training diverged in epoch {epoch} ({error}); lower the learning rate"
             ) from error
         if path is not None and ranks.leads:
-            write_checkpoint(path, network, stepper.optimizer, history)
+            checkpointer.write(path, history)
         if on_epoch is not None and ranks.leads:
             with while_quantized(network, recipe.weight_bits):
                 on_epoch(history[-1], network)
     quantize(network, recipe.weight_bits)
-    with outside_epochs.drawing(needs_global):
-        final = history[-1].accuracy if history else accuracy(network, data.test)
+    # The last epoch's score holds only if this call measured it, and no callback could change the network.
+    final = history[-1].accuracy if len(history) > resumed_after and on_epoch is None else score()
     return Training(network, final, tuple(history), resumed_after, path)
 
 
@@ -230,6 +245,9 @@ def _starts_with_silent_zeros(network: nn.Module) -> bool:
 
 
 def _calibration_batch(samples: Samples) -> Tensor:
+    return samples.x[_calibration_rows(samples)]
+
+
+def _calibration_rows(samples: Samples) -> Tensor:
     # At random, because a file may be sorted by class.
-    order = torch.randperm(len(samples), generator=torch.Generator().manual_seed(0))
-    return samples.x[order[:_CALIBRATION_SAMPLES]]
+    return torch.randperm(len(samples), generator=torch.Generator().manual_seed(0))[:_CALIBRATION_SAMPLES]

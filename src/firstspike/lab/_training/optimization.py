@@ -3,19 +3,22 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from firstspike._modules.hardware import spiking_layers
+from firstspike._graph.decider import Decider
+from firstspike._modules.hardware import Hardware, spiking_layers
 from firstspike._modules.parameters import GAINS, SpikeParameters
 from firstspike._runtime.module_tables import left_as_it_was
+from firstspike._runtime.thread_mode import uncompiled
+from firstspike._settings.training import Recipe
 from firstspike.lab._training.devices import CPU
 from firstspike.lab._training.ranks import Ranks
-from firstspike.lab._training.settings import Recipe
-from firstspike.lab._training.time_flow import outputs_are_times
+from firstspike.lab._training.time_flow import decider_of
 from firstspike.network._decision_cost import early_spike_loss, with_hidden_spikes
 from firstspike.network._readout import first_spike_loss
 
@@ -23,6 +26,7 @@ _WARM_UP = 0.05
 # A spike that barely reaches its threshold has a huge gradient, after which Adam would hardly move again.
 _CLIP_NORM = 1.0
 _TEMPERATURE = 0.05
+_LEAST_PROBABILITY = 1e-7
 
 
 class Stepper:
@@ -44,17 +48,17 @@ class Stepper:
         self.optimizer = torch.optim.AdamW(_parameter_groups(network, recipe), fused=fused or None)
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         self._temperature = recipe.temperature or _TEMPERATURE * time_unit
-        self._clip_norm, self._hardware = math.inf, recipe._hardware()
+        self._clip_norm, self._hardware = math.inf, Hardware.of(recipe)
         self.around_passes: Callable[[], AbstractContextManager[Any]] = nullcontext
         """The context of each forward and backward pass."""
-        self._first_spike_wins: bool | None = None
+        self._decider: Decider | None = None
 
     def choose_loss(self, x: Tensor) -> None:
-        """From what the network, in its present mode, does to this batch. By default at the first step."""
+        """Choose the loss by what the network returns in its present mode. Otherwise the first step does."""
         with left_as_it_was(self.network):
-            self._first_spike_wins = outputs_are_times(self.network, x)
+            self._decider = decider_of(self.network, x)
         spiking = spiking_layers(self.network)
-        gives_spikes = bool(spiking) and self._first_spike_wins
+        gives_spikes = bool(spiking) and self._decider.smallest_wins
         if self.recipe.spike_cost and not gives_spikes:
             raise ValueError(
                 "spike_cost needs a network whose outputs are spikes, such as an all-spiking one"
@@ -64,7 +68,7 @@ class Stepper:
 
     def step(self, number: int, x: Tensor, labels: Tensor) -> float:
         """Learn from one batch and return its loss."""
-        if self._first_spike_wins is None:
+        if self._decider is None:
             self.choose_loss(x)
         factor = self._rate_factor((number + 0.5) / self.total_steps)
         for group, peak in zip(self.optimizer.param_groups, self._peak_rates, strict=True):
@@ -79,9 +83,32 @@ class Stepper:
         self.optimizer.step()
         return loss.item()
 
+    def probe(self, x: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        """What the network computes on this batch, in eval mode and in training. Nothing is learned."""
+        network = self.network
+        with uncompiled(), left_as_it_was(network):
+            with torch.no_grad():
+                outputs = network.eval()(x)
+            network.zero_grad()
+            with self._hardware.running(network.train()):
+                loss = self._loss(x, labels)
+                loss.backward()
+            norms = [one.grad.norm() for one in network.parameters() if one.grad is not None]
+            network.zero_grad()
+        # Each kind of device draws other dropout masks, so a training pass compares only with its like.
+        training = torch.tensor([one.item() for one in (loss, *norms)], dtype=torch.float64)
+        return {"outputs": outputs, f"loss and gradients on {x.device.type}": training}
+
     def _loss(self, x: Tensor, labels: Tensor) -> Tensor:
         network, smoothing, cost = self.network, self.recipe.label_smoothing, self.recipe.spike_cost
-        if not self._first_spike_wins:
+        decider = self._decider
+        assert decider is not None
+        if decider.has_boundary:
+            # A final sigmoid is undone, so that the loss is the binary cross-entropy either way.
+            logit = network(x).logit(_LEAST_PROBABILITY) if decider.after_sigmoid else network(x)
+            scores = replace(decider, after_sigmoid=False).scores(logit)
+            return nn.functional.cross_entropy(scores, labels, label_smoothing=smoothing)
+        if not decider.smallest_wins:
             return nn.functional.cross_entropy(network(x), labels, label_smoothing=smoothing)
         times, hidden = with_hidden_spikes(network, x) if cost else (network(x), None)
         loss = first_spike_loss(times, labels, self._temperature, network=network, label_smoothing=smoothing)

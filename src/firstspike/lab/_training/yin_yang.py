@@ -5,13 +5,12 @@ from dataclasses import replace
 from torch import nn
 
 from firstspike._runtime.random_stream import Stream
+from firstspike._settings.training import Model, Recipe
 from firstspike.lab._data.dataset import Dataset, Samples
 from firstspike.lab._data.yin_yang import yin_yang
 from firstspike.lab._training.devices import Device
 from firstspike.lab._training.loop import Training, train
-from firstspike.lab._training.settings import Recipe
 from firstspike.network import Network, SpikeLayer, latency_code
-from firstspike.network._classifiers import Model
 
 RECIPES = {
     "spiking": Recipe(

@@ -1,57 +1,56 @@
 """One cell of a sweep: its settings and what came of them."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from firstspike._settings.declaration import POSITIVE, at_least, between, check_settings, documented, setting
+from firstspike._settings.training import Architecture, Recipe
 from firstspike.lab._data.reading import Reading
-from firstspike.lab._training.settings import Architecture, Recipe
 from firstspike.lab.sweep._portion import Portion
 from firstspike.regions._sampled import INTERVAL_LIMIT
 
 MAX_LINES = 100_000
 
 
+@documented
 @dataclass(frozen=True)
 class Measures:
     """What to measure besides the test accuracy, and when."""
 
-    lines: int = 0
-    """Count the regions on this many segments between test samples."""
-    exact: bool = True
-    """Without it, or with leaky neurons, lines get only the sampled count."""
-    intervals: int = 20_000
-    """The steps of the sampled count."""
-    plane: bool = False
-    """Count the regions on the plane through three test samples."""
-    sample_seed: int | None = None
-    """Chooses those samples. By default it is the seed of the training."""
-    every: int | None = None
-    """Measure at every so many epochs, besides before the first and after the last."""
-    save: bool = False
-    """Keep the network at each measurement."""
-    local: int = 0
-    """Count the regions around this many test samples, as `regions.local_counts` does."""
-    local_radius: float | None = None
-    """By default a twentieth of the test samples' root mean square distance from their mean."""
-    local_dimensions: int = 2
-    """2 for a square about each sample, 1 for a segment."""
+    lines: int = setting(
+        0, "Count the regions on this many segments between test samples.", between(0, MAX_LINES)
+    )
+    exact: bool = setting(True, "Without it, or with leaky neurons, lines get only the sampled count.")
+    intervals: int = setting(20_000, "The steps of the sampled count.", between(1, INTERVAL_LIMIT))
+    plane: bool = setting(False, "Count the regions on the plane through three test samples.")
+    sample_seed: int | None = setting(
+        None,
+        "Chooses the test samples that are measured. By default it is the seed of the training.",
+        at_least(0),
+    )
+    every: int | None = setting(
+        None, "Measure at every so many epochs, besides before the first and after the last.", at_least(1)
+    )
+    save: bool = setting(False, "Keep the network at each measurement.")
+    local: int = setting(
+        0,
+        "Count the regions around this many test samples, as `regions.local_counts` does.",
+        between(0, MAX_LINES),
+    )
+    local_radius: float | None = setting(
+        None,
+        "The radius of each local count. By default a twentieth of the test samples' root mean square "
+        "distance from their mean.",
+        POSITIVE,
+    )
+    local_dimensions: int = setting(
+        2, "2 counts on a square about each sample, and 1 on a segment.", between(1, 2)
+    )
 
     def __post_init__(self) -> None:
-        limits = {
-            "lines": (0 <= self.lines <= MAX_LINES, f"from 0 to {MAX_LINES:,}"),
-            "intervals": (1 <= self.intervals <= INTERVAL_LIMIT, f"from 1 to {INTERVAL_LIMIT:,}"),
-            "sample_seed": (self.sample_seed is None or self.sample_seed >= 0, "at least 0"),
-            "every": (self.every is None or self.every >= 1, "at least 1"),
-            "local": (0 <= self.local <= MAX_LINES, f"from 0 to {MAX_LINES:,}"),
-            "local_radius": (self.local_radius is None or 0 < self.local_radius < math.inf, "above zero"),
-            "local_dimensions": (self.local_dimensions in (1, 2), "1 or 2"),
-        }
-        for name, (valid, wanted) in limits.items():
-            if not valid:
-                raise ValueError(f"{name} must be {wanted}, not {getattr(self, name)!r}")
+        check_settings(self)
         if not self.local:
-            # They change nothing then, so cells that differ only in them are one.
+            # Without a local count these two change nothing, so cells that differ only in them are one.
             vars(self).update(local_radius=Measures.local_radius, local_dimensions=Measures.local_dimensions)
 
 

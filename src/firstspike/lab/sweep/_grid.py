@@ -6,27 +6,23 @@ import math
 import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
 import msgspec
 
+from firstspike._settings.training import TRAINING_GROUPS, Recipe, architecture_from, check_finite, group_from
 from firstspike.lab._data.reading import Reading
-from firstspike.lab._training.settings import Architecture, Recipe
 from firstspike.lab.sweep._cell import Cell, Measures
 from firstspike.lab.sweep._portion import Portion
-from firstspike.network._classifiers import MAX_DEPTH
-from firstspike.neuron._leak import Leak
 
 MAX_FILE_BYTES = 2**20
 MAX_CELLS = 100_000
 
-_GROUPS = (Architecture, Recipe, Measures, Portion, Reading)
+_GROUPS = (*TRAINING_GROUPS, Measures, Portion, Reading)
 _TYPES: dict[str, Any] = {
     "data": str,
-    "width": int,
-    "depth": int,
     **{name: kind for group in _GROUPS for name, kind in get_type_hints(group).items()},
     # A column may be given by its number.
     "label": str | int,
@@ -82,7 +78,6 @@ def grid(settings: Mapping[str, Any]) -> list[Cell]:
         for axes in grids
         for values in itertools.product(*axes.values())
     )
-    # A worker holds one data set at a time, so cells on the same data stay together.
     return sorted(cells, key=lambda cell: cell.data)
 
 
@@ -116,8 +111,7 @@ def _value(key: str, value: Any) -> Any:
             "widths needs a list for each network: [[64, 32]] is one network of two layers. "
             "For two networks of one layer write width = [64, 32]"
         )
-    if isinstance(value, float) and not math.isfinite(value) and key not in Leak._fields:
-        raise ValueError(f"{key} must be finite, not {value}")
+    check_finite(key, value)
     if value == "":
         raise ValueError(f"{key} is empty")
     try:
@@ -131,14 +125,11 @@ def _value(key: str, value: Any) -> Any:
 def _cell(values: dict[str, Any]) -> Cell:
     if "data" not in values:
         raise ValueError('data is missing; give a name or a path, such as data = "digits"')
-    if "width" in values or "depth" in values:
-        if "widths" in values:
-            raise ValueError("give either widths, or width and depth")
-        if not 0 <= (depth := values.get("depth", 1)) <= MAX_DEPTH:
-            raise ValueError(f"depth must be from 0 to {MAX_DEPTH}, not {depth}")
-        values["widths"] = (values.get("width", Architecture.widths[0]),) * depth
-    groups: list[Any] = [
-        group(**{one.name: values[one.name] for one in fields(group) if one.name in values})
-        for group in _GROUPS
-    ]
-    return Cell(values["data"], *groups)
+    return Cell(
+        values["data"],
+        architecture_from(values),
+        recipe=group_from(Recipe, values),
+        measures=group_from(Measures, values),
+        portion=group_from(Portion, values),
+        reading=group_from(Reading, values),
+    )

@@ -1,26 +1,25 @@
 """The work on one cell, as a worker does it."""
 
 import copy
-import platform
 import tempfile
 import threading
 from pathlib import Path
 
-import numba
 import numpy as np
 import torch
 from torch import nn
 
-import firstspike
 from firstspike import regions
-from firstspike._modules.hardware import while_quantized
+from firstspike._modules.hardware import Hardware, while_quantized
 from firstspike.lab._data.dataset import Dataset, Inputs, Samples
 from firstspike.lab._data.sources import load_data
+from firstspike.lab._training.augmentation import with_image_shape
 from firstspike.lab._training.checkpoint import Epoch
 from firstspike.lab._training.devices import CPU, Device, DeviceError, move
 from firstspike.lab._training.loop import accuracy, new_network, train
 from firstspike.lab._training.prediction import predict
 from firstspike.lab.sweep._cell import Cell, Outcome, Snapshot
+from firstspike.lab.sweep._software import versions
 from firstspike.lab.sweep._store import data_digest
 from firstspike.lab.sweep._workers import worker_device
 from firstspike.network import Description, describe, save
@@ -33,16 +32,11 @@ _turn = threading.Lock()
 _loaded: dict[str, Dataset] = {}
 
 
-def versions() -> dict[str, str]:
-    packages = {package.__name__: str(package.__version__) for package in (firstspike, torch, np, numba)}
-    return packages | {"python": platform.python_version()}
-
-
 def measure_cell(cell: Cell, digest: str, device: Device = "cpu") -> tuple[Outcome, dict[int, bytes]]:
     """The outcome, and the safetensors file of each epoch that is to be kept."""
     device = worker_device(device)
     with _turn:
-        data = cell.portion.of(_data(cell, digest))
+        data = _data(cell, digest)
         snapshots, files, error = [], {}, None
 
         def measure(network: nn.Module, epoch: int, loss: float | None, score: float) -> None:
@@ -62,11 +56,11 @@ def measure_cell(cell: Cell, digest: str, device: Device = "cpu") -> tuple[Outco
         try:
             network = new_network(data, cell.architecture, cell.recipe.seed)
             move(network, device, data.train.x, data.test.x)
-            cell.recipe._hardware().check(network)
+            Hardware.of(cell.recipe).check(network)
             with while_quantized(network, cell.recipe.weight_bits):
                 measure(network, 0, None, accuracy(network, data.test))
             if cell.recipe.epochs:
-                train(data, network, cell.recipe, on_epoch=after)
+                train(with_image_shape(data, cell.architecture), network, cell.recipe, on_epoch=after)
         except DeviceError:
             # The cell could run elsewhere, so it must not be stored as failed.
             raise
@@ -144,10 +138,10 @@ def _count_locally(network: Description, data: Dataset, cell: Cell) -> tuple[int
 
 
 def _data(cell: Cell, digest: str) -> Dataset:
-    """The data set, kept for the next cell. Only one is held at a time."""
+    """The portion of the data that the cell uses, kept for the next cell. Only one is held at a time."""
     if digest not in _loaded:
         forget_data()
-        data = load_data(*cell.source)
+        data = cell.portion.of(load_data(*cell.source))
         if data_digest(data) != digest:
             raise ValueError(f"{cell.data} holds other data for a worker than it did when the sweep began")
         _loaded[digest] = data

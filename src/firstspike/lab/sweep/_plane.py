@@ -9,9 +9,9 @@ import numpy as np
 import safetensors.numpy
 from torch import nn
 
-import firstspike
 from firstspike._support.atomic import check_writable, write_bytes
 from firstspike._support.progress import progress
+from firstspike.lab.sweep._software import versions
 from firstspike.lab.sweep._workers import Workers
 from firstspike.network import Description
 from firstspike.regions import Frame, PlaneCount, plane_count
@@ -33,7 +33,7 @@ def count_plane(
     description = network_at(network, "origin", frame.origin)
     kinds = [layer.kind for layer in description.layers]
     identity = msgspec.msgpack.encode(
-        [firstspike.__version__, kinds, description, frame],
+        [versions(), kinds, description, frame],
         enc_hook=lambda array: [array.shape, array.tobytes()],
     )
     key = hashlib.sha256(identity).hexdigest()[:20]

@@ -4,23 +4,23 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from firstspike._settings.declaration import at_least, check_settings, documented, setting
 from firstspike.lab._data.dataset import Dataset, Samples
 
 
+@documented
 @dataclass(frozen=True)
 class Portion:
-    """Each choice of samples is random, and the same in every cell."""
+    """The samples that a cell uses. Each choice of samples is random, and the same in every cell."""
 
-    validation: int = 0
-    """Hold out this many training samples, and use them in place of the test set."""
-    train_samples: int | None = None
-    """Use at most this many."""
-    test_samples: int | None = None
+    validation: int = setting(
+        0, "Hold out this many training samples, and use them in place of the test set.", at_least(0)
+    )
+    train_samples: int | None = setting(None, "Train on at most this many samples.", at_least(2))
+    test_samples: int | None = setting(None, "Measure on at most this many samples.", at_least(3))
 
     def __post_init__(self) -> None:
-        for name, least in (("validation", 0), ("train_samples", 2), ("test_samples", 3)):
-            if (value := getattr(self, name)) is not None and value < least:
-                raise ValueError(f"{name} must be at least {least}, not {value}")
+        check_settings(self)
 
     def of(self, data: Dataset) -> Dataset:
         if self.validation >= len(data.train):

@@ -11,15 +11,16 @@ from typing import Any
 from firstspike._support.progress import progress
 from firstspike.lab._data.dataset import Dataset
 from firstspike.lab._data.sources import load_data
+from firstspike.lab._training.augmentation import shift_of, with_image_shape
 from firstspike.lab._training.loop import new_network
 from firstspike.lab.sweep._cell import Cell, Outcome, Snapshot
 from firstspike.lab.sweep._measuring import forget_data, measure_cell
 from firstspike.lab.sweep._portion import Portion
-from firstspike.lab.sweep._store import EARLIER_VERSIONS, Store, cell_key, data_digest
+from firstspike.lab.sweep._store import CellRecord, Store, cell_key, data_digest, samples_digest
 from firstspike.lab.sweep._workers import Workers
 
 _TRIAL_SAMPLES = 64
-MEASUREMENTS: tuple[str, ...] = (
+MEASUREMENTS = (
     "epoch",
     "loss",
     "accuracy",
@@ -27,8 +28,9 @@ MEASUREMENTS: tuple[str, ...] = (
     "sampled_regions",
     "plane_regions",
     "local_regions",
+    "decision_time",
+    "spikes_per_neuron",
 )
-MEASUREMENTS += ("decision_time", "spikes_per_neuron")
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Entry:
     outcome: Outcome | None
     """None if it has not run."""
     outdated: bool = False
-    """An earlier version of firstspike computed the outcome."""
+    """Whether the outcome comes from other software, another kind of device or earlier data of this name."""
 
     @property
     def status(self) -> str:
@@ -102,52 +104,59 @@ def run_sweep(
 
     Every cell is checked before any runs. One that diverges, or whose regions pass a limit, is stored as
     failed and the rest go on. With `stored_only` nothing runs, and absent cells are reported as missing,
-    or as outdated, with their results, if an earlier version of firstspike stored them.
+    or as outdated, with their results, if other software or another kind of device stored them.
     """
     cells, store, workers = list(cells), Store(Path(folder)), workers or Workers()
-    digests = {
-        source: _check(load_data(*source), [cell for cell in cells if cell.source == source])
-        for source in dict.fromkeys(cell.source for cell in cells)
-    }
-    keys = [cell_key(cell, digests[cell.source]) for cell in cells]
-    outcomes = {key: store.read(key) for key in keys}
-    absent = {key: cell for key, cell in zip(keys, cells, strict=True) if outcomes[key] is None}
-    tasks = {} if stored_only else {key: (cell, digests[cell.source]) for key, cell in absent.items()}
+    digests, samples = {}, {}
+    for source in dict.fromkeys(cell.source for cell in cells):
+        data, on_data = load_data(*source), [cell for cell in cells if cell.source == source]
+        by_portion = {one: data_digest(one.of(data)) for one in {cell.portion for cell in on_data}}
+        digests |= {cell: by_portion[cell.portion] for cell in on_data}
+        samples[source] = samples_digest(data)
+        # What an earlier release stored is shown even if this one would refuse to run it.
+        if not stored_only:
+            _check(data, on_data)
+        # Whoever runs a cell loads its data again.
+        del data
+    keys = [cell_key(cell, digests[cell], workers.device) for cell in cells]
+    records = {key: store.read(key) for key in keys}
+    absent = {key: cell for key, cell in zip(keys, cells, strict=True) if records[key] is None}
+    # A worker holds one portion of data at a time, so the cells that share one stay together.
+    in_order = [] if stored_only else sorted(absent.items(), key=lambda item: digests[item[1]])
+    tasks = {key: (cell, digests[cell]) for key, cell in in_order}
     if tasks:
         store.check_writable()
     with progress("cells", len(tasks), "cell") as bar:
 
         def keep(key: str, result: tuple[Outcome, dict[int, bytes]]) -> None:
-            store.write(key, absent[key], *result)
-            outcomes[key] = result[0]
+            cell, (outcome, networks) = absent[key], result
+            records[key] = record = CellRecord(cell.data, cell.settings, outcome, samples[cell.source])
+            store.write(key, record, networks)
             bar.update()
 
         try:
             workers.run(partial(measure_cell, device=workers.device), tasks, keep)
         finally:
             forget_data()
-    entries = (
-        Entry(cell, key, outcomes[key]) if outcomes[key] else _not_run(cell, digests[cell.source], store)
-        for cell, key in zip(cells, keys, strict=True)
-    )
-    return Sweep(tuple(entries), len(tasks), store)
+    not_run = {cell: samples[cell.source] for cell, key in zip(cells, keys, strict=True) if not records[key]}
+    outdated = store.outdated(not_run) if not_run else {}
+
+    def entry(cell: Cell, key: str) -> Entry:
+        if record := records[key]:
+            return Entry(cell, key, record.outcome)
+        return Entry(cell, *outdated[cell], outdated=True) if cell in outdated else Entry(cell, key, None)
+
+    return Sweep(tuple(map(entry, cells, keys)), len(tasks), store)
 
 
-def _not_run(cell: Cell, digest: str, store: Store) -> Entry:
-    for key in (cell_key(cell, digest, version) for version in EARLIER_VERSIONS):
-        if outcome := store.read(key):
-            return Entry(cell, key, outcome, outdated=True)
-    return Entry(cell, cell_key(cell, digest), None)
-
-
-def _check(data: Dataset, cells: list[Cell]) -> str:
-    """Try each portion and architecture once, so that a wrong one refuses now. Return the data's digest."""
-    for portion in {cell.portion for cell in cells}:
-        portion.of(data)
+def _check(data: Dataset, cells: list[Cell]) -> None:
+    """Try each architecture and shift once, so that a wrong one is refused before any cell runs."""
     few = Portion(train_samples=_TRIAL_SAMPLES).of(data)
     for architecture in dict.fromkeys(cell.architecture for cell in cells):
         new_network(few, architecture)
-    return data_digest(data)
+    for cell in cells:
+        if cell.recipe.shift:
+            shift_of(cell.recipe, with_image_shape(few, cell.architecture))
 
 
 def _measurements(snapshot: Snapshot) -> tuple[float | None, ...]:

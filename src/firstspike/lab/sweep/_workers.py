@@ -2,13 +2,7 @@
 
 import multiprocessing
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import (
-    BrokenExecutor,
-    CancelledError,
-    Executor,
-    ProcessPoolExecutor,
-    as_completed,
-)
+from concurrent.futures import CancelledError, Executor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -16,14 +10,14 @@ from typing import Any, TypeVar
 import torch
 
 import firstspike
-from firstspike._runtime.worker_start import start_worker
+from firstspike._runtime.worker_start import MAX_PROCESSES, local_processes
 from firstspike.lab._training.devices import Device, available_device, device_count, named_device
 from firstspike.lab.sweep._cluster import connected
+from firstspike.lab.sweep._software import source_digest
 
 Key = TypeVar("Key")
 Result = TypeVar("Result")
 
-MAX_PROCESSES = 1024
 _RESUME = "Finished work is stored, and the same command resumes"
 
 
@@ -66,7 +60,8 @@ class Workers:
             for key, arguments in tasks.items():
                 keep(key, _on_one_thread(function, *arguments))
             return
-        with _local(processes) if self.scheduler is None else _cluster(self.scheduler) as executor:
+        pool = local_processes(processes, _RESUME) if self.scheduler is None else _cluster(self.scheduler)
+        with pool as executor:
             ours = _software()
             keys = {executor.submit(_remotely, ours, function, *task): key for key, task in tasks.items()}
             for future in as_completed(keys):
@@ -93,7 +88,8 @@ def _on_one_thread(function: Callable[..., Result], *arguments: Any) -> Result:
 
 def _software() -> str:
     # The build, after the plus, may differ: a laptop can send work to machines that have CUDA.
-    return f"firstspike {firstspike.__version__} and torch {torch.__version__.partition('+')[0]}"
+    release = torch.__version__.partition("+")[0]
+    return f"firstspike {firstspike.__version__} (source {source_digest()}) and torch {release}"
 
 
 def _remotely(wanted: str, function: Callable[..., Result], *arguments: Any) -> Result:
@@ -101,21 +97,6 @@ def _remotely(wanted: str, function: Callable[..., Result], *arguments: Any) -> 
         raise ValueError(f"a worker has {installed}, but the sweep began with {wanted}")
     torch.set_num_threads(1)
     return function(*arguments)
-
-
-@contextmanager
-def _local(processes: int) -> Iterator[Executor]:
-    context = multiprocessing.get_context("spawn")
-    lifeline, held = context.Pipe(duplex=False)
-    executor = ProcessPoolExecutor(processes, context, start_worker, (lifeline,))
-    try:
-        yield executor
-    except BrokenExecutor:
-        raise ChildProcessError(f"a worker process died, perhaps for lack of memory. {_RESUME}") from None
-    finally:
-        held.close()
-        executor.shutdown()
-        lifeline.close()
 
 
 @contextmanager
