@@ -16,7 +16,7 @@ from torch import nn
 from firstspike import SpikeLayer
 from firstspike.lab import Reading, load_data, load_inputs
 from firstspike.lab._data.tables import text
-from firstspike.lab._data.tables.layout import Layout
+from firstspike.lab._data.tables.layout import TextLayout
 from firstspike.network import Legend, set_legend
 
 HEADER = ["length", "mass", "offset", "species"]
@@ -323,7 +323,7 @@ def test_the_quick_split_in_any_blocks_agrees_with_the_slow_one(tmp_path_factory
     path.write_text("\n".join(map(delimiter.join, [["1", "2", "3"]] * 4 + rows)), "utf-8")
 
     def read(**changes):
-        changes["find_layout"] = lambda *_: Layout(delimiter, 3, None, 1)
+        changes["find_layout"] = lambda *_: TextLayout(delimiter, 3, None, 1)
         try:
             with mock.patch.multiple(text, **changes):
                 found = text.read_text(path, False, ())

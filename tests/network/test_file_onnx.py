@@ -90,6 +90,13 @@ NODES = {
     "prelu, last axis": (16, (1, 3, 3), lambda g, x: g.PRelu(g.PRelu(x, floats(3)), floats(3, 3))),
     "clip, attributes": (6, IMAGE, lambda g, x: g.Clip(g.Clip(x, min=-1.0), max=2.0)),
     "clip": (13, IMAGE, lambda g, x: g.Clip(g.Clip(g.Clip(x), None, 3.0), -1.0, 2.0)),
+    "clip, computed end": (13, IMAGE, lambda g, x: g.Clip(x, g.ReduceMean(x, keepdims=0), 2.0)),
+    "clip, computed ends": (
+        13,
+        IMAGE,
+        lambda g, x: g.Clip(x, mean := g.ReduceMean(x, keepdims=0), g.Add(mean, 1.0)),
+    ),
+    "rounded weights": (13, IMAGE, lambda g, x: g.Mul(x, g.Cast(g.Cast(floats(6), to=10), to=1))),
     "clip, crossed": (13, IMAGE, lambda g, x: g.Add(x, g.Clip(x, 2.0, 1.0))),
     "hard sigmoid": (6, IMAGE, lambda g, x: g.HardSigmoid(x)),
     "max and min": (13, IMAGE, lambda g, x: g.Min(g.Max(x, g.Neg(x), floats(6)), 2.0)),
@@ -325,7 +332,8 @@ REFUSED = [
     (r"eval mode", IMAGE, lambda g, x: g.BatchNormalization(x, *statistics(2), training_mode=1)),
     (r"\(Relu\): its attribute 'alpha'", IMAGE, lambda g, x: g.Relu(x, alpha=0.5)),
     (r"\(Pad\): mode: .*'mirror'", IMAGE, lambda g, x: g.Pad(x, [0] * 8, mode="mirror")),
-    (r"\(Clip\): min must not depend", IMAGE, lambda g, x: g.Clip(x, g.ReduceMean(x, keepdims=0))),
+    (r"\(Pad\): value must not depend", IMAGE, lambda g, x: g.Pad(x, [0] * 8, g.ReduceMean(x, keepdims=0))),
+    (r"node 'n0' \(Cast\).*bfloat16", IMAGE, lambda g, x: g.Cast(g.Cast(x, to=16), to=1)),
     (
         r"\(Cast\): it reads",
         IMAGE,

@@ -61,7 +61,7 @@ MALFORMED = [
     ('{"format": 1, "note": ' + "[" * 100_000, "nested"),
     (document(), "no layers"),
     ('{"format": 1,\n// a comment\n}', "in line 2"),
-    (document(SPIKE, class_names=["a", "b"]), "2 class_names for 1 outputs"),
+    (document(SPIKE, class_names=["a", "b", "c"]), "3 class_names for 1 outputs"),
     (document(SPIKE, feature_names=["a", "a"]), "'a' more than once"),
     (document(SPIKE, class_names=["\x1b[2J"]), "control character"),
     (document(SPIKE, inputs=3), "layer 0.*weight has shape"),

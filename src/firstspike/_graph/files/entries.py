@@ -26,11 +26,11 @@ _ONLY_IN_FORMAT_2 = ("rows", "tau_mem", "tau_syn")
 _MOST_AXES = 16
 
 
-class Entry(msgspec.Struct, tag_field="type", forbid_unknown_fields=True, omit_defaults=True):
+class FileEntry(msgspec.Struct, tag_field="type", forbid_unknown_fields=True, omit_defaults=True):
     pass
 
 
-def _entry_class(kind: type[Operation], wired: bool) -> type[Entry]:
+def _entry_class(kind: type[Operation], wired: bool) -> type[FileEntry]:
     """Its fields are the operation's. In format 1 a layer reads the last one as a vector, and has no leak."""
     in_files: dict[Any, Any] = {Floats: Numbers, Floats | None: Numbers | None, Indices: WholeNumbers}
     fields: list[Any] = [
@@ -43,7 +43,7 @@ def _entry_class(kind: type[Operation], wired: bool) -> type[Entry]:
         if wired or one.name not in _ONLY_IN_FORMAT_2
     ]
     fields += [("sources", tuple[int, ...] | None, None)] * wired
-    return msgspec.defstruct(f"{kind.__name__}Entry", fields, bases=(Entry,), tag=kind.kind)  # type: ignore[return-value]
+    return msgspec.defstruct(f"{kind.__name__}Entry", fields, bases=(FileEntry,), tag=kind.kind)  # type: ignore[return-value]
 
 
 LAYER_ENTRIES = {
@@ -53,7 +53,7 @@ LAYER_ENTRIES = {
 """By format and kind."""
 
 
-class ModuleEntry(Entry, kw_only=True):
+class ModuleEntry(FileEntry, kw_only=True):
     frozen: tuple[Role, ...] = ()
     tied: tuple[tuple[Role, _Index, Role], ...] = ()
     box: Numbers | None = None
@@ -135,14 +135,14 @@ DOCUMENTS: dict[int, Any] = {
     number: msgspec.defstruct("Document", [("layers", list[Union[*kinds.values()]])], bases=(Document,))  # type: ignore[misc]
     for number, kinds in LAYER_ENTRIES.items()
 }
-AnyEntry = TypeVar("AnyEntry", bound=Entry)
+AnyEntry = TypeVar("AnyEntry", bound=FileEntry)
 
 
-def arrays_of(entry: Entry) -> dict[str, np.ndarray]:
+def arrays_of(entry: FileEntry) -> dict[str, np.ndarray]:
     return {name: one for name, one in msgspec.structs.asdict(entry).items() if isinstance(one, np.ndarray)}
 
 
-def written(entry: Entry, prefix: str, store: Callable[[str, np.ndarray], Any]) -> bytes:
+def written(entry: FileEntry, prefix: str, store: Callable[[str, np.ndarray], Any]) -> bytes:
     """One line of the file. `store` turns a named array of floats into what stands for it."""
     fields = {
         name: values.tolist() if name in _ALWAYS_IN_THE_TEXT else store(f"{prefix}.{name}", values)

@@ -21,7 +21,7 @@ from firstspike._graph.files.entries import (
     DOCUMENTS,
     LAYER_ENTRIES,
     Document,
-    Entry,
+    FileEntry,
     Version,
     array,
     arrays_of,
@@ -141,8 +141,8 @@ def check_destination(path: str | os.PathLike[str], network: nn.Module | Descrip
 class _Contents(NamedTuple):
     format: int
     description: Description
-    layers: list[Entry]
-    modules: Sequence[Entry]
+    layers: list[FileEntry]
+    modules: Sequence[FileEntry]
 
 
 def _contents(reading: Reading, dtype: torch.dtype) -> _Contents:
@@ -187,7 +187,7 @@ def _encode(contents: _Contents, legend: Legend, store: Callable[[str, np.ndarra
     number, description, layers, modules = contents
     limits.check_layer_count(len(layers) + len(modules))
 
-    def listed(entries: Sequence[Entry], prefix: str) -> bytes:
+    def listed(entries: Sequence[FileEntry], prefix: str) -> bytes:
         lines = (written(entry, f"{prefix}{index}", store) for index, entry in enumerate(entries))
         return b"[\n" + b",\n".join(lines) + b"\n]"
 

@@ -21,7 +21,8 @@ except ImportError as error:
 OLDEST_OPSET = 6
 _STANDARD = ("", "ai.onnx")
 _TYPES = onnx.TensorProto
-FLOATS = (_TYPES.FLOAT, _TYPES.DOUBLE, _TYPES.FLOAT16, _TYPES.BFLOAT16)
+HALVES = {_TYPES.FLOAT16: torch.float16, _TYPES.BFLOAT16: torch.bfloat16}
+FLOATS = (_TYPES.FLOAT, _TYPES.DOUBLE, *HALVES)
 WHOLE = tuple(getattr(_TYPES, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64))
 BOOL = _TYPES.BOOL
 
@@ -47,6 +48,8 @@ class Model(NamedTuple):
     """Of the input. Only the first size may be open."""
     output: str
     dtype: torch.dtype
+    stored_types: frozenset[int]
+    """The ONNX types of the input, the output and the weights."""
 
 
 def read_model(path: Path) -> Model:
@@ -80,7 +83,7 @@ def read_model(path: Path) -> Model:
         opsets[0],
         [_node(index, node, tensors) for index, node in reversed(nodes)],
         {name: tensors.read(one) for name, one in stored.items()},
-        *(given.name, shape, output.name, tensors.dtype),
+        *(given.name, shape, output.name, tensors.dtype, frozenset(types)),
     )
 
 

@@ -13,7 +13,7 @@ from firstspike._graph.building import build
 from firstspike._graph.description import Description
 from firstspike._graph.files import limits
 from firstspike._graph.files.onnx.model import Model, read_model
-from firstspike._graph.files.onnx.steps import FAULTS, Cost, Run, Step, run_model
+from firstspike._graph.files.onnx.steps import FAULTS, Cost, NodeStep, Run, run_model
 from firstspike._graph.operation import Shape
 from firstspike._graph.reading import read
 from firstspike._modules.sequence import Network
@@ -26,7 +26,7 @@ _FAR_ABOVE_ROUNDING = 1e-3
 class OnnxGraph(nn.Module):
     """It gives the steps one sample at a time, in the shape that they take."""
 
-    def __init__(self, model: Model, steps: Sequence[Step], shape: Shape) -> None:
+    def __init__(self, model: Model, steps: Sequence[NodeStep], shape: Shape) -> None:
         super().__init__()
         self.steps, self.shape, self.input, self.output = (
             nn.ModuleList(steps),
@@ -95,13 +95,13 @@ def _check_samples_stay_apart(model: Model, alone: Run) -> None:
         raise ValueError("it mixes the samples of a batch")
 
 
-def _narrowed(step: Step, run: Run, batch: int) -> Step:
+def _narrowed(step: NodeStep, run: Run, batch: int) -> NodeStep:
     """The step without the size of the batch, which exporters write into shapes and constants."""
     result, given = run.values[step.node.outputs[0]], list(step.given)
     if step.node.operator in ("Reshape", "Squeeze", "Expand"):
         # Squeeze may take every axis of size 1, which the batch now is.
         node = step.node._replace(operator="Reshape") if step.node.operator == "Squeeze" else step.node
-        return Step(node, [given[0], [result.shape[0] // batch, *result.shape[1:]]], {})
+        return NodeStep(node, [given[0], [result.shape[0] // batch, *result.shape[1:]]], {})
     if step.node.operator in _MAY_HOLD_A_BATCH:
         for index, one in enumerate(given):
             by_rows = step.node.operator == "ScatterND"
@@ -109,10 +109,10 @@ def _narrowed(step: Step, run: Run, batch: int) -> Step:
                 # Each of ScatterND's indices begins with the number of its sample.
                 alike = one[..., 1:] if by_rows and index == 1 else one
                 given[index] = one[:1] if (alike == alike[:1]).all() else one
-    return Step(step.node, given, step.named)
+    return NodeStep(step.node, given, step.named)
 
 
-def _runs_alone(steps: Sequence[Step], run: Run, input: str, row: int) -> bool:
+def _runs_alone(steps: Sequence[NodeStep], run: Run, input: str, row: int) -> bool:
     """Whether every value is its part of the batch's. The output alone may hide what a ReLU turned off."""
     batch, cost = len(run.values[input]), Cost()
     values = {input: run.values[input][row : row + 1]}

@@ -1,8 +1,9 @@
 """ONNX's operators as torch functions.
 
 Parameters take a node's inputs in order and its attributes by name, so one that moved from the attributes to
-the inputs needs no attention. A parameter that is no `Tensor` is a setting, which must be constant. `opset`,
-`outputs` (their number) and `floats` (the dtype) are filled in.
+the inputs needs no attention. A parameter that is no `Tensor` is a setting, which must be constant. A
+`Tensor | float` gets a constant as a float. `opset`, `outputs` (their number), `floats` (the dtype) and
+`stored_types` are filled in.
 """
 
 import math
@@ -17,7 +18,7 @@ from torch.nn import functional
 
 from firstspike._graph.files.limits import check_onnx_values
 from firstspike._graph.files.onnx import windows
-from firstspike._graph.files.onnx.model import BOOL, FLOATS, WHOLE
+from firstspike._graph.files.onnx.model import BOOL, FLOATS, HALVES, WHOLE
 from firstspike._graph.files.onnx.windows import Ints
 
 
@@ -53,9 +54,20 @@ def _size(data: Tensor) -> Tensor:
     return torch.tensor(data.numel())
 
 
-def _cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "", floats: torch.dtype) -> Tensor:
+def _cast(
+    x: Tensor,
+    *,
+    to: int,
+    saturate: int = 1,
+    round_mode: str = "",
+    floats: torch.dtype,
+    stored_types: frozenset[int],
+) -> Tensor:
     if to not in (*FLOATS, *WHOLE, BOOL):
         raise ValueError(f"a cast to type {to} is not supported")
+    if to in HALVES and to not in stored_types:
+        # This rounds a constant. The tracer refuses it for a value that depends on the input.
+        x = x.to(HALVES[to])
     return x.to(floats if to in FLOATS else torch.bool if to == BOOL else torch.int64)
 
 
@@ -238,13 +250,14 @@ def _prelu(x: Tensor, slope: Tensor, *, opset: int) -> Tensor:
     return functional.prelu(x.reshape(1, -1), slope.expand(x.shape).flatten()).reshape(x.shape)
 
 
-def _clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+def _clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
     # Exporters write the largest float for an end that is open.
     largest = torch.finfo(torch.float32).max
-    low, high = (
-        None if min is None or min <= -largest else min,
-        None if max is None or max >= largest else max,
-    )
+    low: Any = None if isinstance(min, float) and min <= -largest else min
+    high: Any = None if isinstance(max, float) and max >= largest else max
+    if isinstance(low, Tensor) or isinstance(high, Tensor):
+        raised = x if low is None else x.clamp(min=low)
+        return raised if high is None else raised.clamp(max=high)
     return x if (low, high) == (None, None) else x.clamp(low, high)
 
 

@@ -29,7 +29,7 @@ class Link(NamedTuple):
     name: str
 
 
-class Step(nn.Module):
+class NodeStep(nn.Module):
     """A node, with the values of its constants and settings."""
 
     def __init__(self, node: Node, given: list[Any], named: dict[str, Any]) -> None:
@@ -44,7 +44,7 @@ class Step(nn.Module):
 
 
 class Run(NamedTuple):
-    steps: list[Step]
+    steps: list[NodeStep]
     values: dict[str, Tensor]
     """Of the input and the steps."""
 
@@ -76,7 +76,7 @@ def run_model(model: Model, x: Tensor) -> Run:
     return run
 
 
-def _step(node: Node, model: Model, constants: dict[str, Tensor], values: dict[str, Tensor]) -> Step:
+def _step(node: Node, model: Model, constants: dict[str, Tensor], values: dict[str, Tensor]) -> NodeStep:
     parameters = inspect.signature(OPERATORS[node.operator]).parameters
     in_order = [one for one in parameters.values() if one.kind != one.KEYWORD_ONLY]
     if in_order and in_order[0].kind == in_order[0].VAR_POSITIONAL:
@@ -94,18 +94,22 @@ def _step(node: Node, model: Model, constants: dict[str, Tensor], values: dict[s
         else:
             raise ValueError(f"it reads {listing([name])}, which no earlier node gives, or none can")
     known = {"opset": model.opset, "outputs": len(list(filter(None, node.outputs))), "floats": model.dtype}
+    known["stored_types"] = model.stored_types
     named = {name: value for name, value in known.items() if name in parameters}
     for name, value in node.attributes.items():
         if name not in parameters or name in known:
             raise ValueError(f"its attribute {listing([name])} is not supported")
         named[name] = _argument(parameters[name], value)
     inspect.signature(OPERATORS[node.operator]).bind(*given, **named)
-    return Step(node, given, named)
+    return NodeStep(node, given, named)
 
 
 def _argument(parameter: inspect.Parameter, value: Any) -> Any:
-    kinds = parameter.annotation, *get_args(parameter.annotation)
-    if Tensor in kinds:
+    wanted = parameter.annotation
+    kinds = wanted, *get_args(wanted)
+    if Tensor in kinds and float in kinds and not isinstance(value, Link):
+        wanted = float
+    elif Tensor in kinds:
         if not isinstance(value, Tensor | Link):
             raise ValueError(f"{parameter.name} must be a tensor")
         return value
@@ -117,7 +121,7 @@ def _argument(parameter: inspect.Parameter, value: Any) -> Any:
         is_list = any(get_origin(kind) is list for kind in kinds)
         value = value.flatten().tolist() if is_list else value.item()
     try:
-        return msgspec.convert(value, parameter.annotation)
+        return msgspec.convert(value, wanted)
     except msgspec.ValidationError as error:
         raise ValueError(f"{parameter.name}: {error}") from None
 
@@ -133,7 +137,7 @@ class Cost(TorchFunctionMode):
         super().__init__()
         self.values, self.products, self._largest = values, 0, 0
 
-    def paying(self, step: Step, values: dict[str, Tensor]) -> dict[str, Tensor]:
+    def paying(self, step: NodeStep, values: dict[str, Tensor]) -> dict[str, Tensor]:
         self._largest = 0
         with torch.device("meta"), self:
             step(values, lambda x: x.to("meta"))

@@ -19,7 +19,7 @@ _COLUMNS_TO_JUDGE_BY = 64
 _FEW_ROWS = 30
 
 
-class Layout(NamedTuple):
+class TextLayout(NamedTuple):
     delimiter: str
     width: int
     names: list[str] | None
@@ -41,7 +41,7 @@ def is_blank(cells: list[str]) -> bool:
     return not any(map(str.strip, cells))
 
 
-def find_layout(lines: list[str], header: bool | None, known_names: Collection[str]) -> Layout:
+def find_layout(lines: list[str], header: bool | None, known_names: Collection[str]) -> TextLayout:
     """A row that holds one of the `known_names` is the header, even if its other names are numbers."""
     delimiter, rows, after = _split(lines)
     if not rows:
@@ -64,12 +64,12 @@ def find_layout(lines: list[str], header: bool | None, known_names: Collection[s
         is_all_known = len(set(cells)) == len(cells) > 2 and known.issuperset(cells)
         return is_all_known or any(folded(cell) in known and not is_number(cell) for cell in cells)
 
-    def named(line: int, cells: list[str]) -> Layout:
+    def named(line: int, cells: list[str]) -> TextLayout:
         if any(cells[width:]):
             raise ValueError(f"line {line} names {len(cells)} columns, but the rows below it have {width}")
         # numpy.savetxt writes its header as a comment.
         names = [tidy(cell) for cell in [cells[0].removeprefix("# "), *cells[1:], *[""] * width][:width]]
-        return Layout(delimiter, width, names, after[line])
+        return TextLayout(delimiter, width, names, after[line])
 
     if len(rows) == 1 and not numeric and header is not False:
         raise ValueError(
@@ -125,7 +125,7 @@ def find_layout(lines: list[str], header: bool | None, known_names: Collection[s
             )
     if header is None and _may_be_names(cells, [other for number, other in rows if number > line]):
         raise _unclear(line, cells)
-    return Layout(delimiter, width, None, max((after[at] for at, _ in rows if at < line), default=1))
+    return TextLayout(delimiter, width, None, max((after[at] for at, _ in rows if at < line), default=1))
 
 
 def _unclear(line: int, cells: list[str]) -> ValueError:

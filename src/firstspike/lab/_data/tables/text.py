@@ -13,7 +13,7 @@ from pyarrow import csv
 
 from firstspike._support.progress import progress
 from firstspike.lab._data.compression import unzipped
-from firstspike.lab._data.tables.layout import Layout, find_layout, is_blank, split_rows
+from firstspike.lab._data.tables.layout import TextLayout, find_layout, is_blank, split_rows
 from firstspike.lab._data.tables.numerals import matches
 from firstspike.lab._data.tables.table import MAX_COLUMNS, Table, check_size
 
@@ -80,7 +80,7 @@ def _is_used(cells: pa.Array) -> bool:
     return bool(pc.any(pc.not_equal(pc.utf8_trim_whitespace(cells), "")).as_py())
 
 
-def _plain_block(text: str, layout: Layout) -> pa.Table | None:
+def _plain_block(text: str, layout: TextLayout) -> pa.Table | None:
     """None unless each line is a full row, not blank, with quotes only around whole cells."""
     cell, between = f'(?:"(?:[^"\n]|"")*"|[^"\n{layout.delimiter}]*)', f"[\n{layout.delimiter}]"
     if '"' in text and not matches(pa.array([text]), f"{cell}(?:{between}{cell})*")[0].as_py():
@@ -106,7 +106,7 @@ def _plain_block(text: str, layout: Layout) -> pa.Table | None:
 
 
 def _strict_block(
-    text: str, file: IO[str], line: int, layout: Layout, empty: list[int]
+    text: str, file: IO[str], line: int, layout: TextLayout, empty: list[int]
 ) -> tuple[pa.Table, list[int], int]:
     """The cells, the line of each row, and the next line. A quoted cell may go on in the `file`."""
     lines, rows, width = list(io.StringIO(text)), {}, layout.width
