@@ -10,7 +10,7 @@ recipe = lab.Recipe(epochs=30, batch_size=64, weight_bits=4, time_step=0.02)
 trained = lab.train(data, lab.Architecture((64,), "all-spiking"), recipe)
 print(f"with exact times: {trained.accuracy:.1%}")
 
-export = fs.to_nir(trained.network, step=recipe.time_step)
+export = fs.to_nir(trained.network)  # at the time step of training
 export.save("digits.nir")
 
 stimulus = export.stimulus(data.test.x)

@@ -28,16 +28,20 @@ def export(
     ] = "current",
     margin: Annotated[float, Option(help="The least time between two spikes of the order.")] = 0.1,
     step: Annotated[
-        float | None, Option(help="The model's time in one step of the simulator.  [default: from the model]")
+        float | None,
+        Option(help="The model's time in one step of the simulator.  [default: as in training]"),
     ] = None,
     data: OptionalData = None,
     samples: Annotated[int, Option(min=1, help="How many samples of --data to run in the simulator.")] = 100,
     simulator: Annotated[
-        Literal["snntorch", "norse", "rockpool"], Option(case_sensitive=False, help="Where they run.")
+        Literal["snntorch", "norse", "rockpool"],
+        Option(
+            case_sensitive=False, help="The simulator for which the file is made, and in which it is tried."
+        ),
     ] = "snntorch",
     as_json: AsJson = False,
 ) -> None:
-    """Write a spiking network or a LIF ordering as a NIR graph, for snnTorch, Norse and other simulators.
+    """Write a spiking network or a LIF ordering as a NIR graph, for snnTorch, Norse or Rockpool.
 
     An order is run in the simulator before it is written, and so is a network if --data is given.
     """
@@ -49,7 +53,6 @@ def export(
         raise ValueError(f"--out must end in .nir, not {out}")
     check_writable(out)
     from firstspike import deploy
-    from firstspike.deploy._nir.graph import DT
     from firstspike.deploy._nir.simulators import IMPORTERS
     from firstspike.network import load
     from firstspike.order import navigate
@@ -57,11 +60,13 @@ def export(
     result: deploy.NirNetwork | deploy.NirOrder
     labels = None
     if network is None:
-        result = deploy.to_nir(navigate([parse_order(order or "", "--order")[0]], actuator, margin), step)
+        result = deploy.to_nir(
+            navigate([parse_order(order or "", "--order")[0]], actuator, margin), step, simulator=simulator
+        )
         stimulus = result.stimulus()
     else:
         model = load(network)
-        result, stimulus = deploy.to_nir(model, step), None
+        result, stimulus = deploy.to_nir(model, step, simulator=simulator), None
         if data is not None:
             inputs = table.test_samples(data, model)
             rows = drawn_rows(len(inputs), samples)
@@ -73,11 +78,20 @@ def export(
         asdict(one) | {"error": None if one.error == math.inf else one.error} for one in result.populations
     ]
     missing = {name: nodes for name in IMPORTERS if (nodes := result.missing_nodes(name))}
-    document = {"out": str(out), "step": result.step, "dt": DT, "populations": populations}
+    dt, title = result.graph.metadata["dt"], IMPORTERS[simulator].title
+    document = {
+        "out": str(out),
+        "simulator": simulator,
+        "step": result.step,
+        "dt": dt,
+        "populations": populations,
+    }
     document["missing_nodes"] = missing
-    lines = [f"Saved {out}. Run it at dt={DT:g}: each such step is {result.step:.4g} of the model's time."]
+    lines = [
+        f"Saved {out} for {title}. Each of its steps, of dt={dt:g}, is {result.step:.4g} of the model's time."
+    ]
     if stimulus is not None:
-        replay, title = result.replay(stimulus, simulator), IMPORTERS[simulator].title
+        replay = result.replay(stimulus)
         if not replay.faithful:
             raise ValueError(f"the installed {title} does not run this graph faithfully: {replay}")
         for one in populations:

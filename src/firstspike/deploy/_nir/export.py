@@ -14,7 +14,7 @@ from firstspike._runtime.threads import pieces
 from firstspike._support.atomic import write_bytes
 from firstspike._support.progress import progress
 from firstspike.deploy._nir.graph import DT, optional
-from firstspike.deploy._nir.simulators import Simulator, SimulatorName, importer, missing_nodes
+from firstspike.deploy._nir.simulators import Simulator, SimulatorName, importer, missing_nodes, simulator_of
 
 MAX_STEPS = 100_000
 _VALUES_AT_ONCE = 1 << 24
@@ -102,9 +102,9 @@ class NirExport:
         """The kinds of node in the graph that this simulator's importer lacks."""
         return missing_nodes(self.graph, simulator)
 
-    def replay(self, stimulus: Stimulus, simulator: SimulatorName = "snntorch") -> Replay:
-        """Run the graph in a `Simulator`, and compare the first spikes of every population."""
-        first, most_spikes = self._first_steps(stimulus, simulator)
+    def replay(self, stimulus: Stimulus, simulator: SimulatorName | None = None) -> Replay:
+        """Run the graph in a `Simulator`, by default its own, and compare each population's first spikes."""
+        first, most_spikes = self._first_steps(stimulus, simulator or simulator_of(self.graph))
         times, errors = {}, {}
         for one in self.populations:
             times[one.name] = stimulus.start[:, None] + (first[one.name] + one.offset) * self.step
@@ -125,7 +125,8 @@ class NirExport:
 
     def _first_steps(self, stimulus: Stimulus, name: SimulatorName) -> tuple[dict[str, Tensor], int]:
         values = sum(math.prod(node.output_type["output"]) for node in self.graph.nodes.values())
-        waiting = sum(node.delay.sum() / DT for node in self.graph.nodes.values() if hasattr(node, "delay"))
+        delays = sum(node.delay.sum() for node in self.graph.nodes.values() if hasattr(node, "delay"))
+        waiting = delays / self.graph.metadata["dt"]
         at_once = 1 if importer(name).takes_one_sample else max(1, int(_VALUES_AT_ONCE / (values + waiting)))
         first = {key: torch.full_like(times, math.inf) for key, times in stimulus.expected.items()}
         batches, most_spikes = list(pieces(range(len(stimulus.start)), at_once)), 0

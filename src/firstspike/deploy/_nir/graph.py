@@ -1,7 +1,7 @@
-"""NIR graphs of neurons that fire once, in the form that snnTorch's and Norse's importers run.
+"""NIR graphs of neurons that fire once, in the form that snnTorch's importer runs.
 
-snnTorch's fixes the step at `DT`, wants one threshold for a population and ignores `v_reset`. Both
-integrate by Euler's method: `current = (1 − DT / tau_syn) · current + input`, and the potential likewise.
+That importer fixes the step at `DT`, wants one threshold for a population and ignores `v_reset`. It
+integrates by Euler's method: `current = (1 − DT / tau_syn) · current + input`, and the potential likewise.
 """
 
 import math
@@ -20,8 +20,8 @@ DT = 1e-4
 # So long that `1 − DT / tau` is exactly one in float32.
 NO_LEAK = 1e6
 INPUT = "input"
-INHIBITION = "_inhibition"
-"""Ends the name of each node that closes a loop, and so acts one step late."""
+FIRED, INHIBITION = "_fired", "_inhibition"
+"""The endings of the nodes in a population's loop. The second closes it, and so acts one step late."""
 MAX_WEIGHTS = 1 << 28
 
 
@@ -76,7 +76,7 @@ class GraphBuilder:
             loop = self.convolution(name + INHIBITION, np.diag(-inhibition)[..., None, None], Layout(), name)
         else:
             # snnTorch rewrites a loop of one dense node so that the input passes through it.
-            fired = self.linear(f"{name}_fired", np.diag(ones), name)
+            fired = self.linear(name + FIRED, np.diag(ones), name)
             loop = self.linear(name + INHIBITION, np.diag(-inhibition), fired)
         self._edges.append((loop, name))
         return name

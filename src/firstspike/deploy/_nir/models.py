@@ -7,15 +7,24 @@ from torch import nn
 from firstspike._graph.description import Description
 from firstspike.deploy._nir.network import NirNetwork, network_to_nir
 from firstspike.deploy._nir.order import NirOrder, order_to_nir
+from firstspike.deploy._nir.simulators import SimulatorName
 from firstspike.order._results import Solution
 
 
 @overload
-def to_nir(model: Solution, step: float | None = None, *, run: int = 0) -> NirOrder: ...
-@overload
-def to_nir(model: nn.Module | Description, step: float | None = None) -> NirNetwork: ...
 def to_nir(
-    model: nn.Module | Description | Solution, step: float | None = None, *, run: int = 0
+    model: Solution, step: float | None = None, *, run: int = 0, simulator: SimulatorName = "snntorch"
+) -> NirOrder: ...
+@overload
+def to_nir(
+    model: nn.Module | Description, step: float | None = None, *, simulator: SimulatorName = "snntorch"
+) -> NirNetwork: ...
+def to_nir(
+    model: nn.Module | Description | Solution,
+    step: float | None = None,
+    *,
+    run: int = 0,
+    simulator: SimulatorName = "snntorch",
 ) -> NirNetwork | NirOrder:
     """A spiking network, or one `run` of `navigate` or `solve`, as a NIR graph whose neurons fire once.
 
@@ -24,10 +33,13 @@ def to_nir(
     ones is refused, and so are neurons that are coupled through their voltages. It needs `firstspike[nir]`.
 
     Args:
-        step: The model's time in one step of the simulator. By default 1/128 after a latency code, and
-            otherwise a twentieth of a typical neuron's rise to its threshold; at most a twentieth of any
-            time constant. For an order, a quarter of its least gap.
+        step: The model's time in one step of the simulator. By default the `time_step` with which the network
+            was trained. Without one it is 1/128 after a latency code, and otherwise a twentieth of a typical
+            neuron's rise to its threshold; at most a twentieth of any time constant. For an order, a quarter
+            of its least gap.
+        simulator: `"snntorch"`, `"norse"` or `"rockpool"`. Their importers read NIR in different ways, and
+            the graph is made for this one's own call, with its default arguments.
     """
     if isinstance(model, Solution):
-        return order_to_nir(model, step, run)
-    return network_to_nir(model, step)
+        return order_to_nir(model, step, run, simulator)
+    return network_to_nir(model, step, simulator)

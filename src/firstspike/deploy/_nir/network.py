@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from firstspike._graph.description import Description
 from firstspike._graph.evaluation import evaluate, every_node, rows_at_once
 from firstspike._graph.folding import plain_chain
+from firstspike._graph.legend import legend_of
 from firstspike._graph.operation import Operation, Shape
-from firstspike._graph.ops import Latency, SpikeConvolution
+from firstspike._graph.ops import SpikeConvolution
 from firstspike._graph.ops.softmax import Softmax
 from firstspike._graph.ops.spike_pool import SpikePool
 from firstspike._graph.primitives import Extreme, Spiking
@@ -24,15 +25,15 @@ from firstspike.deploy._nir.export import (
     FLOAT32_DRIFT,
     NirExport,
     Stimulus,
-    checked_step,
     checked_steps,
     timing,
 )
+from firstspike.deploy._nir.simulators import SimulatorName, importer, made_for
+from firstspike.deploy._nir.steps import default_step, step_limits, step_within
 from firstspike.deploy._nir.translation import HELD_CONSTANTS, Translation, planar
 from firstspike.deploy._samples import as_rows, spiking_stages
 from firstspike.deploy._sections import Section, section
 
-_STEPS_IN_A_RISE, _STEPS_IN_A_CODE, _LEAST_STEPS_IN_A_CONSTANT = 20, 128, 2
 _LATE_SHARE = 0.05
 """Where no bound holds, a run goes on for this much longer than its last exact decision."""
 # The most that one float32 addition changes a potential below one.
@@ -145,14 +146,19 @@ class NirNetwork(NirExport):
                     )
 
 
-def network_to_nir(network: nn.Module | Description, step: float | None) -> NirNetwork:
+def network_to_nir(
+    network: nn.Module | Description, step: float | None, simulator: SimulatorName
+) -> NirNetwork:
     reading = read(network)
     whole = plain_chain(reading.description) or reading.description
     spiking = spiking_stages(whole.stages)
     first, end = spiking[0][0].layer, spiking[-1][0].layer + 1
     _check_ends(reading, whole, first, end)
     encoder, simulated, decoder = _sections(whole, first, end)
-    step = _chosen_step(step, [neurons for _, neurons in spiking], whole.layers[:first])
+    limits = step_limits(simulated, importer(simulator))
+    if step is None:
+        step = default_step(legend_of(network).time_step, simulated, whole.layers[:first], limits)
+    step = step_within(step, limits)
 
     layers = whole.layers[first:end]
     convolved = {index for index in range(first, end) if isinstance(whole.layers[index], SpikeConvolution)}
@@ -172,7 +178,7 @@ def network_to_nir(network: nn.Module | Description, step: float | None) -> NirN
         "decoder": _stored(whole.layers[end:]),
     }
     return NirNetwork(
-        translation.finish(_outputs(simulated), metadata),
+        made_for(translation.finish(_outputs(simulated), metadata), simulator),
         step,
         tuple(populations),
         _reading=reading,
@@ -245,30 +251,6 @@ def _outputs(simulated: Section) -> Indices:
     """The nodes that it returns."""
     nodes = np.arange(simulated.inputs), *(stage.nodes for stage in simulated.stages)
     return simulated.result.of(dict(enumerate(nodes)))
-
-
-def _chosen_step(step: float | None, layers: list[Spiking], encoder: tuple[Operation, ...]) -> float:
-    shortest = min(min(layer.leak) for layer in layers)
-    if step is None:
-        is_coded = any(isinstance(layer, Latency) for layer in encoder)
-        step = min(
-            1 / _STEPS_IN_A_CODE if is_coded else _rise(layers) / _STEPS_IN_A_RISE,
-            shortest / _STEPS_IN_A_RISE,
-        )
-    if checked_step(step) > shortest / _LEAST_STEPS_IN_A_CONSTANT:
-        raise ValueError(
-            f"a simulator cannot follow a time constant of {shortest:.3g} in steps of {step:.3g}; "
-            f"use at most {shortest / _LEAST_STEPS_IN_A_CONSTANT:.3g}"
-        )
-    return float(step)
-
-
-def _rise(layers: list[Spiking]) -> float:
-    """The time in which a typical neuron rises to its threshold, once all that excites it is in."""
-    speeds = np.concatenate([layer.weight.clip(min=0).sum(1) / layer.threshold for layer in layers])
-    if not speeds.any():
-        raise ValueError("the network has no synapse that excites")
-    return 1 / float(np.median(speeds[speeds > 0]))
 
 
 def _stored(layers: tuple[Operation, ...]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from firstspike.deploy._nir.export import (
     timing,
 )
 from firstspike.deploy._nir.graph import DT, INPUT, GraphBuilder
+from firstspike.deploy._nir.simulators import SimulatorName, made_for
 from firstspike.order._results import Solution
 
 _STEPS_IN_A_GAP = 4
@@ -35,7 +36,7 @@ class NirOrder(NirExport):
         return Stimulus(zero, zero[0], _steps(self.times, self.step), expected)
 
 
-def order_to_nir(solution: Solution, step: float | None, run: int) -> NirOrder:
+def order_to_nir(solution: Solution, step: float | None, run: int, simulator: SimulatorName) -> NirOrder:
     if solution.coupling is not None:
         raise ValueError(
             "these neurons are coupled through their voltages, and NIR neurons exchange only spikes; "
@@ -65,7 +66,7 @@ def order_to_nir(solution: Solution, step: float | None, run: int) -> NirOrder:
     currents = builder.linear(f"{population.name}_from_{INPUT}", drive[:, None], INPUT)
     builder.population(population.name, [currents], 2 * drive, DT / (1 - decay))
     graph = builder.finish(population.name, timing(step, [population]))
-    return NirOrder(graph, step, (population,), times)
+    return NirOrder(made_for(graph, simulator), step, (population,), times)
 
 
 def _steps(times: Floats, step: float) -> int:

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from graphlib import TopologicalSorter
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from firstspike._runtime.random_stream import Stream
+from firstspike.deploy._nir.dialects import as_rockpool_reads, cannot_run, in_one_path, with_dt
 from firstspike.deploy._nir.graph import DT, INHIBITION, optional
 
 SimulatorName = Literal["snntorch", "norse", "rockpool"]
@@ -23,25 +23,25 @@ SimulatorName = Literal["snntorch", "norse", "rockpool"]
 class Simulator:
     """A graph from `to_nir` in another simulator. Call it on each frame, and it returns the output spikes.
 
-    It uses the simulator's own importer and neurons, at the graph's step. It keeps the state of one run, so
-    make a new one for the next. No importer has NIR's `Delay` node, so delays are added here.
+    A `Simulator` uses the simulator's own importer and neurons. It keeps the state of one run, so make a new
+    one for the next. No importer has NIR's `Delay` node, so delays are added here.
 
     Args:
-        graph: A `.nir` file or a `nir.NIRGraph`.
-        name: `"snntorch"`, `"norse"` or `"rockpool"`. Each needs the extra of that name, and `nir`.
+        graph: A `.nir` file or a `nir.NIRGraph`. One that was made for Rockpool runs only there.
+        name: `"snntorch"`, `"norse"` or `"rockpool"`. Each needs the extra of that name, and `nir`. The
+            default is the simulator for which the graph was made.
     """
 
     spikes: dict[str, Tensor]
-    """Those of each population in the last step, `[samples, size]`."""
+    """The spikes of each population in the last step, `[samples, size]`."""
 
-    def __init__(self, graph: Any, name: SimulatorName = "snntorch") -> None:
-        nir, self._importer = optional("nir"), importer(name)
+    def __init__(self, graph: Any, name: SimulatorName | None = None) -> None:
+        nir = optional("nir")
+        graph = nir.read(graph) if isinstance(graph, str | os.PathLike) else graph
+        self._importer = importer(name := name or simulator_of(graph))
         # The importers edit their argument.
-        graph = nir.read(graph) if isinstance(graph, str | os.PathLike) else copy.deepcopy(graph)
-        if missing := sorted(set(missing_nodes(graph, name)) - {"Delay"}):
-            raise ValueError(f"{self._importer.title} does not import NIR's {' or '.join(missing)} node")
+        graph = copy.deepcopy(graph) if name == simulator_of(graph) else _in_dialect(graph, name)
         delays = {key: node for key, node in graph.nodes.items() if isinstance(node, nir.Delay)}
-        populations = [key for key, node in graph.nodes.items() if isinstance(node, nir.CubaLIF)]
         # Each delay follows a node of weights, whose outputs wait instead.
         before = {target: source for source, target in graph.edges if target in delays}
         graph.edges = [(before.get(one, one), target) for one, target in graph.edges if target not in delays]
@@ -55,8 +55,9 @@ class Simulator:
             self.module: nn.Module = self._importer.load(graph)
         self.spikes, self._state = {}, None
         for key, node in delays.items():
-            self.module.get_submodule(before[key]).register_forward_hook(_Delay(round(node.delay.max() / DT)))
-        for key in populations:
+            steps = round(node.delay.max() / self._importer.dt)
+            self.module.get_submodule(before[key]).register_forward_hook(_Delay(steps))
+        for key in graph.metadata["offsets"]:
             self.module.get_submodule(key).register_forward_hook(self._recorder(key))
 
     @torch.no_grad()
@@ -90,9 +91,17 @@ class _Delay:
 class Importer(NamedTuple):
     title: str
     load: Callable[[Any], nn.Module]
-    lacks: frozenset[str]
-    """Among the nodes that an export can hold."""
+    lacks: frozenset[str] = frozenset({"Delay"})
+    """The kinds of node that an export can hold and that it does not read."""
+    dt: float = DT
+    """The seconds in one step, as its own call takes them by default."""
+    rewrite: Callable[[Any], Any] = lambda graph: graph
+    goes_depth_first: bool = False
+    drops_delays: bool = False
+    """Whether it passes over a `Delay` node, where the others raise an error."""
     takes_one_sample: bool = False
+    counts_spikes: bool = False
+    """Whether a potential of twice the threshold gives two spikes in one step."""
 
 
 def importer(name: SimulatorName) -> Importer:
@@ -101,8 +110,31 @@ def importer(name: SimulatorName) -> Importer:
     return IMPORTERS[name]
 
 
+def simulator_of(graph: Any) -> SimulatorName:
+    return graph.metadata.get("simulator", "snntorch")
+
+
 def missing_nodes(graph: Any, name: SimulatorName) -> tuple[str, ...]:
     return tuple(sorted(importer(name).lacks & {type(node).__name__ for node in graph.nodes.values()}))
+
+
+def made_for(graph: Any, name: SimulatorName) -> Any:
+    """A graph from `GraphBuilder`, in the form that this simulator's own call runs rightly."""
+    graph, chosen = _in_dialect(graph, name), importer(name)
+    if chosen.drops_delays and missing_nodes(graph, name):
+        raise cannot_run(chosen.title, "would leave out the synapses that have a delay")
+    return in_one_path(graph, chosen.title) if chosen.goes_depth_first else graph
+
+
+def _in_dialect(graph: Any, name: SimulatorName) -> Any:
+    chosen = importer(name)
+    if missing := sorted(set(missing_nodes(graph, name)) - {"Delay"}):
+        raise ValueError(f"{chosen.title} does not import NIR's {' or '.join(missing)} node")
+    if simulator_of(graph) == "rockpool":
+        raise ValueError(f"this graph was made for Rockpool; export the model again for {name}")
+    graph = chosen.rewrite(with_dt(graph, chosen.dt))
+    graph.metadata["simulator"] = name
+    return graph
 
 
 def _snntorch(graph: Any) -> nn.Module:
@@ -110,24 +142,18 @@ def _snntorch(graph: Any) -> nn.Module:
 
 
 def _norse(graph: Any) -> nn.Module:
-    return _in_order(optional("norse.torch", "norse").from_nir(graph, dt=DT), graph)
+    return _in_order(optional("norse.torch", "norse").from_nir(graph), graph)
 
 
 def _rockpool(graph: Any) -> nn.Module:
-    """Its importer takes the step from `r`, and decays by exponentials, the current before it counts."""
-    neurons = {key: node for key, node in graph.nodes.items() if hasattr(node, "tau_syn")}
-    for node in neurons.values():
-        node.v_threshold = node.v_threshold * (1 - DT / node.tau_syn)
-        node.tau_mem, node.tau_syn = (-DT / np.log1p(-DT / tau) for tau in (node.tau_mem, node.tau_syn))
-        node.r = node.tau_mem / DT - 1
     module = optional("rockpool.nn.modules.torch.nir", "rockpool").from_nir(graph)
-    for key in neurons:
+    for key in graph.metadata["offsets"]:
         module.get_submodule(key).max_spikes_per_dt = torch.tensor(1.0)
     return _in_order(module, graph)
 
 
 def _in_order(executor: Any, graph: Any) -> nn.Module:
-    """It goes depth first, and so would give a node with two sources one of them a step late."""
+    """Put each node after its sources, for a graph that lacks the links of `in_one_path`."""
     sorter = TopologicalSorter[str]()
     for source, target in graph.edges:
         if not source.endswith(INHIBITION):
@@ -138,7 +164,15 @@ def _in_order(executor: Any, graph: Any) -> nn.Module:
 
 
 IMPORTERS: dict[SimulatorName, Importer] = {
-    "snntorch": Importer("snnTorch", _snntorch, frozenset({"Delay"})),
-    "norse": Importer("Norse", _norse, frozenset({"Delay"})),
-    "rockpool": Importer("Rockpool", _rockpool, frozenset({"Delay", "Conv2d", "SumPool2d", "Flatten"}), True),
+    "snntorch": Importer("snnTorch", _snntorch),
+    "norse": Importer("Norse", _norse, dt=1e-3, goes_depth_first=True, drops_delays=True),
+    "rockpool": Importer(
+        "Rockpool",
+        _rockpool,
+        lacks=frozenset({"Delay", "Conv2d", "SumPool2d", "Flatten"}),
+        rewrite=as_rockpool_reads,
+        goes_depth_first=True,
+        takes_one_sample=True,
+        counts_spikes=True,
+    ),
 }

@@ -1,0 +1,75 @@
+"""How much of a network's time one step of the simulator stands for."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from firstspike._graph.operation import Operation
+from firstspike._graph.ops import Latency
+from firstspike._graph.primitives import Spiking
+from firstspike._support.arrays import Floats
+from firstspike.deploy._nir.dialects import cannot_run
+from firstspike.deploy._nir.export import checked_step
+from firstspike.deploy._nir.simulators import Importer
+from firstspike.deploy._samples import spiking_stages
+from firstspike.deploy._sections import Section
+
+_STEPS_IN_A_RISE, _STEPS_IN_A_CODE, _LEAST_STEPS_IN_A_CONSTANT = 20, 128, 2
+
+
+class StepLimit(NamedTuple):
+    longest: float
+    cause: str
+
+
+def step_limits(simulated: Section, importer: Importer) -> list[StepLimit]:
+    shortest = _shortest_constant(simulated)
+    cause = f"a simulator cannot follow a time constant of {shortest:.3g}"
+    limits = [StepLimit(shortest / _LEAST_STEPS_IN_A_CONSTANT, cause)]
+    heard = np.concatenate([stage.sources for stage in simulated.stages])
+    for stage, neurons in spiking_stages(simulated.stages) if importer.counts_spikes else []:
+        # Several spikes in one step leave an output's time as it is, but multiply a hidden neuron's weights.
+        if np.isin(stage.nodes, heard).any():
+            fault = f"could let a neuron of layer {stage.layer} fire several times at once"
+            if neurons.deadline is not None:
+                raise cannot_run(importer.title, f"{fault} at its deadline")
+            if speed := float(_speeds(neurons).max()):
+                limits.append(StepLimit(1 / speed, f"{importer.title} {fault}"))
+    return limits
+
+
+def default_step(
+    trained: float | None, simulated: Section, encoder: tuple[Operation, ...], limits: list[StepLimit]
+) -> float:
+    """The step of training, or else a usual one. Where it passes a limit, it is cut into equal parts."""
+    if (step := trained) is None:
+        is_coded = any(isinstance(layer, Latency) for layer in encoder)
+        step = 1 / _STEPS_IN_A_CODE if is_coded else _typical_rise(simulated) / _STEPS_IN_A_RISE
+        step = min(step, _shortest_constant(simulated) / _STEPS_IN_A_RISE)
+    longest = min(limits).longest
+    return step if step <= longest else step / (math.floor(step / longest) + 1)
+
+
+def step_within(step: float, limits: list[StepLimit]) -> float:
+    longest, cause = min(limits)
+    if checked_step(step) > longest:
+        raise ValueError(f"{cause} in steps of {step:.3g}; use at most {longest:.3g}")
+    return float(step)
+
+
+def _shortest_constant(simulated: Section) -> float:
+    return min(min(neurons.leak) for _, neurons in spiking_stages(simulated.stages))
+
+
+def _speeds(neurons: Spiking) -> Floats:
+    """For each neuron, the most thresholds by which its potential can rise in a unit of time."""
+    return neurons.weight.clip(min=0).sum(1) / neurons.threshold
+
+
+def _typical_rise(simulated: Section) -> float:
+    """The time in which the median neuron rises to its threshold, once all that excites it is in."""
+    speeds = np.concatenate([_speeds(neurons) for _, neurons in spiking_stages(simulated.stages)])
+    if not speeds.any():
+        raise ValueError("the network has no synapse that excites")
+    return 1 / float(np.median(speeds[speeds > 0]))
