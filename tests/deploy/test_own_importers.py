@@ -77,6 +77,17 @@ def test_dense_networks(simulator, name, tmp_path):
     assert_own_call_gives_the_spikes(NETWORKS[name]().eval(), x, simulator, tmp_path / "model.nir")
 
 
+def test_delays_in_norse(tmp_path):
+    rng = np.random.default_rng(0)
+    first, last = (
+        layer(5, 8, 0, delay=rng.random((8, 5)) / 3),
+        layer(8, 3, 1, delay=0.1 + rng.random((3, 8)) / 9),
+    )
+    assert_own_call_gives_the_spikes(chain(first, last), torch.rand(3, 5), "norse", tmp_path / "model.nir")
+    with pytest.raises(ValueError, match="only in Norse"):
+        Simulator(tmp_path / "model.nir", "snntorch")
+
+
 def test_convolutions_and_hidden_deadlines_in_norse(tmp_path):
     torch.manual_seed(0)
     layers = fs.SpikeConv2d(1, 2, 3), fs.FirstSpikePool2d(2), nn.Flatten(), fs.SpikeLayer(8, 3)
@@ -129,7 +140,7 @@ def test_a_file_says_which_simulator_it_is_for(tmp_path):
     for name in (None, "snntorch", "rockpool"):
         spikes = torch.stack(list(map(Simulator(path, name), stimulus.frames())))
         assert torch.equal(spikes, own_call(path, "norse", stimulus))
-    with pytest.raises(ValueError, match="made for Rockpool; export the model again for norse"):
+    with pytest.raises(ValueError, match="only in Rockpool; export the model again for norse"):
         Simulator(to_nir(network, simulator="rockpool").graph, "norse")
 
 
@@ -146,10 +157,10 @@ def test_rockpool_gets_a_step_in_which_no_hidden_neuron_fires_twice():
 def test_what_an_importer_would_run_wrongly_is_refused():
     with pytest.raises(ValueError, match="layer 0 fire several times at once at its deadline"):
         to_nir(chain(layer(5, 8, 0, deadline=1), layer(8, 3, 1)), simulator="rockpool")
-    with pytest.raises(ValueError, match="leave out the synapses that have a delay"):
-        to_nir(fs.SpikeLayer.from_values(np.ones((2, 2)), [1, 1], np.eye(2)), simulator="norse")
+    with pytest.raises(ValueError, match="nodes in a row"):
+        to_nir(fs.SpikeLayer.from_values(np.ones((2, 2)), [1, 1], 9 * np.eye(2)), simulator="norse")
     convolution = describe(fs.SpikeConv2d(1, 2, 3, deadline=1.0), (1, 4, 4))
-    with pytest.raises(ValueError, match="Norse's own importer would be a step late"):
+    with pytest.raises(ValueError, match="Norse's own importer cannot run a delay, a deadline"):
         to_nir(convolution, simulator="norse")
     with pytest.raises(ValueError, match="Rockpool does not import NIR's Conv2d"):
         to_nir(convolution, simulator="rockpool")

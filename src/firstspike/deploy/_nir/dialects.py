@@ -1,16 +1,21 @@
 """The same NIR graph, rewritten so that one simulator's own importer runs it rightly with its defaults.
 
-`GraphBuilder` writes the form that snnTorch reads. Norse takes steps ten times as long. Rockpool decays by
-exponentials, and keeps a loop only inside a subgraph. Both visit the nodes depth first.
+`GraphBuilder` writes the form that snnTorch reads. Norse takes steps ten times as long, and passes over a
+delay. Rockpool decays by exponentials, and keeps a loop only inside a subgraph. Both go depth first.
 """
 
 import copy
+from collections import Counter
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from firstspike.deploy._nir.graph import FIRED, INHIBITION, optional
+
+WAITING = "_waiting_"
+_LONGEST_PATH = 900
+"""The importers recurse once for each node on the path, and Python allows 1,000 calls."""
 
 
 def cannot_run(title: str, fault: str) -> ValueError:
@@ -55,6 +60,34 @@ def as_rockpool_reads(graph: Any) -> Any:
     return nir.NIRGraph(nodes, [edge for edge in graph.edges if set(edge) <= nodes.keys()], graph.metadata)
 
 
+def with_delays_as_loops(graph: Any) -> Any:
+    """Each population's `Delay` nodes as one shift register, for an importer that would pass over them.
+
+    Stage `k` of a register holds what arrives in `k` steps. The stages come after their population, and each
+    before the one that feeds it. So once `in_one_path` has linked them, each hands its sum on a step late.
+    """
+    nir, nodes, edges = optional("nir"), {}, []
+    target_of = dict(graph.edges)
+    stage_of, lengths = {}, Counter[str]()
+    for name, node in graph.nodes.items():
+        if isinstance(node, nir.Delay):
+            steps, population = round(node.delay.max() / graph.metadata["dt"]), target_of[name]
+            stage_of[name], lengths[population] = (
+                f"{population}{WAITING}{steps}",
+                max(steps, lengths[population]),
+            )
+            continue
+        nodes[name] = node
+        stages = [f"{name}{WAITING}{steps}" for steps in range(1, lengths[name] + 1)]
+        # Flattening the last axis changes nothing, and needs no weights.
+        nodes |= {stage: nir.Flatten({"input": node.input_type["input"]}, -1, -1) for stage in stages}
+        edges += pairwise([*stages[::-1], name])
+    edges += [
+        (source, stage_of.get(target, target)) for source, target in graph.edges if source not in stage_of
+    ]
+    return nir.NIRGraph(nodes, edges, graph.metadata)
+
+
 def in_one_path(graph: Any, title: str) -> Any:
     """The graph with links of weight zero, which make a depth-first visit take the nodes in their order.
 
@@ -70,12 +103,14 @@ def in_one_path(graph: Any, title: str) -> Any:
             continue
         given, taken = nodes[source].output_type["output"], nodes[target].input_type["input"]
         if len(given) > 1 or len(taken) > 1:
-            raise cannot_run(title, "would be a step late with a deadline or a skip connection among images")
+            raise cannot_run(title, "cannot run a delay, a deadline or a skip connection among images")
         # Through two channels, since Rockpool takes a single weight for a number.
         narrow, wide = f"after_{source}", f"before_{target}"
         nodes[narrow] = nir.Linear(np.zeros((2, given[0]), np.float32))
         nodes[wide] = nir.Linear(np.zeros((taken[0], 2), np.float32))
         path += pairwise((source, narrow, wide, target))
+    if len(path) > _LONGEST_PATH:
+        raise cannot_run(title, f"cannot take {len(path):,} nodes in a row, which long delays or depth need")
     # The loops come first, because the node that is visited last gives the output.
     loops = [edge for edge in graph.edges if in_loops.intersection(edge)]
     return nir.NIRGraph(nodes, list(dict.fromkeys([*loops, *path, *graph.edges])), graph.metadata)

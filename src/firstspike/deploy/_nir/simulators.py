@@ -14,7 +14,13 @@ import torch
 from torch import Tensor, nn
 
 from firstspike._runtime.random_stream import Stream
-from firstspike.deploy._nir.dialects import as_rockpool_reads, cannot_run, in_one_path, with_dt
+from firstspike.deploy._nir.dialects import (
+    WAITING,
+    as_rockpool_reads,
+    in_one_path,
+    with_delays_as_loops,
+    with_dt,
+)
 from firstspike.deploy._nir.graph import DT, INHIBITION, optional
 
 SimulatorName = Literal["snntorch", "norse", "rockpool"]
@@ -27,7 +33,7 @@ class Simulator:
     one for the next. No importer has NIR's `Delay` node, so delays are added here.
 
     Args:
-        graph: A `.nir` file or a `nir.NIRGraph`. One that was made for Rockpool runs only there.
+        graph: A `.nir` file or a `nir.NIRGraph`. One that was made for snnTorch runs in all three.
         name: `"snntorch"`, `"norse"` or `"rockpool"`. Each needs the extra of that name, and `nir`. The
             default is the simulator for which the graph was made.
     """
@@ -39,8 +45,9 @@ class Simulator:
         nir = optional("nir")
         graph = nir.read(graph) if isinstance(graph, str | os.PathLike) else graph
         self._importer = importer(name := name or simulator_of(graph))
+        is_made_for_it = name == simulator_of(graph)
         # The importers edit their argument.
-        graph = copy.deepcopy(graph) if name == simulator_of(graph) else _in_dialect(graph, name)
+        graph = copy.deepcopy(graph) if is_made_for_it else _in_dialect(graph, name)
         delays = {key: node for key, node in graph.nodes.items() if isinstance(node, nir.Delay)}
         # Each delay follows a node of weights, whose outputs wait instead.
         before = {target: source for source, target in graph.edges if target in delays}
@@ -53,6 +60,8 @@ class Simulator:
             Stream(0).drawing(),
         ):
             self.module: nn.Module = self._importer.load(graph)
+        if self._importer.goes_depth_first and not is_made_for_it:
+            _put_in_order(self.module, graph)
         self.spikes, self._state = {}, None
         for key, node in delays.items():
             steps = round(node.delay.max() / self._importer.dt)
@@ -121,8 +130,7 @@ def missing_nodes(graph: Any, name: SimulatorName) -> tuple[str, ...]:
 def made_for(graph: Any, name: SimulatorName) -> Any:
     """A graph from `GraphBuilder`, in the form that this simulator's own call runs rightly."""
     graph, chosen = _in_dialect(graph, name), importer(name)
-    if chosen.drops_delays and missing_nodes(graph, name):
-        raise cannot_run(chosen.title, "would leave out the synapses that have a delay")
+    graph = with_delays_as_loops(graph) if chosen.drops_delays else graph
     return in_one_path(graph, chosen.title) if chosen.goes_depth_first else graph
 
 
@@ -130,8 +138,8 @@ def _in_dialect(graph: Any, name: SimulatorName) -> Any:
     chosen = importer(name)
     if missing := sorted(set(missing_nodes(graph, name)) - {"Delay"}):
         raise ValueError(f"{chosen.title} does not import NIR's {' or '.join(missing)} node")
-    if simulator_of(graph) == "rockpool":
-        raise ValueError(f"this graph was made for Rockpool; export the model again for {name}")
+    if (own := simulator_of(graph)) == "rockpool" or any(WAITING in key for key in graph.nodes):
+        raise ValueError(f"this graph runs only in {importer(own).title}; export the model again for {name}")
     graph = chosen.rewrite(with_dt(graph, chosen.dt))
     graph.metadata["simulator"] = name
     return graph
@@ -142,17 +150,17 @@ def _snntorch(graph: Any) -> nn.Module:
 
 
 def _norse(graph: Any) -> nn.Module:
-    return _in_order(optional("norse.torch", "norse").from_nir(graph), graph)
+    return optional("norse.torch", "norse").from_nir(graph)
 
 
 def _rockpool(graph: Any) -> nn.Module:
     module = optional("rockpool.nn.modules.torch.nir", "rockpool").from_nir(graph)
     for key in graph.metadata["offsets"]:
         module.get_submodule(key).max_spikes_per_dt = torch.tensor(1.0)
-    return _in_order(module, graph)
+    return module
 
 
-def _in_order(executor: Any, graph: Any) -> nn.Module:
+def _put_in_order(executor: Any, graph: Any) -> None:
     """Put each node after its sources, for a graph that lacks the links of `in_one_path`."""
     sorter = TopologicalSorter[str]()
     for source, target in graph.edges:
@@ -160,7 +168,6 @@ def _in_order(executor: Any, graph: Any) -> nn.Module:
             sorter.add(target, source)
     rank = {name: place for place, name in enumerate(sorter.static_order())}
     executor.execution_order.sort(key=lambda node: (node.name == "output", rank[node.name]))
-    return executor
 
 
 IMPORTERS: dict[SimulatorName, Importer] = {
