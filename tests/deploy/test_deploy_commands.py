@@ -108,7 +108,7 @@ def test_from_training_for_hardware_to_a_simulator(run, tmp_path):
     result = document(run, "export", *arguments, "--out", out, "--step", 0.02, "--simulator", "Norse")
     assert 85 <= result["agreeing"] <= result["samples"] == 100
     assert result["simulated_accuracy"] == pytest.approx(result["exact_accuracy"], abs=0.1)
-    assert (result["dt"], result["populations"][0]["error"]) == (1e-4, None)
+    assert (result["dt"], result["populations"][0]["error"]) == (1e-3, None)
     printed = run("export", *arguments, "--out", out, "--step", 0.02, "--samples", 3)[1]
     assert "of 3 decisions agree" in printed
     assert "Norse does not import NIR's Delay node" in printed
