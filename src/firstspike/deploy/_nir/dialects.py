@@ -66,7 +66,7 @@ def with_delays_as_loops(graph: Any) -> Any:
     Stage `k` of a register holds what arrives in `k` steps. The stages come after their population, and each
     before the one that feeds it. So once `in_one_path` has linked them, each hands its sum on a step late.
     """
-    nir, nodes, edges = optional("nir"), {}, []
+    nir, nodes, edges = optional("nir"), {}, list[tuple[str, str]]()
     target_of = dict(graph.edges)
     stage_of, lengths = {}, Counter[str]()
     for name, node in graph.nodes.items():
