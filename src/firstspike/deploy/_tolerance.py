@@ -136,8 +136,9 @@ def _decided(module: nn.Module, rows: Tensor, decider: Decider) -> Tensor:
 def _unit(description: Description, rows: Tensor) -> float:
     """The duration of a latency code, or else the usual spread of the spikes that come in."""
     first = spiking_stages(description.stages)[0][0].layer
-    if any(isinstance(layer, Latency) for layer in description.layers[:first]):
-        return 1.0
+    for layer in description.layers[:first]:
+        if isinstance(layer, Latency):
+            return layer.duration
     before = (stage for stage in description.stages if stage.layer < first)
     heard = description.nodes[description.sources[first][0]]
     return time_unit(evaluate(section(description, before, np.arange(description.inputs), heard), rows))

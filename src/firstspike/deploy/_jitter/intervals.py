@@ -105,7 +105,7 @@ def lipschitz_slopes(question: Question) -> Tensor:
             case Hinge():
                 return moved * torch.from_numpy(abs(unit.off_slopes).clip(min=unit.on_slope))
             case Coder() if not unit.may_jump:
-                return moved
+                return moved * unit.lift
             case Extreme():
                 return moved.reshape(unit.count, unit.window).amax(1)
         raise question.reading.description.refusal(stage, "a certificate")
