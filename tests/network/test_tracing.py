@@ -298,7 +298,7 @@ REFUSED = {
     r"other weights in each call": Code(lambda x: x + 1e-6 * torch.randn(4)),
     r"\(__getitem__\).*branch": Code(lambda x: x[..., is_large(x) :]),
     r"\(narrow\).*branch": Code(lambda x: x.narrow(-1, is_large(x), 2)),
-    r"\(where\).*branch": Code(lambda x: x * (1 + len(torch.where(x > 1e9)[0]))),
+    r"\(__len__\).*branch": Code(lambda x: x * (1 + len(torch.where(x > 1e9)[0]))),
     r"\(item\).*branch": StoresAndUses(),
     r"gt in .*test_tracing.py": Code(zeroing_the_first),
     r"full_like in ": Code(lambda x: x + torch.full_like(x, (x[0, 0, 0] - 1e9).relu())),

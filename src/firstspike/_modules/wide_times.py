@@ -13,6 +13,7 @@ from torch.nn import functional
 from torch.overrides import get_default_nowrap_functions
 
 from firstspike._modules.silence import TAKES_WEIGHTS, TimesWithSilence, guard_silence, is_readable
+from firstspike._runtime.recording import is_recorded
 from firstspike._runtime.tensor_subclass import never_compiled_alone, subclasses_ignored
 from firstspike._runtime.transforms import tree_map_only
 from firstspike.neuron._precision import as_times
@@ -55,12 +56,14 @@ def _keep_statistics(x: Tensor, eps: float, stored: tuple[Tensor, ...], updated:
 
 def network_input(x: Tensor, dtype: torch.dtype) -> Tensor:
     """`x` for a network of this dtype: converted to it, unless that would merge times."""
+    if is_recorded():
+        return x.to(dtype)
     return x if x.dtype == dtype else _marked(as_times("the input", x, dtype), dtype)
 
 
 def layer_output(times: Tensor, t: Any, dtype: torch.dtype, may_be_silent: bool) -> Tensor:
     """The times that a layer of this dtype made of `t`, ready for whatever follows."""
-    if times.dtype != dtype and times.dtype == torch.float64 and is_readable(times):
+    if times.dtype != dtype and times.dtype == torch.float64 and is_readable(times) and not is_recorded():
         is_plain = type(t) is Tensor and t.dtype == torch.float64
         if not is_plain or as_times("t", t.detach(), dtype).dtype != dtype:
             return _marked(times, dtype)

@@ -1,126 +1,87 @@
-"""Whether code that takes a traced value into Python can steer the network by it.
+"""The ways by which a value that depends on the input can escape from torch into Python.
 
-A guard that only raises cannot, nor can a statement that only reports, nor a hook that only observes. Since
-the value may be passed on unseen, a network with such code is traced again on extreme inputs.
+A recording shows one path through the user's code, and Python could choose another by such a value. So while
+a network is read, its code may learn about values in only two ways:
+
+- It may ask a question with a yes or no for an answer, as `assert` and `if` do. The network is then called
+  again with the opposite answer, and must either raise or take the same steps.
+- It may turn them into text, as `print` and `logging` do. The network is then called again on extreme inputs.
+
+`item`, `tolist` and `numpy` hand back tensors, so that what is done with those is still seen. Any other way
+out, such as `float(x)`, is refused.
 """
 
-import dis
-from functools import lru_cache
-from itertools import pairwise, takewhile
-from types import CodeType, FrameType
-from typing import NamedTuple
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
+from torch import Tensor
 
-from firstspike._graph.tracing.places import frames, is_call_of_module, is_users
-
-ESCAPES = frozenset(
-    """__bool__ __contains__ __float__ __int__ __index__ __complex__ __array__ __dlpack__ is_nonzero equal
-    allclose item tolist numpy nonzero argwhere masked_select unique unique_consecutive""".split()  # noqa: SIM905
+QUESTIONS = frozenset(["__bool__", "__contains__", "is_nonzero", "equal", "allclose"])
+TEXTS = frozenset(["__format__", "__repr__"])
+HANDED_BACK = frozenset(["item", "tolist", "numpy"])
+UNSEEN = frozenset(["__float__", "__int__", "__index__", "__complex__", "__array__", "__dlpack__"])
+INTO_PYTHON = QUESTIONS | TEXTS | HANDED_BACK | UNSEEN
+SIZED_BY_VALUES = frozenset(
+    ["nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"]
 )
-"""Torch functions whose result, or its size, tells Python about the values."""
-
-_IN_PLACE = {name for name in dir(torch.Tensor) if name.endswith("_") and not name.startswith("_")}
-_REPORTS = {"print", "append", "extend", "add_scalar", "log", "debug", "info", "warning", "warn", "write"}
-_ALWAYS_JUMP = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
+"""The size of these functions' results tells about the values."""
 
 
-class Verdict(NamedTuple):
-    steers: bool
-    observer: FrameType | None = None
-    """The call of a hook that is trusted only if it takes no step of the network's."""
+class Answers:
+    """The answers that one call gets to its questions. The first are dictated, and the others are true."""
+
+    def __init__(self, dictated: tuple[bool, ...] = ()) -> None:
+        self.dictated = dictated
+        self.given: list[bool] = []
+
+    def give(self, truth: bool) -> bool:
+        index = len(self.given)
+        self.given.append(self.dictated[index] if index < len(self.dictated) else truth)
+        return self.given[-1]
+
+    def alternatives(self) -> list[tuple[bool, ...]]:
+        """What to dictate to further calls, so that each true answer is reversed once."""
+        free = range(len(self.dictated), len(self.given))
+        return [(*self.given[:index], not self.given[index]) for index in free]
 
 
-def judge_escape() -> Verdict | None:
-    """Asked while the escape happens. None if the code is torch's or ours."""
-    inside = takewhile(lambda frame: not is_call_of_module(frame), frames())
-    users = [frame for frame in inside if is_users(frame)]
-    if not users:
-        return None
-    codes, end = [frame.f_code for frame in users], _end_after(users[0].f_code, users[0].f_lasti)
-    if _only_looks(codes[0], end):
-        return Verdict(False)
-    has_condition = any(map(_has_condition, codes))
-    if codes[-1].co_name == "forward":
-        is_stored = end.opname in ("STORE_ATTR", "STORE_SUBSCR") and not _is_read_back(codes[0], end)
-        return Verdict(has_condition or not is_stored)
-    may_edit = any(_IN_PLACE.intersection(code.co_names) for code in codes) or not _returns_nothing_new(
-        codes[-1]
-    )
-    return Verdict(has_condition and may_edit, users[-1])
+class Number(Tensor):
+    """What `item` hands back in place of a Python number."""
+
+    def __round__(self, digits: int | None = None) -> Tensor:
+        return self.round(decimals=digits or 0) if self.is_floating_point() else self
+
+    def __hash__(self) -> int:
+        # Looking a number up in a dict or a set is a branch.
+        return hash(float(self))
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        return format(self.as_subclass(Tensor))
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self.as_subclass(Tensor), format_spec)
 
 
-@lru_cache(maxsize=256)
-def _steps(code: CodeType) -> tuple[dis.Instruction, ...]:
-    return tuple(dis.get_instructions(code))
+@contextmanager
+def numbers_in_logs() -> Iterator[None]:
+    """Let `logging` format a `Number` with `%f` or `%d`, which would otherwise count as an escape."""
+    make_record = logging.getLogRecordFactory()
+
+    def with_plain_numbers(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make_record(*args, **kwargs)
+        if isinstance(record.args, tuple):
+            record.args = tuple(_plain(one) if isinstance(one, Number) else one for one in record.args)
+        return record
+
+    logging.setLogRecordFactory(with_plain_numbers)
+    try:
+        yield
+    finally:
+        logging.setLogRecordFactory(make_record)
 
 
-def _end_after(code: CodeType, offset: int) -> dis.Instruction:
-    """That of the statement which runs there."""
-    later = (step for step in _steps(code) if step.offset >= offset)
-    ends = ("POP_TOP", "STORE", "RETURN", "RAISE", "RERAISE", "YIELD")
-    return next(step for step in later if "JUMP" in step.opname or step.opname.startswith(ends))
-
-
-def _only_looks(code: CodeType, end: dis.Instruction) -> bool:
-    return end.opname.startswith("RAISE") or _is_guard(code, end) or _reports(code, end)
-
-
-def _is_read_back(code: CodeType, store: dis.Instruction) -> bool:
-    """Whether a later statement does more with the attribute than report it."""
-    later = (step for step in _steps(code) if step.offset > store.offset and step.opname == "LOAD_ATTR")
-    ends = (_end_after(code, step.offset) for step in later if step.argval == store.argval)
-    return any(not (end.opname == "STORE_ATTR" or _only_looks(code, end)) for end in ends)
-
-
-def _has_condition(code: CodeType) -> bool:
-    return any("_IF_" in step.opname and not _is_guard(code, step) for step in _steps(code))
-
-
-def _is_guard(code: CodeType, jump: dis.Instruction) -> bool:
-    return "_IF_" in jump.opname and (_must_raise(code, jump.offset + 1) or _must_raise(code, jump.argval))
-
-
-def _must_raise(code: CodeType, offset: int) -> bool:
-    """Whether no path from there on returns."""
-    waiting, seen = [offset], set()
-    while waiting:
-        start = waiting.pop()
-        for step in (step for step in _steps(code) if step.offset >= start):
-            if step.opname.startswith(("RETURN", "YIELD")):
-                return False
-            if step.offset in seen or "RAISE" in step.opname:
-                break
-            seen.add(step.offset)
-            waiting += [step.argval] * (step.opcode in dis.hasjrel)
-            if step.opname in _ALWAYS_JUMP:
-                break
-    return True
-
-
-def _reports(code: CodeType, end: dis.Instruction) -> bool:
-    """Whether the statement that ends there prints, logs or collects the value."""
-    if end.opname != "POP_TOP" and (code.co_name != "<lambda>" or "_IF_" in end.opname):
-        return False
-    line = end.positions and end.positions.lineno
-    names = (step.argval for step in _steps(code) if step.positions and step.positions.lineno == line)
-    return any(name in _REPORTS for name in names if isinstance(name, str))
-
-
-def _returns_nothing_new(code: CodeType) -> bool:
-    rebound = {name for step in _steps(code) if step.opname.startswith("STORE_FAST") for name in _names(step)}
-    given = set(code.co_varnames[: code.co_argcount]) - rebound
-
-    def is_nothing_new(step: dis.Instruction) -> bool:
-        if step.opname.startswith("LOAD_FAST"):
-            return _names(step)[-1] in given
-        return step.opname == "LOAD_CONST"
-
-    return not any(
-        step.opname == "RETURN_VALUE" and (step.is_jump_target or not is_nothing_new(before))
-        for before, step in pairwise(_steps(code))
-    )
-
-
-def _names(step: dis.Instruction) -> tuple[str, ...]:
-    return step.argval if isinstance(step.argval, tuple) else (step.argval,)
+def _plain(number: Number) -> float | int:
+    return (float if torch.is_floating_point(number) else int)(format(number))

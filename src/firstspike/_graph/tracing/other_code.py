@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from torch import nn
 
+from firstspike._graph.tracing.escapes import numbers_in_logs
 from firstspike._modules.box import FlattensImages, WithinBox
 from firstspike._runtime.module_tables import (
     has_forward_hooks,
@@ -34,6 +35,6 @@ def trial(network: nn.Module, seed: int | None) -> Iterator[None]:
     """For one call on made-up values. Without a `seed`, the network is known to change nothing."""
     with ExitStack() as stack:
         if seed is not None:
-            for context in (uncompiled(), Stream(seed).drawing(), left_as_it_was(network)):
+            for context in (uncompiled(), Stream(seed).drawing(), left_as_it_was(network), numbers_in_logs()):
                 stack.enter_context(context)
         yield

@@ -1,23 +1,25 @@
-"""Where in a network the code that is running lies."""
+"""Which layer of a network is running, and which line of the user's code an error should name."""
 
 import inspect
+import threading
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import takewhile
 from pathlib import Path
-from traceback import walk_tb
+from traceback import walk_stack, walk_tb
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import nn
 
-_OF_MODULES = vars(nn.modules.module)
-
 
 class Place(NamedTuple):
+    """A layer of a network, with its path as in `named_modules`."""
+
     module: nn.Module
     path: str
     line: tuple[str, int] | None = None
-    """The file and the line, if the code is the user's own."""
+    """The file and the line, if the code is the user's own. Only messages use it."""
 
     def __str__(self) -> str:
         if isinstance(own := vars(self.module).get("place_name"), str):
@@ -28,46 +30,56 @@ class Place(NamedTuple):
 
 
 class Places:
+    """Follows one call of a network from layer to layer, by forward hooks."""
+
     def __init__(self, network: nn.Module) -> None:
         self.network = network
         self._paths = {id(module): path for path, module in network.named_modules()}
+        self._running = [network]
+        self._thread = threading.get_ident()
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        with ExitStack() as hooks:
+            for module in self.network.modules():
+                # The user's own hooks run between these two, and so count as part of their layer.
+                hooks.enter_context(module.register_forward_pre_hook(self._enter, prepend=True))
+                hooks.enter_context(module.register_forward_hook(self._leave))
+            yield
 
     def here(self) -> Place:
-        return self._innermost((frame, frame.f_lineno) for frame in frames())
+        """The place of the code that is running now."""
+        return self._innermost(walk_stack(inspect.currentframe()))
 
     def of(self, error: BaseException) -> Place:
+        """The place at which this error ended the call."""
         return self._innermost(reversed(list(walk_tb(error.__traceback__))))
 
+    def _enter(self, module: nn.Module, _: Any) -> None:
+        if threading.get_ident() == self._thread:
+            self._running.append(module)
+
+    def _leave(self, module: nn.Module, *_: Any) -> None:
+        # A layer whose error was caught has never left.
+        while threading.get_ident() == self._thread and self._running.pop() is not module:
+            pass
+
     def _innermost(self, outward: Iterable[tuple[FrameType, int]]) -> Place:
-        line = None
-        for frame, number in outward:
-            if is_call_of_module(frame):
-                if id(module := frame.f_locals.get("self")) in self._paths:
-                    return Place(module, self._paths[id(module)], line)  # type: ignore[arg-type]
-            elif line is None and is_users(frame):
-                line = frame.f_code.co_filename, number
-        return Place(self.network, "")
-
-
-def frames() -> Iterator[FrameType]:
-    frame: FrameType | None = inspect.currentframe()
-    while frame is not None and (frame := frame.f_back) is not None:
-        yield frame
+        within = takewhile(lambda entry: _module_name(entry[0]) != nn.Module.__module__, outward)
+        lines = ((frame.f_code.co_filename, number) for frame, number in within if _is_users(frame))
+        module = self._running[-1]
+        return Place(module, self._paths.get(id(module), ""), next(lines, None))
 
 
 def own_frames() -> int:
-    """How many calls, from the caller outward, are ours."""
-    return len(list(takewhile(lambda frame: _module_name(frame).startswith("firstspike."), frames()))) - 1
+    """How many calls, from the caller outward, are ours. A warning skips these to name the user's line."""
+    names = (_module_name(frame) for frame, _ in walk_stack(inspect.currentframe()))
+    return len(list(takewhile(lambda name: name.startswith("firstspike."), names))) - 1
 
 
 def _module_name(frame: FrameType) -> str:
     return frame.f_globals.get("__name__", "")
 
 
-def is_users(frame: FrameType) -> bool:
+def _is_users(frame: FrameType) -> bool:
     return not f"{_module_name(frame)}.".startswith(("torch.", "firstspike."))
-
-
-def is_call_of_module(frame: FrameType) -> bool:
-    """Whether it is torch's own code between the call of a module and its hooks or its `forward`."""
-    return frame.f_globals is _OF_MODULES

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -14,9 +13,9 @@ from torch.overrides import TorchFunctionMode
 from firstspike._graph.operation import READERS, Shape
 from firstspike._graph.ops.selection import MOVES_VALUES
 from firstspike._graph.tape import Tape, Traced
-from firstspike._graph.tracing.escapes import ESCAPES, judge_escape
+from firstspike._graph.tracing import escapes
 from firstspike._graph.tracing.memory import Memory, Unreadable, address
-from firstspike._graph.tracing.places import Place, Places, frames
+from firstspike._graph.tracing.places import Place, Places
 from firstspike._runtime.module_tables import held_tensors
 from firstspike._runtime.recording import LISTENER
 from firstspike._runtime.thread_mode import ThreadMode
@@ -28,49 +27,68 @@ _AUGMENTED = frozenset("iadd isub imul idiv itruediv ifloordiv imod ipow imatmul
 _ASK_NO_VALUES = frozenset(["__get__", "dim", "size", "numel", "__len__", "is_floating_point"])
 """Properties are views at the most."""
 _MAY_BE_SILENT = ("spike_times", "spike_convolution", "graph_times", "latency", "code_shares")
-_PRINTS = ("__format__", "__repr__")
 _ALIASES = {"axis": "dim", "keepdims": "keepdim"}
 _MARK = -(2.0**52)
 """Less a value's number, it is an exact float that no constant will be."""
 
 
 class Recorder(TorchFunctionMode):
+    """Records one call of a network on one made-up sample of `shape`.
+
+    Args:
+        stored: The dtypes of the network's weights.
+        dictated: The answers to give to the first questions that the network's code asks about values.
+    """
+
     reads_networks = True
 
-    def __init__(self, network: nn.Module, shape: Shape, stored: frozenset[torch.dtype]) -> None:
-        """`stored` holds the dtypes of the network's weights."""
+    def __init__(
+        self,
+        network: nn.Module,
+        shape: Shape,
+        stored: frozenset[torch.dtype],
+        dictated: tuple[bool, ...] = (),
+    ) -> None:
         super().__init__()
-        self.stored = stored
+        self.stored, self.answers = stored, escapes.Answers(dictated)
         self.tape, self.where = Tape((1, *shape)), Places(network)
         self.memory = Memory(self.tape)
         self.places: list[Place] = []
-        """Of each entry of the tape."""
+        """Where each entry of the tape was computed."""
         self.dtypes: set[torch.dtype] = set()
         """The dtypes in which the network has held values."""
-        self.steering: Unreadable | None = None
         self.escape: Unreadable | None = None
-        """The error for code that has seen values, should it turn out to steer by them after all."""
+        """The error for code that has seen values, should it turn out to branch on them."""
         self.has_own_values = True
         """Whether the call gave the outputs that it would have given unwatched."""
-        self._observer: FrameType | None = None
+        self.with_gradient = False
+        """Whether gradients were on during the call."""
+        self._refusal: Unreadable | None = None
         self._busy = False
         self._twins: list[tuple[Tensor, Tensor]] = []
         """Tensors that would share memory unwatched: what went into dropout, and what came out."""
+        self._sized_by_values: dict[int, Tensor] = {}
+        """The tensors whose size tells about the values, by their `id`."""
 
     def record(self, x: Tensor, may_hide_steps: bool = False) -> tuple[int, Tensor]:
         """Call the network. Returns the entry of its outputs, and their values."""
         self.memory.write(x, self.tape.input)
+        self.with_gradient = torch.is_grad_enabled()
         token = LISTENER.set(
             lambda function, args, kwargs: self.__torch_function__(function, (), args, kwargs)
         )
         try:
-            with self, _Underneath(self.notice_operator) if may_hide_steps else nullcontext():
+            with (
+                self.where.following(),
+                self,
+                _Underneath(self.notice_operator) if may_hide_steps else nullcontext(),
+            ):
                 result = self.where.network(x)
         finally:
             LISTENER.reset(token)
             # The code in between may have caught it.
-            if self.steering is not None:
-                raise self.steering
+            if self._refusal is not None:
+                raise self._refusal
         whole = Place(self.where.network, "")
         if not isinstance(result, Tensor):
             raise Unreadable(
@@ -85,25 +103,55 @@ class Recorder(TorchFunctionMode):
         return entry, result
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if self._busy or getattr(func, "__name__", "") in _ASK_NO_VALUES:
+        kwargs, spelled = kwargs or {}, getattr(func, "__name__", "").partition(".")[0]
+        if self._busy or (spelled in _ASK_NO_VALUES and not self._sized_by_values):
             return func(*args, **kwargs)
         self._busy = True
         try:
-            if not any(map(self.memory.knows, _leaves((*args, *kwargs.values())))):
+            operands = _leaves((*args, *kwargs.values()))
+            if any(id(one) in self._sized_by_values for one in operands):
+                self._hide_size(spelled, [result := func(*args, **kwargs)])
+                return result
+            if spelled in _ASK_NO_VALUES or not any(map(self.memory.knows, operands)):
                 return func(*args, **kwargs)
-            return self._follow(func, args, kwargs)
+            if spelled in escapes.INTO_PYTHON:
+                return self._let_out(spelled, func, args, kwargs)
+            result = self._follow(spelled, func, args, kwargs)
+            if self._sets_a_size(spelled, operands):
+                self._hide_size(spelled, [one for one in _leaves((result,)) if isinstance(one, Tensor)])
+            return result
+        except Exception:
+            if self.answers.dictated:
+                # Torch objects to made-up values, or to an untrue answer. Real ones may get through.
+                self._refusal = self._refusal or self.escape
+            raise
         finally:
             self._busy = False
 
-    def _follow(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        spelled = getattr(func, "__name__", "").partition(".")[0]
+    def _let_out(self, spelled: str, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Run a function that hands values to Python, by the rule in `escapes`."""
+        if spelled in escapes.UNSEEN:
+            self._refuse_escape(spelled)
+        self._note_escape(spelled)
+        if spelled in escapes.HANDED_BACK:
+            return args[0].detach() if spelled == "numpy" else self._as_numbers(args[0], spelled == "item")
+        told = func(*args, **kwargs)
+        return told if spelled in escapes.TEXTS else self.answers.give(told)
+
+    def _sets_a_size(self, spelled: str, operands: list[Any]) -> bool:
+        """Whether values of the input may decide how large the function's result is."""
+        return (
+            spelled in escapes.SIZED_BY_VALUES
+            or (spelled == "where" and len(operands) == 1)
+            or (spelled == "__getitem__" and any(map(self.memory.knows, operands[1:])))
+            or any(isinstance(one, escapes.Number) for one in operands)
+        )
+
+    def _follow(self, spelled: str, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Run a function that gets values of the input, and note what it does with them."""
         name = spelled.strip("_")
         settings = list(filter(self.memory.knows, _leaves((*args[1:], *kwargs.values()))))
-        finds_places = name == "where" and len(args) + len(kwargs) == 1
-        if spelled in ESCAPES or spelled in _PRINTS or finds_places or (name == "getitem" and settings):
-            self._escape(spelled)
-        elif name == "squeeze" and len(args) + len(kwargs) == 1 and args and args[0].shape[:1] == (1,):
+        if name == "squeeze" and len(args) + len(kwargs) == 1 and args and args[0].shape[:1] == (1,):
             # A larger batch would keep its dimension.
             args += (tuple(range(1, args[0].ndim)),)
         in_place = (
@@ -128,8 +176,32 @@ class Recorder(TorchFunctionMode):
             self._write(name, result, values)
         elif not name.endswith("_as") and not all(one.is_floating_point() for one in settings):
             # The data say where a view starts, or how large it is.
-            self._escape(spelled)
+            self._refuse_escape(spelled)
         return result
+
+    def _as_numbers(self, tensor: Tensor, is_item: bool) -> Any:
+        """What `item` or `tolist` gives, with a `Number` in place of each of Python's."""
+        if tensor.ndim and not is_item:
+            return [self._as_numbers(row, False) for row in tensor]
+        if tensor.dtype == torch.bool:
+            return self.answers.give(tensor.item() is True)
+        # This raises torch's own error for a tensor of several values.
+        tensor.item()
+        number = tensor.detach().reshape(()).clone()
+        self.memory.write(number, self.escape)
+        return number.as_subclass(escapes.Number)
+
+    def _hide_size(self, spelled: str, results: list[Any]) -> None:
+        """Mark results like `x[x > 0]`, or what is made of one. They may be summed up, but not measured."""
+        if self.escape is None:
+            self._note_escape(spelled)
+        for one in results:
+            if isinstance(one, Tensor):
+                self.memory.write(one, self.escape)
+                if one.ndim:
+                    self._sized_by_values[id(one)] = one
+            elif not isinstance(one, str | torch.dtype | torch.device):
+                self._refuse_escape(spelled)
 
     def notice_operator(self, operator: Any, arguments: list[Any]) -> None:
         """One of torch's operators is about to run. That is fine within a function that is being followed."""
@@ -137,7 +209,7 @@ class Recorder(TorchFunctionMode):
             return
         self._busy = True
         if any(map(self.memory.knows, arguments)):
-            self.steering = self.steering or Unreadable(
+            self._refusal = self._refusal or Unreadable(
                 f"{operator.overloadpacket.__name__} in {self.where.here()} runs outside torch's Python "
                 "functions, as in TorchScript, where it cannot be followed; call the code from which it was "
                 "made"
@@ -156,17 +228,22 @@ class Recorder(TorchFunctionMode):
                     self.memory.copy(one, other)
                     self._share(other, twins[:index] + twins[index + 1 :])
 
-    def _escape(self, spelled: str) -> None:
-        if (verdict := judge_escape()) is None:
-            return
-        self.escape = Unreadable(
+    def _note_escape(self, spelled: str) -> None:
+        # After a dictated answer, its question is the one to blame.
+        if not 0 < len(self.answers.dictated) <= len(self.answers.given):
+            self.escape = self._escape_error(spelled)
+
+    def _refuse_escape(self, spelled: str) -> NoReturn:
+        advice = ". To log or check a value, use .item() and an f-string" if spelled in escapes.UNSEEN else ""
+        self._refusal = self._refusal or self._escape_error(spelled, advice)
+        raise self._refusal
+
+    def _escape_error(self, spelled: str, advice: str = "") -> Unreadable:
+        return Unreadable(
             f"{self.where.here()} takes a value that depends on the input into Python ({spelled}), where it "
-            "can branch on the data or compute unseen; only a fixed flow of control can be analysed or saved"
+            f"can branch on the data or compute unseen; only a fixed flow of control can be analysed or "
+            f"saved{advice}"
         )
-        self._observer = verdict.observer or self._observer
-        if verdict.steers and spelled not in _PRINTS:
-            self.steering = self.steering or self.escape
-            raise self.steering
 
     def _read(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Indices | Unreadable | None:
         """The numbers of the call's result. None stands for constants."""
@@ -174,8 +251,6 @@ class Recorder(TorchFunctionMode):
         others = (*args[1:], *(one for key, one in kwargs.items() if key != "input"))
         if takes_only_a_shape and not any(map(self.memory.knows, _leaves(others))):
             return None
-        if self._observer is not None and self._observer in frames():
-            return self.escape
         kwargs = {_ALIASES.get(key, key): value for key, value in kwargs.items() if key != "out"}
         if name in _CASTS:
             args, kwargs = args[:1] or (kwargs.get("data"),), {}
