@@ -137,7 +137,8 @@ def test_dropout_follows_seed_epoch_and_rank_and_spares_the_callers_generators(d
         before = torch.get_rng_state(), module.get_rng_state(device)
         lab.train(DATA, network, replace(RECIPE, seed=seed), ranks=lab.Ranks(rank), device=device)
         assert all(map(torch.equal, before, (torch.get_rng_state(), module.get_rng_state(device))))
-        return [str(mask.tolist()) for mask in seen]
+        # The first pass with gradients is a rehearsal, the same in every run.
+        return [str(mask.tolist()) for mask in seen[1:]]
 
     first = masks()
     assert masks() == first

@@ -9,8 +9,6 @@ import torch
 from torch import nn
 
 DEPEND_ON_THE_MODE = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._DropoutNd)
-RUNS_COMPILED_CODE = "torch._dynamo.eval_frame"
-"""The name of the Python module that is on the stack while compiled code runs."""
 
 
 def slots(module: nn.Module) -> dict[str, Any]:
@@ -37,10 +35,6 @@ def has_global_hooks() -> bool:
 def has_own_call(module: nn.Module) -> bool:
     """Whether this very instance was given other code to run."""
     return not vars(module).keys().isdisjoint({"forward", "_call_impl", "_compiled_call_impl"})
-
-
-def is_compiled_in_place(module: nn.Module) -> bool:
-    return module._compiled_call_impl is not None
 
 
 def before_compiling(module: nn.Module) -> nn.Module:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from firstspike._runtime.own_threads import register_own_thread
 from firstspike._support.progress import progress
 
 Result = TypeVar("Result")
@@ -20,7 +21,7 @@ _this_thread = local()
 @cache
 def _pool() -> ThreadPoolExecutor:
     # Plain threads: a second OpenMP runtime would clash with torch's and hang after a fork.
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="firstspike")
+    return ThreadPoolExecutor(os.cpu_count(), "firstspike", register_own_thread)
 
 
 if hasattr(os, "register_at_fork"):

@@ -12,6 +12,8 @@ from multiprocessing.connection import Connection
 
 from tqdm import tqdm
 
+from firstspike._runtime.own_threads import register_own_thread
+
 MAX_PROCESSES = 1024
 
 
@@ -38,6 +40,7 @@ def _start_worker(lifeline: Connection) -> None:
     """Leave Ctrl-C and the terminal to the parent, and end when the parent closes its end of the pipe."""
 
     def watch() -> None:
+        register_own_thread()
         with suppress(EOFError, OSError):
             lifeline.recv_bytes()
         os._exit(0)
@@ -47,4 +50,4 @@ def _start_worker(lifeline: Connection) -> None:
     sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     # The usual lock of tqdm is a semaphore, which the sudden end would leak.
     tqdm.set_lock(threading.RLock())
-    threading.Thread(target=watch, name="firstspike-lifeline", daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()

@@ -14,7 +14,7 @@ from firstspike._modules.coding import LatencyCode
 from firstspike._modules.hardware import Hardware, quantize, while_quantized
 from firstspike._modules.sequence import network_dtype
 from firstspike._modules.wide_times import network_input
-from firstspike._runtime.random_stream import Stream
+from firstspike._runtime.random_stream import SharedGeneratorError, Stream
 from firstspike._runtime.thread_mode import uncompiled
 from firstspike._settings.training import Architecture, Recipe
 from firstspike._support.progress import progress
@@ -32,7 +32,7 @@ from firstspike.lab._training.devices import (
 )
 from firstspike.lab._training.input_layers import classifier_for
 from firstspike.lab._training.optimization import Stepper
-from firstspike.lab._training.randomness import may_draw, needs_global_generator
+from firstspike.lab._training.randomness import draws_in_backward, may_draw
 from firstspike.lab._training.ranks import Ranks
 from firstspike.lab._training.time_flow import decider_of, inputs_are_times
 from firstspike.network import Network, legend_of, set_legend
@@ -88,8 +88,8 @@ def train(
     recipe's seed and not on other threads, and the caller's random stream stays as it was.
 
     That covers dropout and other draws in your own modules, which are slower while other threads exist, as in
-    Jupyter. Compiled modules and activation checkpoints need the global generator, so other threads must not
-    draw from it meanwhile.
+    Jupyter. Only draws within an activation checkpoint, or on a GPU, need torch's global generator to
+    themselves. Such a run raises a `ValueError` when it finds that another thread draws from it.
 
     Each epoch is shuffled anew, and leaves out the samples that fill no batch. After it, batch normalisation
     takes its statistics from 4,096 training samples.
@@ -143,29 +143,28 @@ def train(
     unit = time_unit(_calibration_batch(data.train)) if data.legend.input_kind == "times" else 1.0
     stepper = Stepper(network, recipe, steps * recipe.epochs, ranks, unit)
     # A network that does not suit the data fails here, and is not taken for a diverged one.
-    first, outside_epochs = (
-        data.train.subset(slice(batch_size)),
-        Stream.of(recipe.seed, 0, 0, 1, device=device),
-    )
+    first = data.train.subset(slice(batch_size))
     x, draws = batch_for(network, first.x), may_draw(network) or hardware.is_random
-    with uncompiled(), outside_epochs.drawing(), torch.no_grad():
+    with uncompiled(), Stream.of(recipe.seed, 0, 0, 1, device=device).drawing(), torch.no_grad():
         # Lazy layers draw their weights in this pass.
         network.eval()(x)
         accuracy(network, first)
     dropped = recipe.input_dropout or 0.0
     nothing = 0.0 if codes_pixels else math.inf if dropped and inputs_are_times(network, x) else None
     network.train()
-    needs_global = draws and needs_global_generator(network, x)
+    stream = partial(
+        Stream.of, recipe.seed, device=device, must_borrow=draws and draws_in_backward(network, x)
+    )
     stepper.choose_loss(x)
     network.eval()
 
     def probe() -> dict[str, Tensor]:
         few = data.train.subset(_calibration_rows(data.train)[:batch_size])
-        with Stream.of(recipe.seed, 0, 0, 2, device=device).drawing(needs_global):
+        with stream(0, 0, 2).drawing():
             return stepper.probe(batch_for(network, few.x), few.labels.to(device))
 
     def score() -> float:
-        with outside_epochs.drawing(needs_global), while_quantized(network, recipe.weight_bits):
+        with stream(0, 0, 3).drawing(), while_quantized(network, recipe.weight_bits):
             return accuracy(network, data.test)
 
     checkpointer = Checkpointer(network, stepper.optimizer, probe, score)
@@ -180,9 +179,8 @@ def train(
         set_legend(network, replace(legend, time_step=recipe.time_step))
 
     for epoch in range(resumed_after + 1, recipe.epochs + 1):
-        drawing = partial(Stream.of(recipe.seed, epoch, ranks.index, device=device).drawing, needs_global)
-        if draws:
-            stepper.around_passes = drawing
+        drawing = (of_epoch := stream(epoch, ranks.index)).drawing
+        stepper.stream = of_epoch if draws else None
         try:
             with progress(f"epoch {epoch}/{recipe.epochs}", steps, "step") as bar:
                 bar.disable = bar.disable or not ranks.leads
@@ -199,10 +197,10 @@ def train(
                     if not math.isfinite(loss):
                         raise ValueError("the loss is not finite")
                     bar.update()
-            with stepper.around_passes(), while_quantized(network, recipe.weight_bits):
+            with stepper.drawing(), while_quantized(network, recipe.weight_bits):
                 calibrate_normalization(network, batch_for(network, _calibration_batch(data.train)))
                 history.append(Epoch(epoch, loss / steps, accuracy(network, data.test)))
-        except DeviceError:
+        except (DeviceError, SharedGeneratorError):
             raise
         except ValueError as error:
             raise DivergedError(

@@ -1,11 +1,9 @@
 """The optimiser, its schedule and one step."""
 
 import math
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +12,7 @@ from firstspike._graph.decider import Decider
 from firstspike._modules.hardware import Hardware, spiking_layers
 from firstspike._modules.parameters import GAINS, SpikeParameters
 from firstspike._runtime.module_tables import left_as_it_was
+from firstspike._runtime.random_stream import Stream
 from firstspike._runtime.thread_mode import uncompiled
 from firstspike._settings.training import Recipe
 from firstspike.lab._training.devices import CPU
@@ -49,9 +48,12 @@ class Stepper:
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         self._temperature = recipe.temperature or _TEMPERATURE * time_unit
         self._clip_norm, self._hardware = math.inf, Hardware.of(recipe)
-        self.around_passes: Callable[[], AbstractContextManager[Any]] = nullcontext
-        """The context of each forward and backward pass."""
+        self.stream: Stream | None = None
+        """The random numbers of each forward and backward pass, if the network may draw any."""
         self._decider: Decider | None = None
+
+    def drawing(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.stream is None else self.stream.drawing()
 
     def choose_loss(self, x: Tensor) -> None:
         """Choose the loss by what the network returns in its present mode. Otherwise the first step does."""
@@ -74,9 +76,12 @@ class Stepper:
         for group, peak in zip(self.optimizer.param_groups, self._peak_rates, strict=True):
             group["lr"] = peak * factor
         self.optimizer.zero_grad()
-        with self.around_passes(), self._hardware.running(self.network):
+        with self.drawing(), self._hardware.running(self.network):
             loss = self._loss(x, labels)
-            loss.backward()
+            if self.stream is None:
+                loss.backward()
+            else:
+                self.stream.backward(loss)
         loss = self.ranks.average(self.network.parameters(), loss, len(labels))
         if self._clip_norm < math.inf:
             nn.utils.clip_grad_norm_(self.network.parameters(), self._clip_norm, foreach=self._on_cpu or None)
