@@ -1,12 +1,11 @@
 """The choice of a device, with mock cards."""
 
-import multiprocessing
-
 import pytest
 import torch
 from torch import distributed
 
 from firstspike import lab
+from firstspike._runtime import worker_start
 from firstspike.lab._training.devices import available_device
 from firstspike.lab.sweep import Workers
 from firstspike.lab.sweep._workers import worker_device
@@ -72,12 +71,20 @@ def test_every_rank_refuses_too_few_cards(second_rank, monkeypatch):
 
 def test_local_workers_spread_over_the_cards(two_cards, monkeypatch):
     assert worker_device("cuda") == torch.device("cuda")
-    taken = []
-    for process in [multiprocessing.get_context("spawn").Process() for _ in range(4)]:
-        monkeypatch.setattr(multiprocessing, "current_process", lambda process=process: process)
-        taken.append(worker_device("cuda").index)
-        assert worker_device("cuda:1").index == 1
-    assert taken in ([0, 1, 0, 1], [1, 0, 1, 0])
+    for number, card in enumerate([0, 1, 0, 1]):
+        monkeypatch.setattr(worker_start, "number", number)
+        assert (worker_device("cuda").index, worker_device("cuda:1").index) == (card, 1)
+
+
+def test_each_local_worker_has_a_number_of_its_own():
+    ask = "__import__('time').sleep(0.05) or __import__('firstspike')._runtime.worker_start.number"
+    with worker_start.local_processes(2, "") as pool:
+        seen = set()
+        for _ in range(1000):
+            seen |= set(pool.map(eval, [ask] * 2))
+            if len(seen) == 2:
+                break
+    assert seen == {0, 1}
 
 
 def test_a_cluster_may_have_devices_that_this_machine_lacks():

@@ -12,7 +12,7 @@ from firstspike.cli._reproduce import PAPER_COMMANDS
 from firstspike.lab import _paper
 from firstspike.lab._paper import figures, prediction
 from firstspike.lab._paper.designs import Design
-from firstspike.lab._paper.results import Results
+from firstspike.lab._paper.results import TrialResults
 from firstspike.lab.sweep import Workers, run_sweep
 
 HERE = Workers(1)
@@ -87,7 +87,7 @@ def test_a_figure_shows_means_of_settings_with_every_seed(tmp_path):
     trials = list(Design("digits", data.features, _paper.SMOKE).by_width("Init 1"))
     cells = [trial.cell for trial in trials]
     run_sweep(cells[:-1], tmp_path, HERE)
-    results = Results(trials, run_sweep(cells, tmp_path, stored_only=True), data)
+    results = TrialResults(trials, run_sweep(cells, tmp_path, stored_only=True), data)
     ((_, figure),) = figures.at_initialization(results, "$title", "note")
     mean, _, (bars,) = figure.axes[0].containers[0]
     counts = [row["exact_regions"] for row in results.rows[:2]]

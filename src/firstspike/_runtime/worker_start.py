@@ -9,12 +9,16 @@ from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
+from multiprocessing.sharedctypes import Synchronized
 
 from tqdm import tqdm
 
 from firstspike._runtime.own_threads import register_own_thread
 
 MAX_PROCESSES = 1024
+
+number: int | None = None
+"""This process's place in its pool, counted from 0, or None if it is no worker."""
 
 
 @contextmanager
@@ -25,7 +29,7 @@ def local_processes(count: int, advice: str) -> Iterator[Executor]:
     """
     context = multiprocessing.get_context("spawn")
     lifeline, held = context.Pipe(duplex=False)
-    executor = ProcessPoolExecutor(count, context, _start_worker, (lifeline,))
+    executor = ProcessPoolExecutor(count, context, _start_worker, (lifeline, context.Value("i")))
     try:
         yield executor
     except BrokenExecutor:
@@ -36,7 +40,7 @@ def local_processes(count: int, advice: str) -> Iterator[Executor]:
         lifeline.close()
 
 
-def _start_worker(lifeline: Connection) -> None:
+def _start_worker(lifeline: Connection, started: "Synchronized[int]") -> None:
     """Leave Ctrl-C and the terminal to the parent, and end when the parent closes its end of the pipe."""
 
     def watch() -> None:
@@ -45,6 +49,9 @@ def _start_worker(lifeline: Connection) -> None:
             lifeline.recv_bytes()
         os._exit(0)
 
+    global number
+    with started.get_lock():
+        number, started.value = started.value, started.value + 1
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ["OMP_NUM_THREADS"] = "1"
     sys.stderr = open(os.devnull, "w")  # noqa: SIM115

@@ -43,12 +43,12 @@ def _paper_command(name: str) -> Callable[..., None]:
             bool, Option("--quick", help="Small networks, on data that needs no download.")
         ] = False,
         smoke: Annotated[bool, Option("--smoke", help="Smaller still: shows only that it runs.")] = False,
-        seeds: Annotated[int | None, Option(min=1, help="[default: 5]")] = None,
-        lines: Annotated[int | None, Option(min=1, help="For each seed.  [default: 10]")] = None,
+        seeds: Annotated[int | None, Option(min=1, help="The seeds of each setting.  [default: 5]")] = None,
+        lines: Annotated[int | None, Option(min=1, help="The lines for each seed.  [default: 10]")] = None,
         costly_lines: Annotated[
-            int | None, Option(min=1, help="The same, in the depth series and for Init 4.  [default: 1]")
+            int | None, Option(min=1, help="The lines in the depth series and for Init 4.  [default: 1]")
         ] = None,
-        epochs: Annotated[int | None, Option(min=1, help="Of `training`.  [default: 100]")] = None,
+        epochs: Annotated[int | None, Option(min=1, help="The epochs of `training`.  [default: 100]")] = None,
         store: Annotated[Path | None, Option(help="The folder for finished cells.  [default: --out]")] = None,
         workers: Processes = None,
         scheduler: Scheduler = None,
@@ -118,7 +118,7 @@ def ordering(
             "noise, codes, identifiability, plasticity, channel or memory.",
         ),
     ] = None,
-    seed: Annotated[int, typer.Option(help="Of every random draw.")] = 0,
+    seed: Annotated[int, typer.Option(help="The seed of every random draw.")] = 0,
     as_json: AsJson = False,
 ) -> None:
     """The four experiments of the note "Gary's LIF Ordering System", and its five open problems."""

@@ -28,7 +28,7 @@ class Entrant:
     exact: tuple[int, ...]
     sampled: tuple[int, ...]
     breakpoints: Floats = field(repr=False)
-    """Along the first line."""
+    """The boundaries between regions on the first line."""
 
     @property
     def name(self) -> str:
@@ -37,6 +37,8 @@ class Entrant:
 
 @dataclass(frozen=True, eq=False)
 class Demo:
+    """The three trained networks, and the data and lines on which they were measured."""
+
     data: Dataset
     pairs: list[tuple[int, int]]
     """The test images at the ends of each line."""
@@ -57,7 +59,7 @@ class Demo:
 
 
 def run_demo(announce: Callable[[str], object] = lambda message: None) -> Demo:
-    """Train the networks, and count their regions between test images. `announce` hears each step."""
+    """Train the networks, and count their regions between test images. `announce` is told each step."""
     data = load_data("digits")
     pairs = data.test_pairs(LINES)
     ends = [(data.test.x[start], data.test.x[end]) for start, end in pairs]

@@ -24,7 +24,7 @@ class DemoPlanes:
     """The test images that the plane passes through."""
     epochs: tuple[int, ...]
     by_model: dict[Model, list[regions.PlaneRegions]]
-    """One plane for each of the epochs."""
+    """Each model's regions on the plane, after each of the epochs."""
 
 
 def train_small_networks(data: Dataset) -> dict[Model, list[Description]]:

@@ -31,7 +31,7 @@ _NAMES: dict[str, Any] = {
 
 
 def write_demo(demo: Demo, planes: DemoPlanes, report: Path, explorer: Path) -> None:
-    """The figures and networks go beside the report, where it also expects the explorer."""
+    """Write the report and the explorer, which must share a folder, and the figures and networks there."""
     folder = report.parent
     summary = (
         f"The spiking network and its ReLU twin have an affine encoder, one layer of {WIDTH} neurons and an "

@@ -39,6 +39,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Design:
+    """Lists the trials of each experiment, for one data set and one size."""
+
     source: str
     features: int
     size: Size
@@ -69,7 +71,7 @@ class Design:
             yield from self._seeds(network, "3 layers of 10", (10, 10, 10), recipe, measures)
 
     def prediction(self) -> Iterator[Trial]:
-        """Every network has the same lines, and a rate that falls to zero, so that its accuracy is final."""
+        """All networks get the same lines, and a rate that falls to zero so that their accuracy is final."""
         recipe = replace(
             self._published_recipe(self.size.prediction_epochs), learning_rate=1e-2, schedule="cosine"
         )

@@ -10,7 +10,7 @@ from firstspike._support.atomic import check_writable, write_bytes
 from firstspike.lab._data.sources import load_data
 from firstspike.lab._paper import figures, prediction
 from firstspike.lab._paper.designs import INIT_1, INIT_2, INIT_4, RELU, SHARED, Design, Trial
-from firstspike.lab._paper.results import Results
+from firstspike.lab._paper.results import TrialResults
 from firstspike.lab._paper.sizes import FULL, Size
 from firstspike.lab.sweep import Sweep, Workers, run_sweep
 from firstspike.lab.sweep._grid import locate
@@ -20,21 +20,23 @@ from firstspike.report._experiments import small_png
 _DIGITS = 6
 
 
-def _no_findings(results: Results) -> dict[str, Any]:
+def _no_findings(results: TrialResults) -> dict[str, Any]:
     return {}
 
 
-def _correlations(results: Results) -> dict[str, Any]:
+def _correlations(results: TrialResults) -> dict[str, Any]:
     found = prediction.correlations(prediction.points(results))
     return {name: one and asdict(one) for name, one in found.items()}
 
 
 @dataclass(frozen=True)
 class Experiment:
+    """How one experiment chooses its trials, draws them and sums them up."""
+
     title: str
     trials: Callable[[Design], Iterable[Trial]]
-    draw: Callable[[Results, str, str], figures.Figures] = figures.at_initialization
-    findings: Callable[[Results], dict[str, Any]] = _no_findings
+    draw: Callable[[TrialResults, str, str], figures.Figures] = figures.at_initialization
+    findings: Callable[[TrialResults], dict[str, Any]] = _no_findings
 
 
 EXPERIMENTS = {
@@ -55,11 +57,13 @@ EXPERIMENTS = {
 
 @dataclass(frozen=True)
 class Reproduction:
+    """One finished experiment, and the files that it wrote."""
+
     name: str
     data: str
     sweep: Sweep
     note: str
-    """What ran, in words, as on the figure."""
+    """The sentences under the figure, which say what ran."""
     findings: dict[str, Any] = field(repr=False)
     files: tuple[Path, ...] = field(repr=False)
 
@@ -94,7 +98,7 @@ def reproduce(
     trials = list(experiment.trials(design))
     sweep = run_sweep([trial.cell for trial in trials], store or out, workers, stored_only=stored_only)
     data = load_data(source)
-    results, stem = Results(trials, sweep, data), Path(out, f"{name}-{data.name}")
+    results, stem = TrialResults(trials, sweep, data), Path(out, f"{name}-{data.name}")
     files = [Path(f"{stem}.csv"), Path(f"{stem}.json")]
     reduced = trials != list(experiment.trials(replace(design, size=FULL)))
     note, findings = _note(results, size, reduced), experiment.findings(results)
@@ -117,7 +121,7 @@ def check_outputs(name: str, data_name: str, out: str | os.PathLike[str]) -> Non
         check_writable(Path(out, f"{name}-{data_name}{ending}"))
 
 
-def _note(results: Results, size: Size, reduced: bool) -> str:
+def _note(results: TrialResults, size: Size, reduced: bool) -> str:
     measures = {trial.cell.measures for trial in results.trials}
     lines = " or ".join(map(str, sorted({one.lines for one in measures})))
     cell = results.trials[0].cell

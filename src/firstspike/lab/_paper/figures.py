@@ -1,4 +1,4 @@
-"""From an experiment's results to its figures, each under the ending of its file name."""
+"""The figures of each experiment. A function yields them with the endings of their file names."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from firstspike import regions
 from firstspike.lab._paper import prediction
 from firstspike.lab._paper.designs import ONE_LAYER
-from firstspike.lab._paper.results import Results
+from firstspike.lab._paper.results import TrialResults
 from firstspike.lab.sweep import Measures
 from firstspike.lab.sweep._measuring import plane_samples
 from firstspike.network import load
@@ -20,21 +20,21 @@ _BARS = "Bars are one standard deviation over the seeds."
 _MOST_PLANES = 4
 
 
-def at_initialization(results: Results, title: str, note: str) -> Figures:
+def at_initialization(results: TrialResults, title: str, note: str) -> Figures:
     panels = [
         _lines_panel(results, shape, "width" if shape == ONE_LAYER else "depth") for shape in results.shapes
     ]
     yield "", curves_figure(panels, results.networks, title, f"{note} {_BARS}")
 
 
-def during_training(results: Results, title: str, note: str) -> Figures:
+def during_training(results: TrialResults, title: str, note: str) -> Figures:
     panels = [_lines_panel(results, shape, "epoch") for shape in results.shapes]
     panels += [_accuracy_panel(results, shape) for shape in results.shapes]
     yield "", curves_figure(panels, results.networks, title, f"{note} {_BARS}")
 
 
-def on_the_plane(results: Results, title: str, note: str) -> Figures:
-    """The counts of all seeds, and the partitions of the first."""
+def on_the_plane(results: TrialResults, title: str, note: str) -> Figures:
+    """Draw the counts of all seeds, and the partitions of the plane for the first seed."""
     (shape,) = results.shapes
     curves = [Curve(name, results.runs(name, shape, "epoch", "plane_regions")) for name in results.networks]
     plane = Panel(shape, "epoch", "regions on the plane", _positions(results, shape, "epoch"), curves)
@@ -56,7 +56,7 @@ def on_the_plane(results: Results, title: str, note: str) -> Figures:
         yield f"-{trial.cell.architecture.model}", figure
 
 
-def against_accuracy(results: Results, title: str, note: str) -> Figures:
+def against_accuracy(results: TrialResults, title: str, note: str) -> Figures:
     points = prediction.points(results)
     correlations = prediction.correlations(points).items()
     found = [f"{one.rho:+.2f} {name} (p = {one.p:.2g})" for name, one in correlations if one]
@@ -64,7 +64,7 @@ def against_accuracy(results: Results, title: str, note: str) -> Figures:
     yield "", prediction_figure(points, results.networks, title, note)
 
 
-def _lines_panel(results: Results, shape: str, x: str) -> Panel:
+def _lines_panel(results: TrialResults, shape: str, x: str) -> Panel:
     curves = [
         Curve(name, results.runs(name, shape, x, f"{method}_regions"), method == "sampled")
         for name in results.networks
@@ -74,7 +74,7 @@ def _lines_panel(results: Results, shape: str, x: str) -> Panel:
     return Panel(shape, x, "regions on a line", positions, curves, log_x=x == "width", ceiling=points)
 
 
-def _accuracy_panel(results: Results, shape: str) -> Panel:
+def _accuracy_panel(results: TrialResults, shape: str) -> Panel:
     curves = [Curve(name, results.runs(name, shape, "epoch", "accuracy", 100)) for name in results.networks]
     # Chance, before training, would flatten the rest.
     trained = [Curve(one.name, {x: runs for x, runs in one.runs.items() if x}) for one in curves]
@@ -82,7 +82,7 @@ def _accuracy_panel(results: Results, shape: str) -> Panel:
     return Panel(shape, "epoch", "test accuracy (%)", epochs, trained, log_y=False)
 
 
-def _positions(results: Results, shape: str, x: str) -> list[int]:
+def _positions(results: TrialResults, shape: str, x: str) -> list[int]:
     if x == "epoch":
         return [0, results.trials[0].cell.recipe.epochs]
     return sorted({row[x] for row in results.rows if row["shape"] == shape})

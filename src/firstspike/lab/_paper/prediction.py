@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import rankdata
 
-from firstspike.lab._paper.results import Results
+from firstspike.lab._paper.results import TrialResults
 
 Points = Mapping[tuple[str, str], Sequence[tuple[float, float]]]
 """For each network and shape, the first count and the last accuracy of every seed."""
@@ -18,13 +18,13 @@ _SHUFFLES = 9_999
 @dataclass(frozen=True)
 class Correlation:
     rho: float
-    """Spearman's, with ranks taken within each group."""
+    """Spearman's rank correlation, with ranks taken within each group."""
     p: float
-    """Two-sided, from shuffles within each group."""
+    """The two-sided p-value, from shuffles within each group."""
     points: int
 
 
-def points(results: Results) -> Points:
+def points(results: TrialResults) -> Points:
     runs = defaultdict(list)
     for row in results.complete_rows:
         runs[row["network"], row["shape"], row["seed"]].append(row)
@@ -35,9 +35,10 @@ def points(results: Results) -> Points:
 
 
 def correlations(found: Points) -> dict[str, Correlation | None]:
-    """Width raises both numbers, so the correlation is also taken with the shape, or all, held fixed.
+    """The correlation of the first count with the last accuracy, in three groupings.
 
-    Seeds of one setting are not independent evidence about settings, so the first two use their means.
+    Width raises both numbers, so the correlation is also taken within one shape, and within one setting.
+    Seeds are no independent evidence about settings, so comparisons of settings use the mean of the seeds.
     """
     means = {key: [tuple(np.mean(pairs, axis=0))] for key, pairs in found.items()}
     return {
@@ -48,7 +49,7 @@ def correlations(found: Points) -> dict[str, Correlation | None]:
 
 
 def rank_correlation(groups: Sequence[Sequence[tuple[float, float]]]) -> Correlation | None:
-    """None where one of the two never varies within a group."""
+    """The correlation within groups of pairs, or None if one of the two values never varies in a group."""
     ranks = [(rankdata(group, axis=0) - (len(group) + 1) / 2).T for group in groups]
     norm = np.sqrt(sum(x @ x for x, _ in ranks) * sum(y @ y for _, y in ranks))
     if not norm:

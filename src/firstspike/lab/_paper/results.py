@@ -14,15 +14,15 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Results:
+class TrialResults:
     trials: Sequence[Trial]
     sweep: Sweep
-    """Its entries are in the order of the trials."""
+    """The sweep has an entry for each trial, in the same order."""
     data: Dataset
 
     @cached_property
     def rows(self) -> list[Row]:
-        """One for each trial and measured epoch. A trial that has not run has a row that says so."""
+        """A row for each trial and measured epoch. A trial that has not run has a row that says so."""
         return [
             self._labels(trial) | row
             for trial, entry in zip(self.trials, self.sweep.entries, strict=True)
@@ -31,7 +31,7 @@ class Results:
 
     @cached_property
     def complete_rows(self) -> list[Row]:
-        """Those to draw: from runs that did not fail, in settings that have run with every seed."""
+        """The rows to draw: those of runs that did not fail, in settings that have run with every seed."""
         unfinished = {_setting(row) for row in self.rows if row["status"] == "missing"}
         return [row for row in self.rows if row["error"] is None and _setting(row) not in unfinished]
 
@@ -44,7 +44,7 @@ class Results:
         return list(dict.fromkeys(trial.shape for trial in self.trials))
 
     def runs(self, network: str, shape: str, x: str, y: str, scale: float = 1) -> dict[int, list[float]]:
-        """For each value of column `x`, column `y` of every seed."""
+        """The values of column `y`, one for each seed, under each value of column `x`."""
         runs = defaultdict(list)
         for row in self.complete_rows:
             if (row["network"], row["shape"]) == (network, shape) and row[y] is not None:

@@ -11,17 +11,17 @@ MAX_SEEDS = 100
 
 @dataclass(frozen=True)
 class Size:
-    """The defaults are the paper's, where it states them. The numbers of lines are ours."""
+    """The sizes of the experiments. The defaults are the paper's, except for the numbers of lines."""
 
     seeds: int = 5
     lines: int = 10
-    """For each seed, where a network has one layer and no negative spiking weights."""
+    """The lines for each seed, where a network has one layer and no negative spiking weights."""
     costly_lines: int = 1
-    """For each seed, in the depth series and for Init 4."""
+    """The lines for each seed in the depth series and for Init 4."""
     widths: Widths = (16, 32, 64, 128, 256, 512)
     depths: Widths = (1, 2, 3, 4, 5, 6, 7, 8)
     shrink: int = 1
-    """Divides the widths of the depth series, of the training runs and of the prediction."""
+    """The widths of the depth series, the training runs and the prediction are divided by this number."""
     epochs: int = 100
     plane_epochs: int = 3
     prediction_epochs: int = 5
@@ -38,7 +38,7 @@ class Size:
 
     @property
     def shapes(self) -> dict[str, Widths]:
-        """The widths at depth 8. A shallower network has the first of them."""
+        """The widths of each shape at depth 8. A shallower network has the first of them."""
         constant = {f"constant {width}": (width,) * 8 for width in self.shrunk(64, 128, 256)}
         return constant | {"gradual": self.shrunk(*GRADUAL), "more gradual": self.shrunk(*MORE_GRADUAL)}
 

@@ -62,7 +62,7 @@ def network_device(network: nn.Module, default: torch.device = CPU) -> torch.dev
 
 
 def move(network: nn.Module, device: torch.device, *samples: Tensor) -> None:
-    """Put the network on the device: in float32 if the device has no float64, and the samples need none."""
+    """Put the network on the device. If that has no float64 and the samples need none, use float32."""
     if network_dtype(network) == torch.float64 and not _has_float64(device):
         if not all(map(_float32_holds, samples)):
             raise _needs_float64(device)
@@ -72,7 +72,7 @@ def move(network: nn.Module, device: torch.device, *samples: Tensor) -> None:
 
 
 def batch_for(network: nn.Module, x: Tensor) -> Tensor:
-    """`x` in the network's dtype, or in float64 if it needs that, and on the network's device."""
+    """The batch on the network's device and in its dtype, or in float64 if its values need that."""
     return on_device(network_input(x, network_dtype(network)), network_device(network, x.device))
 
 

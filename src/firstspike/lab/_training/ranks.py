@@ -37,7 +37,7 @@ class Ranks:
         return self.index == 0
 
     def own_rows(self, rows: Tensor) -> Tensor:
-        """This rank's part of a batch that the leader drew."""
+        """This rank's part of each batch in the leader's `rows [..., batch]`."""
         if self.count > 1:
             distributed.broadcast(rows, 0)
         return rows[..., self.index :: self.count]

@@ -8,7 +8,10 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Measurement:
-    """One figure. `of` is the total that a count is out of, and `note` is what the note reports."""
+    """One measured figure.
+
+    `of` is the total, if the value is a count. `note` is what *Gary's LIF Ordering System* reports.
+    """
 
     name: str
     value: float

@@ -95,6 +95,7 @@ def train_order_memory(noise: float = 0.3, steps: int = 1000, seed: int = 0) -> 
 
 
 def measure(seed: int) -> Section:
+    """The section on the six-spike memory, at full size."""
     memory = train_order_memory(seed=seed)
     sizes = [sum(value.numel() for value in each.parameters()) for each in (memory.network, memory.baseline)]
     return Section(

@@ -40,7 +40,7 @@ def direct_addressing(seed: int) -> Section:
 
 @dataclass(frozen=True)
 class _Transitions:
-    """`passed` covers every transition; the others leave out those from an order to itself."""
+    """The results of runs from order to order. Only `passed` includes those from an order to itself."""
 
     passed: Mask
     efficiency: Floats

@@ -59,7 +59,7 @@ class Cell:
     """A network to train and measure. With `recipe.epochs` at 0 it is measured untrained."""
 
     data: str
-    """A name or path for `load_data`."""
+    """The name or path that `load_data` reads."""
     architecture: Architecture = field(default_factory=Architecture)
     recipe: Recipe = field(default_factory=Recipe)
     measures: Measures = field(default_factory=Measures)
@@ -96,24 +96,26 @@ class Snapshot:
 
     epoch: int
     loss: float | None
-    """The mean over the epoch's batches; None before training."""
+    """The mean loss over the epoch's batches, or None before training."""
     accuracy: float
     exact: tuple[int, ...]
-    """The regions on each line."""
+    """The exact number of regions on each line."""
     sampled: tuple[int, ...]
-    """How many of them the evenly spaced points hit."""
+    """The number of regions that evenly spaced points hit on each line."""
     plane: int | None
     decision_time: float | None = None
     spikes_per_neuron: float | None = None
-    """Of an all-spiking network, as in `DecisionCost.summary`."""
+    """This and `decision_time` are measured for an all-spiking network, as in `DecisionCost.summary`."""
     local: tuple[int, ...] = ()
-    """The regions around each sample."""
+    """The number of regions around each sample."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What came of running a cell."""
+
     snapshots: tuple[Snapshot, ...]
     error: str | None
     """Why the cell failed. The snapshots from before the failure are kept."""
     versions: dict[str, str] = field(repr=False)
-    """Of the software that computed it."""
+    """The versions of the software that computed the cell."""

@@ -53,7 +53,7 @@ def read_grid(path: str | os.PathLike[str]) -> list[Cell]:
 
 
 def locate(source: str, folder: Path) -> str:
-    """A source that names a path under `folder` becomes absolute, so that it holds for every worker."""
+    """The source as an absolute path, which holds for every worker, if it names a file under `folder`."""
     path = folder / os.path.expanduser(source)
     return str(path.resolve()) if path.exists() else source
 

@@ -40,7 +40,7 @@ class Entry:
     cell: Cell
     key: str
     outcome: Outcome | None
-    """None if it has not run."""
+    """The cell's results, or None if it has not run."""
     outdated: bool = False
     """Whether the outcome comes from other software, another kind of device or earlier data of this name."""
 
@@ -51,7 +51,7 @@ class Entry:
         return "outdated" if self.outdated else "failed" if self.outcome.error else "done"
 
     def rows(self) -> list[dict[str, Any]]:
-        """One for each snapshot, with counts as means over the lines. A cell without any has one too."""
+        """A row for each snapshot, with counts as means over the lines, or one empty row if there is none."""
         error, snapshots = (self.outcome.error, self.outcome.snapshots) if self.outcome else (None, ())
         values = [_measurements(snapshot) for snapshot in snapshots] or [(None,) * len(MEASUREMENTS)]
         return [
@@ -65,18 +65,18 @@ class Sweep:
     """The cells of a sweep, with their results."""
 
     entries: tuple[Entry, ...]
-    """In the order of the cells."""
+    """One entry for each cell, in the order in which the cells were given."""
     computed: int
     """How many cells this call ran. The others were stored already."""
     store: Store
 
     def count(self, status: str) -> int:
-        """The cells that are `"done"`, `"failed"`, `"missing"` or `"outdated"`."""
+        """The number of cells that are `"done"`, `"failed"`, `"missing"` or `"outdated"`."""
         return sum(entry.status == status for entry in self.entries)
 
     @property
     def counts(self) -> dict[str, int]:
-        """The same for each status. `"outdated"` is left out if no cell is."""
+        """The number of cells of each status. `"outdated"` is left out if no cell is."""
         outdated = ["outdated"] if self.count("outdated") else []
         return {status: self.count(status) for status in ("done", "failed", "missing", *outdated)}
 

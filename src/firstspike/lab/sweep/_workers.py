@@ -1,6 +1,5 @@
 """Where tasks run: in this process, in local processes or on a Dask cluster."""
 
-import multiprocessing
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError, Executor, as_completed
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 
 import firstspike
+from firstspike._runtime import worker_start
 from firstspike._runtime.worker_start import MAX_PROCESSES, local_processes
 from firstspike.lab._training.devices import Device, available_device, device_count, named_device
 from firstspike.lab.sweep._cluster import connected
@@ -23,13 +23,14 @@ _RESUME = "Finished work is stored, and the same command resumes"
 
 @dataclass(frozen=True)
 class Workers:
-    """Each task gets one thread, so that its result does not depend on where it runs.
+    """The processes that run a sweep's cells or a plane's parts.
 
+    Each task gets one thread, so that its result does not depend on where it runs.
     A script that starts more than one process needs Python's `if __name__ == "__main__":` guard.
     """
 
     processes: int | None = None
-    """By default one for each core, up to eight. With 1 the tasks run in this process."""
+    """The number of local processes: by default one for each core, up to eight. With 1 none is started."""
     scheduler: str | None = None
     """The address of a Dask scheduler, whose workers take the place of local processes.
 
@@ -71,10 +72,9 @@ class Workers:
 def worker_device(name: Device) -> torch.device:
     """This process's device. Without a number, local workers take the cards in the order of their start."""
     device = available_device(name)
-    _, is_child, number = multiprocessing.current_process().name.partition("SpawnProcess-")
-    if device.type == "cpu" or device.index is not None or not (is_child and number.isdecimal()):
+    if device.type == "cpu" or device.index is not None or worker_start.number is None:
         return device
-    return torch.device(device.type, (int(number) - 1) % device_count(device))
+    return torch.device(device.type, worker_start.number % device_count(device))
 
 
 def _on_one_thread(function: Callable[..., Result], *arguments: Any) -> Result:
