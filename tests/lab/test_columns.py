@@ -15,14 +15,14 @@ from torch import nn
 
 from firstspike import load, save
 from firstspike.lab import Reading, load_data, load_inputs
-from firstspike.lab._data.dataset import stratified_test_rows
+from firstspike.lab._data.splitting import stratified_test_rows
 from firstspike.network import set_legend
 
 pytestmark = pytest.mark.filterwarnings("ignore:column")
 
 ROWS = 60
 SORTED = np.repeat([0, 1], ROWS // 2)
-HELD_OUT = stratified_test_rows(torch.tensor(SORTED)).numpy()
+HELD_OUT = stratified_test_rows(SORTED)
 RANDOM = np.random.default_rng(0)
 SIZE = RANDOM.normal(size=ROWS).round(2)
 BITS = RANDOM.integers(0, 2, (ROWS, 4))

@@ -19,7 +19,7 @@ import json, pathlib, resource, sys
 from firstspike import lab, load
 
 # So that imports do not count.
-import firstspike.lab._data.tables.samples
+import firstspike.lab._data.tables.training_table
 load(sys.argv[2])
 
 in_use = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()

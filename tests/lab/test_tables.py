@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from firstspike import SpikeLayer
-from firstspike.lab import Reading, load_data, load_inputs
+from firstspike.lab import Architecture, Reading, load_data, load_inputs, new_network
 from firstspike.lab._data.tables import text
 from firstspike.lab._data.tables.layout import TextLayout
 from firstspike.network import Legend, set_legend
@@ -108,7 +108,7 @@ def test_every_form_gives_the_same_data(saved, form):
     assert data.legend == LEGEND
     assert inputs.x.tolist() == X
     assert inputs.labels.tolist() == [0, 1, 2] * 3
-    assert torch.equal(inputs.held_out().x, data.test.x)
+    assert torch.equal(load_inputs(path, new_network(data, Architecture((2,)))).held_out().x, data.test.x)
     assert sorted(data.train.x.tolist() + data.test.x.tolist()) == X
 
 

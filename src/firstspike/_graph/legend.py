@@ -1,5 +1,6 @@
 """What a network's inputs and outputs stand for."""
 
+import base64
 import math
 import re
 from collections import Counter
@@ -41,6 +42,16 @@ class Column(NamedTuple):
         return f"column {listing([self.name])}: {use}"
 
 
+class HeldOutRows(NamedTuple):
+    """What a network keeps of its training table, to know it again and to find its test rows."""
+
+    rows: int
+    digest: str
+    """One digest of the whole table, whatever the order of its rows."""
+    bits: str
+    """In Base64, one bit for each row that says whether it was held out."""
+
+
 @dataclass(frozen=True, repr=False)
 class Legend:
     """The names that travel with a data set, a network and its file. None is unknown."""
@@ -59,6 +70,10 @@ class Legend:
     """Every column of the training table, in order. This and the next fields do not count in `==`."""
     time_step: float | None = field(default=None, compare=False)
     """The step to which training rounded every spike time."""
+    image_shape: tuple[int, ...] | None = field(default=None, compare=False)
+    """The shape of the image that the flat inputs hold, such as `(3, 32, 32)` or `(32, 32, 3)`."""
+    held_out: HeldOutRows | None = field(default=None, compare=False)
+    """The rows of the training table that the network has not learned from."""
 
     def __post_init__(self) -> None:
         for key, choices in (("input_kind", get_args(InputKind)), ("decision", get_args(Decision))):
@@ -78,12 +93,18 @@ class Legend:
             if not 0 < self.time_step < math.inf:
                 raise ValueError(f"time_step must be finite and above zero, not {self.time_step}")
             object.__setattr__(self, "time_step", float(self.time_step))
+        if self.image_shape is not None:
+            object.__setattr__(self, "image_shape", shape := tuple(map(int, self.image_shape)))
+            if min(shape, default=0) < 1:
+                raise ValueError(f"image_shape must hold sizes from 1, not {list(shape)}")
+        if (known := self.held_out) and not 0 < -(-known.rows // 8) == len(base64.b64decode(known.bits)):
+            raise ValueError(f"held_out needs one bit for each of its {known.rows:,} rows")
 
     def __repr__(self) -> str:
         known = (
-            f"{key}={listing(value) if isinstance(value, tuple) else repr(value)}"
+            f"{key}={listing(value) if key.endswith('_names') else repr(value)}"
             for key, value in vars(self).items()
-            if value is not None and key != "columns"
+            if value is not None and key not in ("columns", "held_out")
         )
         return f"Legend({'; '.join(known)})"
 
@@ -113,6 +134,8 @@ class Legend:
         ):
             if names is not None and len(names) != size:
                 raise ValueError(f"there are {len(names)} {what.format(size)}")
+        if self.image_shape is not None and math.prod(self.image_shape) != inputs:
+            raise ValueError(f"the image_shape {list(self.image_shape)} does not make {inputs} inputs")
 
 
 def legend_of(network: object) -> Legend:

@@ -49,12 +49,20 @@ class TableOptions:
     split: Annotated[
         str | None, Option(metavar="NAME", help="One of the sets in a folder of IDX files, such as letters.")
     ] = None
+    group: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN",
+            help="Keep rows that share this column on one side of the split, or none. May be repeated.  "
+            "[default: identifiers such as patient_id]",
+        ),
+    ] = None
 
     def reading(self) -> "Reading":
         from firstspike.lab._data.reading import Reading
 
-        ignore, keep = tuple(self.ignore or ()), tuple(self.keep or ())
-        return Reading(self.label, ignore, self.spike_times, self.decimal, self.header, keep, self.split)
+        given = {field.name: getattr(self, field.name) for field in fields(Reading)}
+        return Reading(**{name: value for name, value in given.items() if value is not None})
 
 
 @dataclass(frozen=True)
@@ -62,24 +70,40 @@ class SampleOptions(TableOptions):
     """For commands that study a network on its test samples."""
 
     all_rows: Annotated[
-        bool, Option("--all-rows", help="Use every row of a table, not only those that train holds out.")
+        bool, Option("--all-rows", help="Use every row of the training table, not only those held out.")
     ] = False
 
     def test_samples(self, source: str, network: "nn.Module") -> "Inputs":
-        from firstspike._graph.legend import legend_of
+        """The held-out rows of the network's training table, or else all that `load_inputs` gives."""
         from firstspike.lab._data.sources import load_inputs
 
         inputs = load_inputs(source, network, self.reading())
-        # Only a network that was trained on a table has held any rows out.
-        trained_on_table = legend_of(network).class_names is not None
-        if self.all_rows or inputs.is_test_set or inputs.labels is None or not trained_on_table:
+        if inputs.is_held_out is None or not inputs.is_held_out.any() or self.all_rows:
+            note_training_rows(inputs, network)
             return inputs
         test = inputs.held_out()
         typer.echo(
-            f"Using the {len(test):,} of {len(inputs):,} rows that train would hold out; see --all-rows.",
+            f"Using the {len(test):,} of {len(inputs):,} rows that training held out; see --all-rows.",
             err=True,
         )
         return test
+
+
+def note_training_rows(inputs: "Inputs", network: "nn.Module") -> None:
+    """Say so if a score on all these rows includes, or may include, rows that the network has learned."""
+    from firstspike._graph.legend import legend_of
+
+    legend, using = legend_of(network), f"Using all {len(inputs):,} rows"
+    if inputs.is_held_out is not None:
+        learned = int((~inputs.is_held_out).sum())
+        typer.echo(f"{using}, of which {learned:,} are training rows and flatter any score.", err=True)
+    elif not inputs.is_test_set and inputs.labels is not None and legend.class_names is not None:
+        reason = (
+            "it is not the training table" if legend.held_out else "the network has no record of its split"
+        )
+        typer.echo(
+            f"{using} of {inputs.name}, since {reason}. Any training rows in it flatter a score.", err=True
+        )
 
 
 def drawn_rows(count: int, most: int, seed: int = 0) -> "Tensor":

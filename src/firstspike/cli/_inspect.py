@@ -47,6 +47,8 @@ def inspect(network: NetworkFile, as_json: AsJson = False) -> None:
         ("Outputs", f"{outputs:,} {'classes' if legend.class_names else ''}".strip(), legend.class_names),
     ):
         typer.echo(f"{title}: {text}" + (f": {listing(names, 30)}" if names else ""))
+    if legend.image_shape is not None:
+        typer.echo(f"Shape of a sample: {' × '.join(map(str, legend.image_shape))}")
     if legend.label_name is not None:
         typer.echo(f"Label column: {legend.label_name!r}")
     for column in (legend.columns or ())[:_COLUMNS_SHOWN]:

@@ -64,6 +64,7 @@ def tolerance(
             for name, one in result.curves.items()
         }
         source = {"data": inputs.name, "samples": len(chosen), "plot": None if plot is None else str(plot)}
+        source["is_test_set"] = inputs.is_test_set
         print_json(source | {"exact_accuracy": result.exact} | curves)
         return
     rows = [["exact", "", f"{result.exact:.2%}", ""]] + [

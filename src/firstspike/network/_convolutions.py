@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from firstspike._graph.image_layout import has_channels_last
+
 Pair = tuple[int, int]
 
 _LAYER = re.compile(r"(?P<channels>\d+)(?:x(?P<kernel>\d+))?(?:/(?P<stride>\d+))?")
 _USUAL_KERNEL = 3
-_MOST_COLOURS = 4
 
 
 class Step(NamedTuple):
@@ -42,7 +43,7 @@ class Images(nn.Module):
                 f"image_shape must be 1 to 3 sizes, as in (3, 32, 32), of product {inputs}, not {shape}"
             )
         self.shape = (1,) * (3 - len(shape)) + tuple(shape)
-        self.channels_last = self.shape[2] <= _MOST_COLOURS < self.shape[0]
+        self.channels_last = has_channels_last(self.shape)
 
     def forward(self, x: Tensor) -> Tensor:
         images = x.unflatten(-1, self.shape)

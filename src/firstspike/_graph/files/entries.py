@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from firstspike._graph import ops
-from firstspike._graph.legend import Column, Decision, InputKind
+from firstspike._graph.legend import Column, Decision, HeldOutRows, InputKind
 from firstspike._graph.operation import OPERATIONS, Operation
 from firstspike._support.arrays import Floats, Indices
 
@@ -127,6 +127,8 @@ class Document(Version):
     decision: Decision | None = None
     columns: tuple[Column, ...] | None = None
     time_step: float | None = None
+    image_shape: tuple[int, ...] | None = None
+    held_out: HeldOutRows | None = None
     box: Numbers | None = None
     modules: list[AnyModule] | None = None
 

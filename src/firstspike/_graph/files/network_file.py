@@ -31,6 +31,7 @@ from firstspike._graph.files.entries import (
 from firstspike._graph.files.modules import module_entries
 from firstspike._graph.files.rebuilding import network_from
 from firstspike._graph.folding import plain_chain
+from firstspike._graph.image_layout import layout_of
 from firstspike._graph.legend import Legend, legend_of, set_legend
 from firstspike._graph.operation import OPERATIONS
 from firstspike._graph.reading import Reading, read
@@ -98,6 +99,12 @@ def save(
     """
     reading = read(network, input_shape)
     legend = replace(legend_of(network), decision=reading.description.decision)
+    if (
+        legend.image_shape is None
+        and input_shape is not None
+        and layout_of(shape := np.atleast_1d(input_shape).tolist())
+    ):
+        legend = replace(legend, image_shape=shape)
     legend.check_sizes(reading.description.inputs, reading.description.outputs)
     check_destination(path)
     is_json = _is_json(Path(path))

@@ -1,19 +1,32 @@
 """Samples, in memory."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+import math
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from firstspike._graph.legend import Legend, listing
+from firstspike._graph.image_layout import ImageShape, order_of_values, rearranged
+from firstspike._graph.legend import HeldOutRows, Legend, listing
+from firstspike._support.arrays import Indices
+from firstspike.lab._data.splitting import validation_rows
 from firstspike.neuron._precision import as_times
 
-TEST_SHARE = 0.2
+if TYPE_CHECKING:
+    from firstspike.lab._data.tables.training_table import TrainingTable
+
 _STEPS_PER_EPOCH = 16
 _SMALLEST_BATCH = 16
 _NO_LEGEND = Legend()
+
+
+class TableRows(NamedTuple):
+    """The rows of a table from which some samples were made."""
+
+    table: "TrainingTable"
+    rows: Indices
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +38,9 @@ class Samples:
     """
     labels: Tensor
     """int64 `[samples]`, counted from 0."""
+    image_shape: ImageShape | None = None
+    """The shape of one sample before it was flattened, such as `(32, 32, 3)`."""
+    _origin: TableRows | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         if self.x.ndim != 2 or not self.x.numel() or self.labels.shape != self.x.shape[:1]:
@@ -38,6 +54,10 @@ class Samples:
             object.__setattr__(self, "x", as_times("x", self.x, torch.float32))
         if not self.x.is_floating_point() or self.x.max().isnan():
             raise ValueError("x must hold floats, int32 or int64, and no NaN")
+        if self.image_shape is not None and math.prod(self.image_shape) != self.x.shape[1]:
+            raise ValueError(
+                f"image_shape must be sizes of product {self.x.shape[1]}, not {self.image_shape}"
+            )
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -46,17 +66,28 @@ class Samples:
         return f"Samples({len(self)} × {self.x.shape[1]})"
 
     def subset(self, rows: Tensor | slice) -> "Samples":
-        if isinstance(rows, Tensor) and rows.dtype == torch.bool:
-            # This copies whole rows, where a mask takes one value at a time.
-            return Samples(self.x.index_select(0, rows.nonzero()[:, 0]), self.labels[rows])
-        return Samples(self.x[rows], self.labels[rows])
+        places = torch.arange(len(self), device=self.labels.device)[rows]
+        x = self.x[rows] if isinstance(rows, slice) else self.x.index_select(0, places)
+        chosen = Samples(x, self.labels[rows], self.image_shape)
+        if self._origin is None:
+            return chosen
+        return with_origin(chosen, self._origin.table, self._origin.rows[places.numpy()])
 
     def split(self, held_out: int) -> tuple["Samples", "Samples"]:
-        """The rest, and `held_out` samples. The choice is random but the same in every run."""
-        if not 0 < held_out < len(self):
-            raise ValueError(f"can hold out 1 to {len(self) - 1} samples, not {held_out}")
-        order = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))
-        return self.subset(order[held_out:]), self.subset(order[:held_out])
+        """The rest, and `held_out` samples. The choice is random but the same in every run.
+
+        Rows of a table that share an identifier stay together, so the number may be a little off.
+        """
+        origin = self._origin
+        groups = None if origin is None or origin.table.groups is None else origin.table.groups[origin.rows]
+        rest, chosen = map(torch.from_numpy, validation_rows(len(self), held_out, groups))
+        return self.subset(rest), self.subset(chosen)
+
+
+def with_origin(samples: Samples, table: "TrainingTable", rows: Indices) -> Samples:
+    """Tie new samples to their table. `dataclasses.replace` cuts the tie, as changed samples need."""
+    object.__setattr__(samples, "_origin", TableRows(table, rows))
+    return samples
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,10 +99,13 @@ class Dataset:
     """The kind of the inputs, and the names of features and classes."""
     left_out: tuple[str, ...] = ()
     """The columns of a table that only identify its rows."""
-    sample_shape: tuple[int, ...] | None = None
-    """That of an image before it was flattened."""
+    sample_shape: ImageShape | None = None
+    """The shape of an image before it was flattened. By default it is that of the training samples.
+
+    Samples that state another layout of the same images have their channels moved to fit it.
+    """
     notes: tuple[str, ...] = ()
-    """What was done with each column of a table that has gaps or categories, or was left out."""
+    """What was done with a table's gaps, categories, unfit columns and rows that belong together."""
 
     def __post_init__(self) -> None:
         if self.test.x.shape[1] != self.features:
@@ -80,6 +114,10 @@ class Dataset:
                 f"but test samples have {self.test.x.shape[1]}"
             )
         self.legend.check_sizes(self.features, self.classes)
+        shape = self.sample_shape or self.train.image_shape
+        train, test = in_layout(self.train, shape), in_layout(self.test, shape)
+        legend = _reordered(self.legend, order_of_values(self.train.image_shape, shape))
+        vars(self).update(train=train, test=test, legend=legend, sample_shape=shape)
 
     def __repr__(self) -> str:
         return f"Dataset({self})"
@@ -114,13 +152,45 @@ class Dataset:
         return min(usual, max(len(self.train) // _STEPS_PER_EPOCH, _SMALLEST_BATCH))
 
     def for_validation(self, held_out: int) -> Self:
-        """The same data with training samples held out in place of the test set, to choose settings on."""
+        """The same data with training samples held out in place of the test set, to choose settings on.
+
+        A table's medians and categories are learned anew, from the rows that remain in training.
+        """
         train, validation = self.train.split(held_out)
-        return replace(self, train=train, test=validation)
+        if train._origin is None or validation._origin is None:
+            return replace(self, train=train, test=validation)
+        data = train._origin.table.dataset(train._origin.rows, validation._origin.rows)
+        legend = replace(self.legend, feature_names=data.legend.feature_names, columns=data.legend.columns)
+        return replace(self, train=data.train, test=data.test, legend=legend, notes=data.notes)
 
     def test_pairs(self, count: int, seed: int = 0) -> list[tuple[int, int]]:
         """Random pairs of different test samples. A larger `count` extends the same list."""
         return _pairs(len(self.test), count, seed)
+
+
+def in_layout(samples: Samples, shape: ImageShape | None) -> Samples:
+    """The samples with their values in the order of images of this shape."""
+    if samples.image_shape == shape:
+        return samples
+    moved = Samples(rearranged(samples.x, samples.image_shape, shape), samples.labels, shape)
+    return moved if samples._origin is None else with_origin(moved, *samples._origin)
+
+
+def held_out_rows(data: Dataset) -> HeldOutRows | None:
+    """What a network that learns from `data` keeps to know their table again, if there is a table."""
+    origin = data.train._origin
+    return None if origin is None else origin.table.held_out_rows(origin.rows, data.sample_shape)
+
+
+def _reordered(legend: Legend, order: list[int] | None) -> Legend:
+    if order is None:
+        return legend
+    names, columns = legend.feature_names, legend.columns
+    return replace(
+        legend,
+        feature_names=names and tuple(names[place] for place in order),
+        columns=columns and tuple(columns[place] for place in order),
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -135,6 +205,11 @@ class Inputs:
     lines: Tensor | None = None
     """The line of each sample in a text table."""
     is_test_set: bool = False
+    """Whether the samples are their source's own test set, or rows that training held out."""
+    image_shape: ImageShape | None = None
+    """The shape of the image that each row of `x` holds."""
+    is_held_out: Tensor | None = None
+    """If the rows begin with the network's training table, whether training held out each of that table's."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -144,17 +219,25 @@ class Inputs:
         return f"Inputs({self.name}: {len(self):,} × {self.x.shape[1]:,}, {labelled})"
 
     def held_out(self) -> "Inputs":
-        """The rows that training on this table keeps as its test set."""
+        """The source's own test set, or the rows that the network's training held out of this very table.
+
+        Raises:
+            ValueError: No row is known to have been held out.
+        """
         if self.is_test_set:
             return self
-        rows = checked_test_rows(stratified_test_rows(self.labelled().labels))
+        if self.is_held_out is None or not self.is_held_out.any():
+            raise ValueError(
+                f"no row of {self.name} is known to have been held out of the network's training"
+            )
+        rows = self.is_held_out.nonzero()[:, 0]
         labels, lines = (None if values is None else values[rows] for values in (self.labels, self.lines))
-        return Inputs(self.name, self.x[rows], labels, lines, is_test_set=True)
+        return Inputs(self.name, self.x[rows], labels, lines, True, self.image_shape)
 
     def labelled(self) -> Samples:
         if self.labels is None or self.labels.min() < 0:
             raise ValueError(f"every row of {self.name} needs a label here; name their column with --label")
-        return Samples(self.x, self.labels)
+        return Samples(self.x, self.labels, self.image_shape)
 
     def pairs(self, count: int, seed: int = 0) -> list[tuple[int, int]]:
         """Random pairs of different samples, as ends of lines. A larger `count` extends the same list."""
@@ -164,24 +247,6 @@ class Inputs:
                 f"a line needs two samples in which every input spikes; {self.name} has {len(finite)}"
             )
         return [(finite[i], finite[j]) for i, j in _pairs(len(finite), count, seed)]
-
-
-def stratified_test_rows(labels: Tensor) -> Tensor:
-    """A mask of a fifth of each class, the same in every run. A class of one sample is left to training."""
-    # NumPy keeps the stream of RandomState fixed, so a later release holds out the same rows.
-    shuffled = torch.from_numpy(np.random.RandomState(0).permutation(len(labels)))
-    by_class = shuffled[labels[shuffled].argsort(stable=True)]
-    test = torch.zeros(len(labels), dtype=torch.bool)
-    for rows in by_class.split(labels.bincount().tolist()):
-        if len(rows) > 1:
-            test[rows[: max(round(TEST_SHARE * len(rows)), 1)]] = True
-    return test
-
-
-def checked_test_rows(test: Tensor) -> Tensor:
-    if not test.any():
-        raise ValueError("no class has two samples, so none can be held out as a test set")
-    return test
 
 
 def _pairs(samples: int, count: int, seed: int) -> list[tuple[int, int]]:

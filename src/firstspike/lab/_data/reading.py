@@ -25,9 +25,11 @@ class Reading:
     """Columns to train on though they look unfit. One that holds any word is taken as categories."""
     split: str | None = None
     """One of the data sets in a folder of IDX files, such as EMNIST's `letters`."""
+    group: tuple[str, ...] = ()
+    """Columns whose equal cells keep rows on one side of a split, in place of those found, or `none`."""
 
     def __post_init__(self) -> None:
-        for key in ("ignore", "keep"):
+        for key in ("ignore", "keep", "group"):
             given = getattr(self, key)
             object.__setattr__(self, key, tuple(map(str, [given] if isinstance(given, str | int) else given)))
         object.__setattr__(self, "label", None if self.label is None else str(self.label))

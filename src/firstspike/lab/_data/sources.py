@@ -1,16 +1,20 @@
 """Data sets by name, file or folder."""
 
 import os
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
 from torch import nn
 
-from firstspike._graph.legend import legend_of
+from firstspike._graph.description import Description
+from firstspike._graph.image_layout import ImageShape, has_channels
+from firstspike._graph.legend import Legend, legend_of
 from firstspike._graph.reading import read, read_at
-from firstspike.lab._data.dataset import Dataset, Inputs
+from firstspike.lab._data.dataset import Dataset, Inputs, in_layout
 from firstspike.lab._data.download import DOWNLOADS, downloaded_folder
 from firstspike.lab._data.image_files import PIXELS, has_images, read_folder, refuse_pickled_cifar, samples
+from firstspike.lab._data.network_layout import network_layout
 from firstspike.lab._data.reading import Reading, Source
 from firstspike.lab._data.tables.files import SUFFIXES, table_files
 
@@ -22,15 +26,16 @@ def load_data(source: Source, reading: Reading | None = None) -> Dataset:
 
     `digits` comes with scikit-learn. `mnist`, `fashion-mnist` and `cifar10` are downloaded once, into
     the folder in `FIRSTSPIKE_DATA` or else the user's cache. A file is a text table, gzipped or not,
-    Parquet, NPY or NPZ, and a fifth of each class is held out unless it has a test set. A folder holds
-    IDX or CIFAR-10 binary files, NPY files, or a training and a test table.
+    Parquet, NPY or NPZ. A folder holds IDX or CIFAR-10 binary files, NPY files, or a training and a test
+    table. Without a test set, a fifth of each class is held out. Rows that share an identifier such as
+    `patient_id`, and copies of a row, stay on one side of that split.
 
     A missing number becomes the median of its column, and a column of words gets an input for each of
     them. Both are learned from the training rows alone, kept in the `legend` and told in the `notes`.
     """
     reading = reading or Reading()
     if tables := _tables(source, reading):
-        from firstspike.lab._data.tables.samples import read_dataset
+        from firstspike.lab._data.tables.training_table import read_dataset
 
         return read_dataset(tables, _name(source), reading)
     if reading != Reading(split=reading.split):
@@ -44,36 +49,60 @@ def load_inputs(source: Source, network: nn.Module, reading: Reading | None = No
     """Samples for a network, from any source of `load_data`: its test set if it has one, or else every row.
 
     Columns and classes are matched by name to the network's legend, which also fills gaps and encodes
-    categories. Labels may be absent, so one array will do. A network that starts with a spiking layer
-    takes spike times, so an empty cell is a spike that never comes.
+    categories. Images are put in the network's layout, with their channels first or last. Labels may be
+    absent, so one array will do. A network that starts with a spiking layer takes spike times, so an empty
+    cell is a spike that never comes.
     """
-    reading, legend = reading or Reading(), legend_of(network)
-    tables = _tables(source, reading)
-    # Images show the size of the input, which a convolutional module does not.
-    data = None if tables else load_data(source, reading)
-    description = (read(network) if data is None else read_at(network, (data.features,))).description
+    reading = reading or Reading()
+    if not (sources := _tables(source, reading)):
+        return _image_inputs(load_data(source, reading), network)
+    from firstspike.lab._data.tables.inputs import naming, read_tables, table_inputs
+
+    *training, (file, table) = read_tables(sources[-1:], reading, legend_of(network))
+    legend, description = _described(network, table.sample_shape)
     spiking = description.layers[0].spikes
     if reading.spike_times and not spiking:
         raise ValueError("--spike-times needs a network that starts with a spiking layer, and this does not")
+    if spiking and legend.input_kind in (None, "times"):
+        reading = replace(reading, spike_times=True)
     classes = legend.names_of_classes(description.decider.class_count)
-    if data is None:
-        from firstspike.lab._data.tables.samples import read_inputs
+    with naming(file):
+        inputs = table_inputs(table, _name(source), reading, legend, description.inputs, classes)
+    # A network may have been trained on what is now passed as the test set.
+    is_test_set = (bool(training) or len(sources) > 1) and inputs.is_held_out is None
+    return replace(inputs, is_test_set=is_test_set)
 
-        if spiking and legend.input_kind in (None, "times"):
-            reading = replace(reading, spike_times=True)
-        return read_inputs(tables, _name(source), reading, legend, description.inputs, classes)
+
+def _image_inputs(data: Dataset, network: nn.Module) -> Inputs:
+    legend, description = _described(network, data.sample_shape or (data.features,))
     if data.features != description.inputs:
         raise ValueError(
             f"the network takes {description.inputs} inputs, but {data.name} has {data.features} features"
         )
     if legend.input_kind not in (None, "pixels"):
         raise ValueError(f"the network was not trained on pixels divided by 255, as {data.name} has them")
+    test = in_layout(data.test, legend.image_shape or data.sample_shape)
     # Images with the labels 1 to 26, say, have them at outputs 0 to 25, and so may a network.
-    labels = data.test.labels + int((data.legend.class_names or "0")[0])
+    labels = test.labels + int((data.legend.class_names or "0")[0])
+    classes = legend.names_of_classes(description.decider.class_count)
     if legend.class_names and all(map(str.isdecimal, classes)):
         places = {int(name): place for place, name in enumerate(classes)}
         labels = labels.new_tensor([places.get(label, -1) for label in labels.tolist()])
-    return Inputs(data.name, data.test.x, labels, is_test_set=True)
+    return Inputs(data.name, test.x, labels, is_test_set=True, image_shape=test.image_shape)
+
+
+def _described(network: nn.Module, shape: ImageShape | None) -> tuple[Legend, Description]:
+    """The network's legend, with the layout in which it takes samples of this shape, and its graph."""
+    layout = network_layout(network, shape)
+    if layout is None and has_channels(shape):
+        warnings.warn(
+            f"the network does not say whether channels come first or last, so it gets the samples as they "
+            f"are, {list(shape or ())}; an image_shape in its legend would say so",
+            stacklevel=3,
+        )
+    # Images show the size of the input, which a convolutional module does not.
+    graph = read_at(network, taken) if (taken := layout or shape) else read(network)
+    return replace(legend_of(network), image_shape=layout), graph.description
 
 
 def _known_name(source: Source) -> str | None:

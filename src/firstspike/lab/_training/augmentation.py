@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
+from firstspike._graph.image_layout import has_channels_last, order_of_values
 from firstspike._settings.training import Architecture, Recipe
 from firstspike.lab._data.dataset import Dataset
 
@@ -25,11 +26,15 @@ class Shift:
 
     pixels: int = 1
     shape: tuple[int, ...] = (28, 28)
-    """`(height, width)` or `(channels, height, width)`."""
+    """`(height, width)`, with any channels first or last."""
 
     def __post_init__(self) -> None:
-        if len(self.shape) not in (2, 3) or not 0 <= self.pixels < min(self.shape[-2:]):
+        if len(self.shape) not in (2, 3) or not 0 <= self.pixels < min(self._size):
             raise ValueError(f"cannot shift images of shape {self.shape} by {self.pixels} pixels")
+
+    @property
+    def _size(self) -> tuple[int, ...]:
+        return self.shape[:2] if has_channels_last(self.shape) else self.shape[-2:]
 
     def check(self, features: int) -> None:
         if math.prod(self.shape) != features:
@@ -37,11 +42,19 @@ class Shift:
 
     def __call__(self, x: Tensor) -> Tensor:
         self.check(x.shape[1])
-        height, width = self.shape[-2:]
-        padded = nn.functional.pad(x.reshape(len(x), -1, height, width), [self.pixels] * 4)
+        (height, width), axis = self._size, -1 if has_channels_last(self.shape) else 1
+        images = x.reshape(len(x), *self.shape).movedim(axis, 1).reshape(len(x), -1, height, width)
+        padded = nn.functional.pad(images, [self.pixels] * 4)
         windows = padded.unfold(2, height, 1).unfold(3, width, 1)
         top, left = torch.randint(2 * self.pixels + 1, (2, len(x)))
-        return windows[torch.arange(len(x)), :, top, left].flatten(1)
+        return windows[torch.arange(len(x)), :, top, left].movedim(1, axis).flatten(1)
+
+
+def in_layout_of(data: Dataset, shift: Shift) -> Shift:
+    """The shift for the data's images, if it states the same images with their channels at the other end."""
+    shift.check(data.features)
+    is_moved = order_of_values(shift.shape, data.sample_shape) is not None
+    return replace(shift, shape=data.sample_shape) if data.sample_shape and is_moved else shift
 
 
 def shift_of(recipe: Recipe, data: Dataset) -> Shift | None:

@@ -4,12 +4,15 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from firstspike._graph.image_layout import has_channels, layout_of, rearranged
+from firstspike._graph.legend import legend_of
 from firstspike._modules.time_unit import InUnit
 from firstspike._settings.training import Architecture
-from firstspike.lab._data.dataset import Dataset
+from firstspike.lab._data.dataset import Dataset, held_out_rows
+from firstspike.lab._data.network_layout import network_layout
 from firstspike.network import Network, Rescale, SpikeLayer, classifier, set_legend
 from firstspike.network._initialization import NEEDS_DATA, calibrate_normalization
 
@@ -19,9 +22,10 @@ _DEVIATIONS_TO_DEADLINE = 4
 
 def classifier_for(data: Dataset, architecture: Architecture, calibration: Tensor) -> Network:
     """An untrained classifier that carries the data's legend. `calibration` is some of its samples."""
+    shape = architecture.image_shape or data.sample_shape
+    data, calibration = replace(data, sample_shape=shape), rearranged(calibration, data.sample_shape, shape)
     # Without convolutions the shape describes only the data, as for shifts.
-    shape = (architecture.image_shape or data.sample_shape) if architecture.convolutions else None
-    architecture = replace(architecture, image_shape=shape)
+    architecture = replace(architecture, image_shape=shape if architecture.convolutions else None)
     if architecture.model == "all-spiking":
         given: dict[str, Any] = {"calibration": calibration, "input_kind": data.legend.input_kind}
         network = classifier(data.features, classes=data.classes, **asdict(architecture), **given)
@@ -34,8 +38,25 @@ def classifier_for(data: Dataset, architecture: Architecture, calibration: Tenso
         layers = classifier(data.features, classes=data.classes, calibration=x, **asdict(architecture))
         # In float32, a column such as a time stamp would lose its last digits before it is centred.
         network = Network(standardize, *layers.to(x.dtype))
-    set_legend(network, data.legend)
+    image_shape = shape if layout_of(shape) else None
+    set_legend(network, replace(data.legend, image_shape=image_shape, held_out=held_out_rows(data)))
     return network.eval()
+
+
+def data_for_training(network: nn.Module, data: Dataset) -> Dataset:
+    """The data in the network's layout. The network's legend is brought up to date with what it learns."""
+    legend, layout = legend_of(network), network_layout(network, data.sample_shape)
+    # A module that was named after this very data set learns it first. Any other may know its test rows.
+    is_new = legend is data.legend
+    if layout is None and has_channels(data.sample_shape):
+        layout = data.sample_shape
+    data = replace(data, sample_shape=layout or data.sample_shape)
+    held_out = held_out_rows(data) if is_new or legend.held_out else None
+    if not is_new and held_out != legend.held_out:
+        held_out = None
+    if (layout, held_out) != (legend.image_shape, legend.held_out):
+        set_legend(network, replace(data.legend if is_new else legend, image_shape=layout, held_out=held_out))
+    return data
 
 
 def _pixel_standardizer(x: Tensor) -> Rescale:

@@ -18,8 +18,9 @@ from firstspike._runtime.random_stream import SharedGeneratorError, Stream
 from firstspike._runtime.thread_mode import uncompiled
 from firstspike._settings.training import Architecture, Recipe
 from firstspike._support.progress import progress
-from firstspike.lab._data.dataset import Dataset, Samples
-from firstspike.lab._training.augmentation import Shift, shift_of, thinned, with_image_shape
+from firstspike.lab._data.dataset import Dataset, Samples, in_layout
+from firstspike.lab._data.network_layout import network_layout
+from firstspike.lab._training.augmentation import Shift, in_layout_of, shift_of, thinned, with_image_shape
 from firstspike.lab._training.checkpoint import Checkpointer, Epoch, run_name
 from firstspike.lab._training.devices import (
     Device,
@@ -30,7 +31,7 @@ from firstspike.lab._training.devices import (
     network_device,
     on_device,
 )
-from firstspike.lab._training.input_layers import classifier_for
+from firstspike.lab._training.input_layers import classifier_for, data_for_training
 from firstspike.lab._training.optimization import Stepper
 from firstspike.lab._training.randomness import draws_in_backward, may_draw
 from firstspike.lab._training.ranks import Ranks
@@ -112,17 +113,18 @@ def train(
     target = None if device is None else available_device(device)
     if isinstance(model, Architecture):
         data = with_image_shape(data, model)
+    network = (
+        model if isinstance(model, nn.Module) else new_network(data, model or Architecture(), recipe.seed)
+    )
+    data = data_for_training(network, data)
     if recipe.shift:
         if augment is not None:
             raise ValueError("give either the recipe's shift or augment, not both")
         augment, recipe = shift_of(recipe, data), replace(recipe, shift=0)
     if augment is not None:
-        augment.check(data.features)
+        augment = in_layout_of(data, augment)
     if recipe.input_dropout and data.legend.input_kind == "features":
         raise ValueError("input dropout sets values to zero, which blanks only pixels; use dropout")
-    network = (
-        model if isinstance(model, nn.Module) else new_network(data, model or Architecture(), recipe.seed)
-    )
     (hardware := Hardware.of(recipe)).check(network)
     codes_pixels = data.legend.input_kind != "features" and _starts_with_silent_zeros(network)
     if recipe.input_dropout is None:
@@ -224,6 +226,7 @@ def accuracy(network: nn.Module, samples: Samples) -> float:
     If the outputs are spike times, the first spike wins. A `decision` in the network's legend overrules both.
     A single logit names class 1 above zero, and a tie is wrong. Each batch goes to the network's device.
     """
+    samples = in_layout(samples, network_layout(network, samples.image_shape) or samples.image_shape)
     # First, so that what a hook keeps last comes from the real pass.
     decider = decider_of(network, samples.x)
     outputs = torch.cat([network(batch_for(network, x)) for x in samples.x.split(_EVALUATION_BATCH)])

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from firstspike._graph.image_layout import ImageShape, rearranged
 from firstspike._graph.legend import legend_of
-from firstspike._graph.reading import read_for
+from firstspike._graph.reading import read_at
 from firstspike._modules.chains import chain_of
 from firstspike._modules.parameters import SpikeParameters
 from firstspike._modules.sequence import Network
@@ -18,6 +19,7 @@ from firstspike._runtime.module_tables import DEPEND_ON_THE_MODE
 from firstspike._support.csv import write_csv
 from firstspike._support.progress import progress
 from firstspike.lab._data.dataset import Inputs
+from firstspike.lab._data.network_layout import network_layout
 from firstspike.lab._training.devices import batch_for
 from firstspike.lab._training.randomness import rehearsing
 from firstspike.lab._training.time_flow import decider_of
@@ -42,11 +44,25 @@ class Predictions:
 
     @property
     def accuracy(self) -> float | None:
-        """Over the samples that have a label."""
-        labels = self.inputs.labels
-        if labels is None or not (known := labels >= 0).any():
+        """The score of the samples that have a label. Of the training table, only held-out rows count."""
+        held_out = self.inputs.is_held_out
+        return self._score(slice(None) if held_out is None else held_out.nonzero()[:, 0])
+
+    @property
+    def training_accuracy(self) -> float | None:
+        """The score of the rows that training did not hold out, if the inputs are the training table."""
+        held_out = self.inputs.is_held_out
+        return None if held_out is None else self._score((~held_out).nonzero()[:, 0])
+
+    def _score(self, rows: Tensor | slice) -> float | None:
+        if self.inputs.labels is None:
             return None
-        return int((self.classes[known] == labels[known]).sum()) / int(known.sum())
+        classes, labels = self.classes[rows], self.inputs.labels[rows]
+        return (
+            int((classes == labels)[labels >= 0].sum()) / known
+            if (known := int((labels >= 0).sum()))
+            else None
+        )
 
     def __repr__(self) -> str:
         score = "" if self.accuracy is None else f", accuracy {self.accuracy:.2%}"
@@ -79,7 +95,9 @@ def predict(network: nn.Module, inputs: Inputs) -> Predictions:
         if module.training and isinstance(module, DEPEND_ON_THE_MODE):
             where = f"layer {name} ({type(module).__name__})"
             raise ValueError(f"{where} is in training mode; call .eval() on the network first")
-    samples, legend = _as_taken(network, inputs.x), legend_of(network)
+    layout = network_layout(network, inputs.image_shape) or inputs.image_shape
+    samples = _as_taken(network, rearranged(inputs.x, inputs.image_shape, layout), layout)
+    legend = legend_of(network)
     decider, batches = decider_of(network, samples), []
     spikes = any(isinstance(module, SpikeParameters) for module in network.modules())
     times = decider.smallest_wins and (spikes or legend.decision is None)
@@ -106,7 +124,7 @@ def predict(network: nn.Module, inputs: Inputs) -> Predictions:
     )
 
 
-def _as_taken(network: nn.Module, x: Tensor) -> Tensor:
+def _as_taken(network: nn.Module, x: Tensor, layout: ImageShape | None) -> Tensor:
     """Flat samples as they are, or as images for a module that takes only those."""
     if x.ndim != 2 or isinstance(network, Network) or chain_of(network) is not None:
         return x
@@ -116,5 +134,5 @@ def _as_taken(network: nn.Module, x: Tensor) -> Tensor:
             for count in (2, 3):
                 network(batch_for(network, x[:1].repeat(count, 1)))
     except (RuntimeError, IndexError, ValueError):
-        return x.reshape(len(x), *read_for(network, x).input_shape)
+        return x.reshape(len(x), *read_at(network, layout or x.shape[1:]).input_shape)
     return x

@@ -28,6 +28,7 @@ _TYPES: dict[str, Any] = {
     "label": str | int,
     "ignore": tuple[str | int, ...],
     "keep": tuple[str | int, ...],
+    "group": tuple[str | int, ...],
 }
 
 
@@ -87,7 +88,7 @@ def _axes(table: Mapping[str, Any]) -> dict[str, list[Any]]:
         if key not in _TYPES:
             raise ValueError(_unknown(key, given))
         values = list(given) if isinstance(given, list | tuple | range) else [given]
-        if key in ("ignore", "keep", "image_shape") and not any(
+        if key in ("ignore", "keep", "group", "image_shape") and not any(
             isinstance(value, list | tuple) for value in values
         ):
             values = [values]

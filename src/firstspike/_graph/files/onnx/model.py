@@ -21,7 +21,7 @@ except ImportError as error:
 OLDEST_OPSET = 6
 _STANDARD = ("", "ai.onnx")
 _TYPES = onnx.TensorProto
-HALVES = {_TYPES.FLOAT16: torch.float16, _TYPES.BFLOAT16: torch.bfloat16}
+HALVES: dict[int, torch.dtype] = {_TYPES.FLOAT16: torch.float16, _TYPES.BFLOAT16: torch.bfloat16}
 FLOATS = (_TYPES.FLOAT, _TYPES.DOUBLE, *HALVES)
 WHOLE = tuple(getattr(_TYPES, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64))
 BOOL = _TYPES.BOOL

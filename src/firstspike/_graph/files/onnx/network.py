@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from firstspike._graph.description import Description
 from firstspike._graph.files import limits
 from firstspike._graph.files.onnx.model import Model, read_model
 from firstspike._graph.files.onnx.steps import FAULTS, Cost, NodeStep, Run, run_model
+from firstspike._graph.image_layout import layout_of
+from firstspike._graph.legend import legend_of, set_legend
 from firstspike._graph.operation import Shape
 from firstspike._graph.reading import read
 from firstspike._modules.sequence import Network
@@ -56,7 +59,9 @@ def read_onnx(path: Path) -> Network:
         limits.check_work(reading.steps)
         # Folding makes one layer of MatMul and Add, but it must not round the file's weights.
         folded = _fits(reading.description, model.dtype)
-        return build(reading.description if folded else reading.steps, model.dtype)
+        network = build(reading.description if folded else reading.steps, model.dtype)
+    set_legend(network, replace(legend_of(network), image_shape=layout_of(graph.shape)))
+    return network
 
 
 def _fits(description: Description, dtype: torch.dtype) -> bool:

@@ -13,6 +13,8 @@ from firstspike.lab._data.reading import Reading
 from firstspike.lab._data.tables.npy import load_arrays
 from firstspike.lab._data.tables.table import LABEL_NAMES, Table, array_texts, check_size, folded, tidy
 
+Arrays = dict[str, NDArray[Any]]
+
 _INPUT_NAMES = ("x", "data", "features", "inputs", "images", "samples", "times")
 _PART = re.compile(r"^(train|test)(?:ing)?[-_ ]?|[-_ ]?(train|test)(?:ing)?$")
 
@@ -28,23 +30,20 @@ def read_arrays(path: Path, reading: Reading) -> list[Table]:
             texts, places = array_texts(_plain(arrays, name).ravel())
             names[key] = [texts[place] for place in places]
             del arrays[name]
-    dropped = tuple(name for name in reading.ignore if arrays.pop(name, None) is not None)
-    parts: dict[str, dict[str, NDArray[Any]]] = {"train": {}, "test": {}}
+    dropped = {name: arrays.pop(name) for name in reading.ignore if name in arrays}
+    parts: dict[str, Arrays] = {"train": {}, "test": {}}
     for name, array in arrays.items():
         if found := _PART.search(name.lower()):
             parts[found[1] or found[2]][_PART.sub("", name.lower(), 1)] = array
     present = [part for part in parts.values() if part]
     is_whole = len(present) == 2 or any(len(part) >= min(len(arrays), 2) for part in present)
-    return [
-        replace(_joined(part, names, reading), dropped=dropped)
-        for part in (present if is_whole else [arrays])
-    ]
+    return [_joined(part, dropped, names, reading) for part in (present if is_whole else [arrays])]
 
 
 def matrix_table(x: NDArray[Any], names: list[str] | None = None) -> Table:
     if x.dtype.names and x.ndim == 1 and all(x[name].ndim == 1 for name in x.dtype.names):
         return Table([x[name] for name in x.dtype.names], list(map(tidy, x.dtype.names)))
-    if x.ndim < 2 or not x.size or x.dtype.kind not in "biufU":
+    if x.ndim < 2 or not x.size or x.dtype.kind not in "biufUmM":
         raise ValueError(
             f"the inputs are {x.dtype} of shape {list(x.shape)}, not numbers [samples, features]"
         )
@@ -72,13 +71,28 @@ def with_labels(table: Table, labels: Any, name: str = "") -> Table:
     return replace(table, columns=[*table.columns, labels], names=names, label=table.width)
 
 
-def _joined(arrays: dict[str, NDArray[Any]], names: dict[str, list[str]], reading: Reading) -> Table:
+def _joined(arrays: Arrays, dropped: Arrays, names: dict[str, list[str]], reading: Reading) -> Table:
     """The array of inputs with that of labels, or else vectors as named columns."""
     arrays = {name: array for name, array in arrays.items() if array.shape}
     if len(arrays) > 1 and all(array.ndim == 1 for array in arrays.values()):
         if len(set(map(len, arrays.values()))) > 1:
             raise ValueError(f"its arrays {listing(list(arrays))} differ in length")
-        return Table([_plain(arrays, name) for name in arrays], list(map(tidy, arrays)))
+        table, unused = Table([_plain(arrays, name) for name in arrays], list(map(tidy, arrays))), Arrays()
+    else:
+        table, unused = _inputs_with_labels(arrays, names, reading)
+    vectors = {
+        tidy(name): array
+        for name, array in (unused | dropped).items()
+        if array.shape == (table.rows,) and not array.dtype.hasobject
+    }
+    table.dropped, table.aside = tuple(dropped), Table([*vectors.values()], [*vectors]) if vectors else None
+    return table
+
+
+def _inputs_with_labels(
+    arrays: Arrays, names: dict[str, list[str]], reading: Reading
+) -> tuple[Table, Arrays]:
+    """The table, and the arrays that are not in it."""
     wanted = (*LABEL_NAMES, "y") if reading.label is None else [_PART.sub("", folded(reading.label), 1)]
     labels = [name for name in arrays if _PART.sub("", folded(name), 1) in wanted]
     rest = [name for name in arrays if name not in labels]
@@ -92,11 +106,13 @@ def _joined(arrays: dict[str, NDArray[Any]], names: dict[str, list[str]], readin
     table = matrix_table(_plain(arrays, inputs[0]), names.get("feature_names"))
     table.class_names = tuple(names["class_names"]) if "class_names" in names else None
     if not labels and reading.label is None and len(rest) == 2:
-        labels = [name for name in rest if name not in inputs and arrays[name].shape == (table.rows,)]
-    return with_labels(table, _plain(arrays, labels[0])) if labels else table
+        others = {*rest} - {*inputs, *reading.group}
+        labels = [name for name in others if arrays[name].shape == (table.rows,)]
+    unused = {name: array for name, array in arrays.items() if name not in inputs + labels}
+    return with_labels(table, _plain(arrays, labels[0])) if labels else table, unused
 
 
-def _plain(arrays: dict[str, NDArray[Any]], name: str) -> NDArray[Any]:
+def _plain(arrays: Arrays, name: str) -> NDArray[Any]:
     if arrays[name].dtype.hasobject:
         raise ValueError(
             f"array {name!r} holds Python objects, which are never unpickled; "

@@ -34,6 +34,8 @@ class Columns:
             self.alike[folded(name)].append(column)
         self.ignored = {self._chosen(one, "--ignore") for one in reading.ignore if one not in table.dropped}
         self.kept = {self._chosen(name, "--keep") for name in reading.keep}
+        self.grouped = [] if reading.group == ("none",) else list(map(self._group_column, reading.group))
+        self.ignored |= {column for source, column in self.grouped if source is table} - self.kept
         self.label = table.label
         if self.label is None and reading.label is not None:
             self.label = self._chosen(reading.label, "--label")
@@ -154,6 +156,12 @@ class Columns:
         if re.fullmatch("[0-9]{1,9}", name) and 1 <= int(name) <= len(self.table.columns):
             return int(name) - 1
         raise ValueError(f"{option} {name!r} is no column; {self._choices()}")
+
+    def _group_column(self, name: str) -> tuple[Table, int]:
+        aside = self.table.aside
+        if aside and aside.names and folded(name) in (names := list(map(folded, aside.names))):
+            return aside, names.index(folded(name))
+        return self.table, self._chosen(name, "--group")
 
     def _choices(self) -> str:
         if self.table.names is None:

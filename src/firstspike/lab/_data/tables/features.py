@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from firstspike._graph.legend import CONTROL_CHARACTER, Column, listing
+from firstspike._graph.legend import CONTROL_CHARACTER, Column, InputKind, listing
 from firstspike._runtime.threads import in_turns, pieces
 from firstspike._support.arrays import Mask
 from firstspike.lab._data.tables.labels import NO_LABEL, known_numbers
@@ -17,9 +19,10 @@ from firstspike.lab._data.tables.table import Table, check_size, folded, tally
 
 MAX_CATEGORIES = 1000
 
-# Such as $5, 12%, 3.5 kg or EUR 1.50, with what follows the number as a group; or a date or a time.
+# Such as $5, 12%, 3.5 kg or EUR 1.50, with what follows the number as a group; or a date, time or duration.
 _QUANTITY = re.compile(
-    r"(?:\W{0,3}\d[\d.,' ]*+|\D{1,4}\d+[.,]\d[\d.,]*+)(\D{0,16})|\d+(?:[-/.]\w+[-/.]|:)\d.*"
+    r"(?:\W{0,3}\d[\d.,' ]*+|\D{1,4}\d+[.,]\d[\d.,]*+)(\D{0,16})"
+    r"|\d+(?:[-/.]\w+[-/.]|:)\d.*|-?\d+ days?,? \+?\d+:.*"
 )
 _NEVER = "; a spike that never comes is an empty cell or inf"
 _FEW_VALUES = 10
@@ -48,10 +51,42 @@ def learn_column(table: Table, column: int, training: Mask, kept: bool) -> Colum
     return Column(name, fill=float(values[middle]))
 
 
+def is_free_text(table: Table, column: int) -> bool:
+    """Whether a column holds words that seldom repeat, such as names."""
+    if not len(table.words(column)):
+        return False
+    codes = table.codes(column)
+    return bool(2 * (codes.max() + 1) > np.count_nonzero(codes >= 0) > _MANY_WORDS)
+
+
 def encode(
+    table: Table, places: Sequence[int], columns: Sequence[Column], kind: InputKind | None
+) -> tuple[Tensor, dict[str, str]]:
+    """`[rows, inputs]` floats, finite but for spikes that never come, and what each column lacked."""
+    if kind == "times" and table.empty_line is not None and len(places) >= table.width:
+        raise ValueError(
+            f"line {table.empty_line} could be a blank row or a sample without spikes; "
+            "delete it, or write inf in a cell"
+        )
+    x, remarks = _matrix(table, places, columns, kind == "times")
+    if kind == "times" and ((abs(x) >= 2.0**53) & (abs(x) <= 2.0**64)).any():
+        raise ValueError(
+            "it holds times from 2**53 on, where no float keeps whole numbers apart; "
+            "subtract an origin, such as the earliest time, first"
+        )
+    if kind == "pixels" and (table.images or x.min() < 0 or x.max() > 1):
+        if not table.images and (x.min() < 0 or x.max() > 255 or (x % 1).any()):
+            raise ValueError(
+                "the network takes pixels, as whole numbers up to 255 or as fractions up to 1, "
+                f"but these values run from {x.min():g} to {x.max():g}"
+            )
+        x /= 255
+    return torch.from_numpy(x), remarks
+
+
+def _matrix(
     table: Table, places: Sequence[int], columns: Sequence[Column], times: bool
 ) -> tuple[NDArray[Any], dict[str, str]]:
-    """`[rows, inputs]` floats, finite but for `times` that never come, and what each column lacked."""
     check_size(table.rows, sum(len(column.input_names) for column in columns))
     vectors, remarks = list[NDArray[Any]](), dict[str, str]()
     for place, column in zip(places, columns, strict=True):

@@ -1,6 +1,6 @@
 """Parquet files, and data frames and arrays in memory."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from firstspike.lab._data.tables.table import Table, check_size, folded, tidy
 
 
 def read_parquet(path: Path, known_names: Collection[str]) -> Table:
-    """The index of a pandas frame is left out, unless it has one of the `known_names`."""
+    """The index of a pandas frame is set aside, unless it has one of the `known_names`."""
     with path.open("rb") as stored:
         try:
             about = parquet.read_metadata(stored)
@@ -35,9 +35,10 @@ def read_parquet(path: Path, known_names: Collection[str]) -> Table:
     _check_bytes(sum(pc.sum(length).as_py() or 0 for length in lengths))
     index = (frame.schema.pandas_metadata or {}).get("index_columns", ())
     known = set(map(folded, known_names))
-    return memory_table(
-        frame.drop_columns([n for n in frame.column_names if n in index and folded(n) not in known])
-    )
+    aside = [name for name in frame.column_names if name in index and folded(name) not in known]
+    table = memory_table(frame.drop_columns(aside))
+    table.aside = memory_table(frame.select(aside)) if aside else None
+    return table
 
 
 def memory_table(source: Any) -> Table:
@@ -48,13 +49,20 @@ def memory_table(source: Any) -> Table:
         column = _column(labels.ravel()) if labels.dtype.hasobject and labels.ndim else labels
         return with_labels(table, column, tidy(name) if isinstance(name, str) else "")
     if hasattr(source, "items") and hasattr(source, "columns"):
-        named = list(source.items())
-    elif hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):
-        named = list(zip((frame := pa.table(source)).column_names, frame.columns, strict=True))
-    elif (x := _array(source)).dtype.hasobject and x.ndim == 2:
+        table, index = _named_table(source.items()), source.index
+        levels = [(name or "", index.get_level_values(level)) for level, name in enumerate(index.names)]
+        table.aside = _named_table(levels)
+        return table
+    if hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):
+        frame = pa.table(source)
+        return _named_table(zip(frame.column_names, frame.columns, strict=True))
+    if (x := _array(source)).dtype.hasobject and x.ndim == 2:
         return Table(list(map(_column, x.T)))
-    else:
-        return matrix_table(x)
+    return matrix_table(x)
+
+
+def _named_table(columns: Iterable[tuple[Any, Any]]) -> Table:
+    named = list(columns)
     return Table([_column(values) for _, values in named], [tidy(str(name)) for name, _ in named])
 
 

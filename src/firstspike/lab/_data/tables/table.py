@@ -2,16 +2,19 @@
 
 import unicodedata
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from firstspike._graph.legend import listing
 from firstspike._support.arrays import Indices
 from firstspike.lab._data.tables import numerals
+from firstspike.lab._data.tables.times import without_time_unit
 
 MAX_ROWS = 2**24
 MAX_COLUMNS = 2**18
@@ -41,14 +44,17 @@ class Table:
     """The names that the source gives to the labels 0, 1, ..."""
     dropped: tuple[str, ...] = ()
     """The arrays that were left out as `Reading.ignore` asked."""
+    aside: "Table | None" = None
+    """Columns that came with the rows but are not part of them: a frame's index, or further arrays."""
     sample_shape: tuple[int, ...] | None = None
     images: bool = False
     """Each row was an image of bytes."""
-    _parsed: dict[tuple[int, str], NDArray[Any]] = field(default_factory=dict)
+    _parsed: dict[tuple[int, str], NDArray[Any]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if not self.columns or not len(self.columns[0]):
             raise ValueError("it holds no samples")
+        self.columns = list(map(without_time_unit, self.columns))
         self.rows, self.width = len(self.columns[0]), len(self.columns) - self.spare
         check_size(self.rows, self.width)
         for name, count in Counter(self.names).items():
@@ -57,21 +63,32 @@ class Table:
 
     @property
     def columns_at_once(self) -> int:
-        """For one thread."""
+        """How many columns one thread takes at a time."""
         return 1 + 2**18 // self.rows
 
     def is_numeric(self, column: int) -> bool:
         return isinstance(values := self.columns[column], np.ndarray) and values.dtype.kind in "biuf"
+
+    def is_readable(self, column: int) -> bool:
+        """Whether the column holds numbers or text, and not lists or the like."""
+        try:
+            self.cells(column, [0])
+        except ValueError:
+            return False
+        return True
 
     def cells(self, column: int, rows: Any = None) -> pa.ChunkedArray:
         values = self.columns[column] if rows is None else self.columns[column].take(rows)
         if isinstance(values, np.ndarray):
             texts, places = array_texts(values)
             return pa.chunked_array([pa.array(texts, pa.string()).take(places)])
-        try:
-            return values.cast(pa.string()).fill_null("") if values.null_count else values.cast(pa.string())
-        except pa.ArrowException:
-            raise ValueError(f"{self.heading(column)} holds {values.type}; pass --ignore") from None
+        # The numbers behind a type such as pandas' Period depend on its unit.
+        if not isinstance(values.type, pa.BaseExtensionType) or values.type.storage_type != pa.int64():
+            with suppress(pa.ArrowException):
+                return (
+                    values.cast(pa.string()).fill_null("") if values.null_count else values.cast(pa.string())
+                )
+        raise ValueError(f"{self.heading(column)} holds {values.type}; pass --ignore")
 
     def texts(self, column: int, rows: Any = None) -> tuple[list[str], Indices]:
         """The different cells of a column, tidied, and the place of each row's cell among them."""
@@ -93,6 +110,19 @@ class Table:
             if len(rows):
                 rows = rows[numerals.filled(self.cells(column).filter(gaps)).is_valid().to_numpy()]
             self._parsed[key] = rows
+        return self._parsed[key]
+
+    def codes(self, column: int) -> Indices:
+        """A number from 0 for each row, which is equal where the cells are, or -1 for a missing value."""
+        if (key := (column, "codes")) not in self._parsed:
+            if self.is_numeric(column):
+                values = self.columns[column]
+                cells = pa.array(
+                    values.astype(np.float64 if values.dtype.kind == "f" else np.int64), from_pandas=True
+                )
+            else:
+                cells = pc.utf8_lower(numerals.filled(self.cells(column))).combine_chunks()
+            self._parsed[key] = cells.dictionary_encode().indices.fill_null(-1).to_numpy()
         return self._parsed[key]
 
     def title(self, column: int) -> str:

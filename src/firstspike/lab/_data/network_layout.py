@@ -1,0 +1,80 @@
+"""The layout in which a network takes its images."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from firstspike._graph.image_layout import ImageShape, both_layouts, layout_of
+from firstspike._graph.legend import legend_of
+from firstspike._modules.box import boxes_unchecked
+from firstspike._modules.convolution import SpikeConvolution
+from firstspike.lab._training.devices import batch_for
+from firstspike.lab._training.randomness import rehearsing
+
+_CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d, SpikeConvolution
+
+
+class _ConvolutionReached(Exception):
+    """Ends a pass at the first convolution. Its arguments are that layer and its input."""
+
+
+def network_layout(network: nn.Module, shape: ImageShape | None) -> ImageShape | None:
+    """The shape in which the network takes samples that come in `shape`, or None if nothing shows it.
+
+    The legend states the shape. Without that, the network's first convolution shows where its channels lie.
+    """
+    layout = layout_of(shape)
+    if (stated := legend_of(network).image_shape) is not None or layout is None:
+        return stated
+    if not any(isinstance(module, _CONVOLUTIONS) for module in network.modules()):
+        return None
+    candidates = layout, *both_layouts(layout)
+    for taken in ((math.prod(layout),), *candidates):
+        if (images := _first_images(network, torch.full(taken, 0.25))) is not None:
+            axis = _axis_of_channels(network, taken, images)
+            fitting = (one for one in candidates if axis is not None and one[axis] == len(images))
+            return next(fitting, layout_of(taken))
+    return None
+
+
+def _axis_of_channels(network: nn.Module, taken: ImageShape, images: Tensor) -> int | None:
+    """Brighten a sample's first values. They fill one channel if channels come first, and else some rows."""
+    brighter = torch.full(taken, 0.25)
+    brighter.view(-1)[: brighter.numel() // len(images)] = 0.75
+    if (other := _first_images(network, brighter)) is None:
+        return None
+    changed = (other != images).flatten(1)
+    if changed.any(1).sum() == 1:
+        return 0
+    return -1 if changed.any(1).all() and not changed.all(0).all() else None
+
+
+def _first_images(network: nn.Module, sample: Tensor) -> Tensor | None:
+    """What the first convolution gets, as `[channels, ...]`. None if the network takes no such sample."""
+    # A sample of the wrong shape may fail in any way, and a true fault is met again in the real pass.
+    with _stopping_at_convolutions(network), suppress(Exception):
+        try:
+            network(batch_for(network, torch.stack([sample, sample])))
+        except _ConvolutionReached as reached:
+            layer, images = reached.args
+            if images.ndim == len(layer.kernel_size) + 2 and layer.in_channels in (0, images.shape[1]):
+                return images[0].as_subclass(Tensor)
+    return None
+
+
+@contextmanager
+def _stopping_at_convolutions(network: nn.Module) -> Iterator[None]:
+    def stop(layer: nn.Module, given: tuple[Any, ...]) -> None:
+        raise _ConvolutionReached(layer, given[0])
+
+    with ExitStack() as undo, rehearsing(network), boxes_unchecked():
+        for module in network.modules():
+            undo.callback(setattr, module, "training", module.training)
+            module.training = False
+            if isinstance(module, _CONVOLUTIONS):
+                undo.enter_context(module.register_forward_pre_hook(stop, prepend=True))
+        yield
