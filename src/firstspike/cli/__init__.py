@@ -43,7 +43,7 @@ app.command()(_export.export)
 app.add_typer(_regions.app, name="regions")
 app.add_typer(_theory.app, name="theory")
 app.add_typer(_reproduce.app, name="reproduce")
-_order.register(app)
+app.command(no_args_is_help=True)(_order.order)
 _sweep.register(app)
 
 

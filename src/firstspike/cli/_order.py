@@ -8,18 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from firstspike._support.atomic import check_writable
 from firstspike.cli._output import AsJson, print_json, print_table
 
 if TYPE_CHECKING:
     from firstspike.order import Navigation
 
 _COLUMNS = ("times", "current", "tau", "threshold", "resistance")
-_FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
-
-
-def register(app: typer.Typer) -> None:
-    app.command(no_args_is_help=True)(order)
 
 
 def order(
@@ -43,7 +37,7 @@ def order(
         bool, typer.Option("--row-shared", help="One coupling weight for all inputs of a neuron.")
     ] = False,
     max_steps: Annotated[int | None, typer.Option(help="Give up after this many steps.")] = None,
-    seed: Annotated[int, typer.Option(help="Of the random start.")] = 0,
+    seed: Annotated[int, typer.Option(help="The seed of the random start.")] = 0,
     plot: Annotated[
         Path | None, typer.Option(help="Draw the voltages and the path of orders: .png, .svg or .pdf.")
     ] = None,
@@ -58,9 +52,9 @@ def order(
     target, base = parse_order(" ".join(neurons), "the order")
     source = None if start is None else parse_order(start, "--start")[0]
     if plot is not None:
-        if plot.suffix.lower() not in _FIGURE_SUFFIXES:
-            raise ValueError(f"--plot must end in {', '.join(_FIGURE_SUFFIXES)}, and is {plot}")
-        check_writable(plot)
+        from firstspike.report.partition import check_figure_path
+
+        check_figure_path(plot)
 
     from firstspike.order import Coupling, MissedMarginWarning, navigate
 

@@ -208,7 +208,9 @@ def expected(
     from firstspike import theory
 
     if out:
-        _check_picture(out)
+        from firstspike.report.partition import check_figure_path
+
+        check_figure_path(out)
     growth = theory.expected_counts(
         widths or _WIDTHS.get(domain, _WIDTHS["line"]),
         inputs,
@@ -315,8 +317,9 @@ def minkowski(
     weight, threshold = _read_layer(network) if network else (list(map(_weights, neuron or [])), 1.0)
     if out:
         from firstspike.report._theory_minkowski import minkowski_figure
+        from firstspike.report.partition import check_figure_path
 
-        _check_picture(out)
+        check_figure_path(out)
         _save_figure(minkowski_figure(weight, threshold, exact), out)
     count = theory.minkowski_count(weight, threshold, exact)
     sizes = len(weight[0]), len(weight)
@@ -365,12 +368,6 @@ def _json_integer(value: int) -> int | str:
     from gmpy2 import mpz
 
     return value if value < 2**53 else mpz(value).digits()
-
-
-def _check_picture(path: Path) -> None:
-    check_writable(path)
-    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise ValueError(f"cannot write {path}: a picture must end in .png, .svg or .pdf")
 
 
 def _save_figure(figure: "Figure", path: Path) -> Path:

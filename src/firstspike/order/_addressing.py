@@ -28,8 +28,8 @@ def largest_margin(
 ) -> float:
     """The largest margin that every one of `targets` can have, with the settings of `navigate`.
 
-    It is exact for uncoupled neurons. Under coupling it is the largest that row-shared weights reach with
-    evenly spaced times, found by bisection.
+    The margin is exact for uncoupled neurons. Under coupling it is the largest that row-shared weights reach
+    with evenly spaced times, found by bisection.
     """
     targets = as_targets(targets)
     return make_system(actuator, targets.shape[1], neurons, bounds, coupling).largest_margin(targets)

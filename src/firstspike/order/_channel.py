@@ -52,7 +52,7 @@ class Transmission:
         return f"Transmission({len(self.received):,} bytes, {self.bits_per_symbol:.3f} bits per symbol)"
 
 
-class _Link:
+class _NoisyChannel:
     """Equal noisy neurons, with a tally of all that they have carried."""
 
     def __init__(self, code: OrderCode, noise: Noise, rng: np.random.Generator) -> None:
@@ -128,7 +128,7 @@ def send(data: bytes, noise: Noise, *, code: OrderCode | None = None, seed: int 
     code = code or OrderCode(all_orders(6))
     check_count("the number of neurons in a word", code.words.shape[1], 2, 8)
     rng = np.random.default_rng(seed)
-    link = _Link(code, noise, rng)
+    link = _NoisyChannel(code, noise, rng)
     pilot = rng.integers(len(code), size=_PILOT_SYMBOLS)
     symbol_error = float((link.carry(pilot) != pilot).mean())
     framings = [_Framing(len(code), length) for length in range(1, _LONGEST_BLOCK + 1)]
@@ -164,7 +164,7 @@ def send(data: bytes, noise: Noise, *, code: OrderCode | None = None, seed: int 
     return Transmission(received, symbols, errors, blocks, repeats, int(used.sum()), link.capacity())
 
 
-def _deliver(link: _Link, framing: _Framing, sent: Indices) -> tuple[bytes, int, int]:
+def _deliver(link: _NoisyChannel, framing: _Framing, sent: Indices) -> tuple[bytes, int, int]:
     """Send blocks until each has arrived. Return their bytes, the repeats and the misread symbols."""
     arrived: dict[int, bytes] = {}
     tries = errors = 0

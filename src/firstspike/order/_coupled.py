@@ -103,7 +103,7 @@ class Coupled(System):
     def _row_steps(self, targets: Indices, margin: float) -> Iterator[Floats]:
         """Newton's method for row weights that put each voltage at threshold at evenly spaced times.
 
-        It starts from no coupling. The first time is free too, and moves to keep the weights in bounds.
+        The steps start from no coupling. The first time is free too, and moves to keep the weights in bounds.
         """
         ramp = (margin * 1.0001 + 1e-9 * self.dynamics.horizon) * positions(targets)
         span = ramp.max()

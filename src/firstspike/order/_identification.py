@@ -15,7 +15,10 @@ _UNKNOWNS = ("tau", "threshold", "resistance")
 
 @dataclass(frozen=True)
 class NeuronFit:
-    """`tau` and the `rheobase`, threshold / resistance, with standard errors (NaN from only two spikes)."""
+    """A neuron's fitted `tau` and `rheobase`, which is threshold / resistance.
+
+    The errors are standard errors. They are NaN if the fit had only two spikes.
+    """
 
     tau: float
     rheobase: float

@@ -77,10 +77,10 @@ def navigate(
             each neuron's frozen values.
         coupling: The bound, the sharing and the time step of the coupling.
         rate: Adam's learning rate: 0.03, or 0.05 under coupling.
-        temperature: Of the loss: twice the margin, or half of it under coupling.
+        temperature: The temperature of the loss: twice the margin, or half of it under coupling.
         max_steps: 500 for `gradient` (300 under coupling) and 20 for `newton`. `shortest` divides its
             line into this many steps, 16 unless given.
-        seed: Of the random start. The result does not depend on the number of threads.
+        seed: Decides the random start. The result does not depend on the number of threads.
         record: Keep the times at every step, for `Navigation.path`.
     """
     targets = as_targets(targets)

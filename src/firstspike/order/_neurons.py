@@ -44,7 +44,7 @@ class Neurons:
 
 
 def lif_times(current: Any, tau: Any, threshold: Any, resistance: Any) -> Floats:
-    """`first_spike` without torch, checks or gradients."""
+    """The times of `first_spike`, without torch, checks or gradients."""
     with np.errstate(divide="ignore"):
         return tau * np.log1p(threshold / np.maximum(resistance * current - threshold, 0))
 

@@ -88,7 +88,7 @@ def error_rate(solution: Solution, noise: Noise, run: int = 0) -> float:
 
 
 def _error_rate(in_sequence: Floats, noise: Noise) -> float:
-    """`in_sequence [M, 4]` holds each neuron's parameters, in the order in which they shall fire."""
+    """The error rate of neurons whose parameters `in_sequence [M, 4]` lists in their target order."""
     if noise == Noise():
         return 0.0
     masses = np.diff(ndtr(_SCORES))

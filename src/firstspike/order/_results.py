@@ -92,7 +92,7 @@ class Solution:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Navigation(Solution):
-    """A `Solution` with the way there. Each of these is `[runs]`:
+    """A `Solution`, and how each run reached it. Each of these fields is `[runs]`:
 
     - `steps`: the updates made.
     - `distance`: the Kendall distance from the starting order to the target.

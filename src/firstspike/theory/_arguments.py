@@ -11,7 +11,7 @@ from firstspike._support.arrays import Floats
 from firstspike._support.coercion import as_array
 
 CausalSet = tuple[int, ...]
-"""Input indices from 0, in increasing order."""
+"""A causal set lists input indices from 0, in increasing order."""
 
 
 def whole(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
@@ -93,5 +93,5 @@ def causal_set_of(name: str, members: Any, inputs: int) -> CausalSet:
 
 
 def nonempty_sets(inputs: int) -> tuple[CausalSet, ...]:
-    """Smaller sets first, so that set `i` is `(i,)` for each input `i`."""
+    """Every nonempty set of inputs. Smaller sets come first, so set `i` is `(i,)` for each input `i`."""
     return tuple(one for size in range(1, inputs + 1) for one in combinations(range(inputs), size))

@@ -20,8 +20,9 @@ Label = tuple[CausalSet, int]
 
 @dataclass(frozen=True, eq=False)
 class Arrangement:
-    """Hyperplane `k` is `normals[k] @ x + threshold = 0`, and the times at `x` are `x @ basis`.
+    """The hyperplanes across which one neuron's causal set can change.
 
+    Hyperplane `k` is `normals[k] @ x + threshold = 0`, and the times at `x` are `x @ basis`.
     With `labels[k] = (S, j)` it is H_{S,j}. On its positive side, input `j` comes before piece `S`.
     """
 
@@ -44,10 +45,13 @@ class Arrangement:
 
 @dataclass(frozen=True, eq=False)
 class ArrangementCells:
-    """Cell `k` holds the times `points[k]` and lies in the region of `causal_sets[k]` (Lemma 4.1)."""
+    """The cells into which an `Arrangement` cuts the input times.
+
+    Cell `k` holds the times `points[k]` and lies in the region of `causal_sets[k]` (Lemma 4.1).
+    """
 
     signs: Any
-    """`[cells, hyperplanes]`, true on the positive side."""
+    """Whether each cell lies on the positive side of each hyperplane, `[cells, hyperplanes]`."""
     points: Floats
     causal_sets: tuple[CausalSet, ...]
 

@@ -26,7 +26,7 @@ class Bound:
     layers: int
     value: int
     in_paper: bool = True
-    """Otherwise it is proved in docs/open-questions.md or docs/polytope-calculus.md."""
+    """Whether the paper proves the bound. If not, docs/open-questions.md or polytope-calculus.md does."""
 
     @property
     def readable(self) -> str:

@@ -84,7 +84,7 @@ def deep_bound(architecture: Sequence[int]) -> int:
 def folding_bound(architecture: Sequence[int], pairs: int = 1) -> int:
     """The lower bound of Theorem 7.2, or of that many folds side by side.
 
-    It needs an even number of layers, and at least `2·pairs` inputs and neurons in each.
+    The architecture needs an even number of layers, and at least `2·pairs` inputs and neurons in each.
     """
     sizes, pairs = checked_architecture(architecture), whole("pairs", pairs)
     if len(sizes) % 2 == 0 or min(sizes) < 2 * pairs:
@@ -99,7 +99,7 @@ def shared_deep_bound(architecture: Sequence[int]) -> int:
 
 
 def shared_two_input_bound(widths: Sequence[int]) -> int:
-    """An upper bound for two inputs, shared weights and no delays. It is linear in the depth."""
+    """An upper bound for two inputs, shared weights and no delays, which is linear in the depth."""
     _, *sizes = checked_architecture((2, *widths))
     return 1 + 2 * (sizes[0] + sum((a - 1) * b for a, b in pairwise(sizes)))
 
@@ -107,8 +107,8 @@ def shared_two_input_bound(widths: Sequence[int]) -> int:
 def nested_bound(inputs: int, width: int) -> int:
     """The number of `m`-tuples of nonempty sets of which any two are nested.
 
-    It is an upper bound for a layer without delays, whatever its weights. The smaller of `inputs`
-    and `width` may be up to 1,024.
+    That number bounds the regions of a layer without delays, whatever its weights. The smaller of
+    `inputs` and `width` may be up to 1,024.
     """
     d, m = _layer(inputs, width)
     whole("the smaller of inputs and width", min(d, m), most=MAX_NESTED_SIDE)

@@ -35,10 +35,10 @@ class Law:
     formula: str
     parameters: Floats
     intervals: Floats
-    """`[2, 2]`: a 95% bootstrap interval for each parameter."""
+    """A 95% bootstrap interval for each parameter, `[2, 2]`."""
     fitted: Floats
     misfit: float
-    """The root mean square of its relative errors."""
+    """The root mean square of the law's relative errors."""
 
     def __repr__(self) -> str:
         a, b = self.parameters
@@ -51,7 +51,7 @@ class Growth:
 
     widths: tuple[int, ...]
     counts: Indices
-    """`[widths, samples]`"""
+    """The number of regions of each random layer, `[widths, samples]`."""
     laws: tuple[Law, ...]
     """The power law, the logarithmic law and the quadratic law."""
 
@@ -61,7 +61,7 @@ class Growth:
 
     @property
     def intervals(self) -> Floats:
-        """`[widths, 2]`: Student's 95% interval for each mean."""
+        """Student's 95% interval for each mean, `[widths, 2]`."""
         reach = stats.t.ppf(0.975, self.counts.shape[1] - 1) * stats.sem(self.counts, axis=1)
         return np.column_stack([self.means - reach, self.means + reach])
 

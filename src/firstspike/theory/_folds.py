@@ -84,7 +84,7 @@ def fold(width: int, interval: Sequence[float] = (0, 1)) -> Fold:
 def folding_network(widths: Sequence[int], exact: bool = False) -> Network:
     """The network `2 → m_1 → 2 → … → m_L → 2` of Theorem 7.2.
 
-    It has at least `Π (m_l − 1)` regions on the line from `(0, 0)` to `(0, 1)`. Each fold shrinks
+    The network has at least `Π (m_l − 1)` regions on the line from `(0, 0)` to `(0, 1)`. Each fold shrinks
     the gap by a little over `(m − 1)²`, and a stack that float64 arithmetic cannot resolve is
     refused. With `exact=True` it is built anyway, to be counted with `exact=True`.
     """
@@ -94,7 +94,7 @@ def folding_network(widths: Sequence[int], exact: bool = False) -> Network:
 def parallel_folding_network(widths: Sequence[int], pairs: int, exact: bool = False) -> Network:
     """One `folding_network(widths)` for each of the input pairs (0, 1), (2, 3), …, with no zero weight.
 
-    It has at least `Π (m_l − 1)^pairs` regions in the unit cube. The weights between pairs are so
+    The network has at least `Π (m_l − 1)^pairs` regions in the unit cube. The weights between pairs are so
     small that they move none of `folding_inputs` across a boundary of its own pair.
     """
     pairs = whole("pairs", pairs)
@@ -176,6 +176,6 @@ def _cross_weight(stack: list[Fold], pairs: int) -> float:
 
 
 def _power_of_two(value: Fraction) -> Fraction:
-    """The greatest that is not above the value."""
+    """The greatest power of two that is not above the value."""
     power = Fraction(2) ** (value.numerator.bit_length() - value.denominator.bit_length())
     return power if power <= value else power / 2

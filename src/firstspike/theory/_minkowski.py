@@ -35,9 +35,9 @@ class MinkowskiSum:
 
     vertices: Floats
     patterns: NDArray[np.unsignedinteger]
-    """`[regions, m]`, in sorted order. An entry has bit `i` set if that neuron hears input `i`."""
+    """Each region's causal sets, `[regions, m]`, sorted. Bit `i` is set if that neuron hears input `i`."""
     ratios: Floats
-    """`[m, d]`: each weight over its neuron's threshold."""
+    """Each weight over its neuron's threshold, `[m, d]`."""
 
     def __len__(self) -> int:
         return len(self.vertices)
@@ -93,6 +93,8 @@ _Options = list[tuple[int, Optimum]]
 
 
 class _PartialSum(NamedTuple):
+    """A node of the search: the vertices chosen so far, and the options of the other summands."""
+
     summand: int
     members: int
     """The vertex that `summand` has just added."""
@@ -127,7 +129,7 @@ class _Summands:
             )
 
     def upper_vertices(self, exact: bool) -> Iterator[NDArray[np.unsignedinteger]]:
-        """Yields one array again and again, with the vertex that each summand adds.
+        """For each upper vertex, yield the vertex that each summand adds. The one array is reused.
 
         Summands are added one by one, depth first. One that has a single option left is decided without
         a branch, so in a random order the work stays in proportion to the number of vertices.

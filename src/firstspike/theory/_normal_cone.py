@@ -1,8 +1,9 @@
 """Whether a sum of vertices is an upper vertex of the Minkowski sum: a linear program in integers.
 
-It is one if some direction `(t, 1)` exposes every summand. Each neuron asks that its potential, as a share of
-its threshold, be below `1 − margin` at the arrivals of its causal set and above `1 + margin` at the others.
-The dual simplex method finds the greatest margin, and goes on from there when more is asked.
+A sum is an upper vertex if some direction `(t, 1)` exposes every summand. Each neuron adds constraints,
+called *demands*: its potential, as a share of its threshold, must be below `1 − margin` at the arrivals
+of its causal set and above `1 + margin` at the others. The dual simplex method finds the greatest margin,
+and goes on from that optimum when demands are added.
 """
 
 from collections import defaultdict
@@ -12,14 +13,14 @@ from operator import mul
 from typing import NamedTuple
 
 Vector = Sequence[int]
-"""Homogeneous: the times, the margin, and a common denominator that is zero for a direction."""
+"""Homogeneous coordinates: the times, the margin, and a common denominator that is zero for a direction."""
 
 # The enumerator moves parameters by 2⁻⁴⁸ in random directions. Half of that in the worst one agrees best.
 _ROUNDING_BITS = 49
 
 
 class Demand(NamedTuple):
-    """One neuron hears, or misses, one input. That holds where `row · point ≤ 0`."""
+    """The constraint `row · point ≤ 0`, which says that one neuron hears, or misses, one input."""
 
     neuron: int
     arrival: int
@@ -27,16 +28,16 @@ class Demand(NamedTuple):
 
 
 class Optimum(NamedTuple):
-    """The point of greatest margin. Along `edges[k]`, all of `tight` stay tight but `tight[k]`."""
+    """The point of greatest margin. Along `edges[k]`, every demand but `tight[k]` holds with equality."""
 
     point: Vector
     edges: Sequence[Vector]
     tight: Sequence[Demand | None]
-    """None stands for a time that is still free, or for the cap on the margin."""
+    """The demands that hold with equality. None stands for a free time, or for the cap on the margin."""
 
 
 def demands(neuron: int, weight: Sequence[int], threshold: int, members: int) -> list[Demand]:
-    """What it takes for the inputs in the bit set `members` to be the causal set (equation 8)."""
+    """The demands under which the inputs in the bit set `members` are the causal set (equation 8)."""
     heard = [w if members >> i & 1 else 0 for i, w in enumerate(weight)]
     found = []
     for arrival, w in enumerate(weight):
@@ -49,13 +50,13 @@ def demands(neuron: int, weight: Sequence[int], threshold: int, members: int) ->
 
 
 def unconstrained(inputs: int) -> Optimum:
-    """All times at zero, and the margin at its cap of 1. A shift changes nothing, so time 0 stays there."""
+    """The optimum without demands: all times 0 and the margin at its cap of 1. Time 0 never moves."""
     edges = [[int(k == i) for k in range(inputs + 2)] for i in range(1, inputs)]
     return Optimum([0] * inputs + [1, 1], [*edges, [0] * inputs + [-1, 0]], [None] * inputs)
 
 
 def tighten(start: Optimum, asked: Sequence[Demand]) -> Optimum | None:
-    """The optimum for `asked`, from one for a part of it. None if the margin is not above zero."""
+    """The optimum for the demands `asked`, from one for some of them. None if no margin above 0 is left."""
     point, edges, tight = start
     while True:
         # Taking the first violated demand, and the first of equal edges, is Bland's rule: no cycles.

@@ -14,7 +14,10 @@ MAX_REGION_INPUTS = 4096
 
 @dataclass(frozen=True, eq=False)
 class Pieces:
-    """Piece `k` is `slopes[k] @ t + offsets[k]`, the firing time where the causal set is `sets[k]`."""
+    """The affine pieces of one neuron's firing time.
+
+    Piece `k` is `slopes[k] @ t + offsets[k]`, the firing time where the causal set is `sets[k]`.
+    """
 
     sets: tuple[CausalSet, ...]
     slopes: Floats
@@ -42,7 +45,7 @@ class CausalRegion:
     normals: Floats
     threshold: float
     point: Floats
-    """Times in its interior."""
+    """Input times in the interior of the region."""
 
     def __repr__(self) -> str:
         return f"CausalRegion({self.causal_set} of {len(self.point)} inputs)"

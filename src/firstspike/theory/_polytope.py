@@ -42,7 +42,7 @@ class Polytope:
 
 @dataclass(frozen=True, eq=False)
 class Recognition:
-    """True if the points are a neuron's. Then it has `ratios`, and otherwise a `reason`."""
+    """The answer of `recognise_neuron`: true, with `ratios`, or false, with a `reason`."""
 
     ratios: Floats | None = None
     """Each weight over the threshold."""

@@ -15,8 +15,9 @@ _HOLDS = {"=": operator.eq, "≥": operator.ge, "≤": operator.le, ">": operato
 
 @dataclass(frozen=True)
 class Check:
-    """It passes if `found`, a number of `subject`, stands in `relation` to `expected`.
+    """One statement, held against a computation.
 
+    The check passes if `found`, a number of `subject`, stands in `relation` to `expected`.
     A check that finds nothing has tested nothing, and fails.
     """
 

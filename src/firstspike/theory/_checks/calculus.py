@@ -94,7 +94,7 @@ class Triple:
         return float((own[r] - own[s]) * v[u] - (own[r] - own[u]) * v[s])
 
     def overtakes(self, i: int, *others: int) -> int:
-        """`σ_ij` with one other input, and `g_i` with two."""
+        """The proof's indicator `σ_ij` if one other input is given, and its `g_i` if two are."""
         return int(self.f(i, i, *others) > 0)
 
     def swaps(self, i: int, j: int) -> int:

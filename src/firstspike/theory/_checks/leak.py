@@ -26,7 +26,7 @@ def _space(network: Network | Description, tau: float) -> regions.Space:
 def _counts(
     rng: Generator, architectures: Sequence[Architecture], shared: bool = False
 ) -> Iterator[tuple[Architecture, int]]:
-    """With time constants from those that silence most neurons to those that hardly matter."""
+    """Count random networks, with time constants from those that silence most neurons to slight ones."""
     for sizes, network in random_networks(rng, architectures, shared):
         yield sizes, _space(network, rng.lognormal(1)).count
 
