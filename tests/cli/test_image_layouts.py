@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from firstspike import lab, load, save
+from firstspike import causal_sets, jitter_radius, lab, load, regions, save
 from firstspike.network import legend_of, set_legend
 
 pytestmark = pytest.mark.filterwarnings("ignore:the network does not say")
@@ -144,3 +144,12 @@ def test_an_onnx_file_with_channels_last_reads_cifar_batches(run, tmp_path):
     for name in ("a.onnx", "a.safetensors"):
         assert json.loads(run("predict", tmp_path / name, "--data", folder, "--json")[1])["accuracy"] == 1
     assert "32 × 32 × 3" in run("inspect", tmp_path / "a.safetensors")[1]
+
+
+def test_other_functions_move_the_channels_of_samples_and_refuse_such_points():
+    network = lab.new_network(lab.load_data((FIRST, LABELS)), lab.Architecture((4,)))
+    moved = PIXELS.permute(0, 2, 3, 1)
+    assert torch.equal(*(causal_sets(network, x)[0] for x in (moved, PIXELS)))
+    assert torch.equal(*(torch.as_tensor(jitter_radius(network, x[:3])) for x in (moved, PIXELS)))
+    with pytest.raises(ValueError, match=r"takes images of shape \[3, 6, 8\]; move the channels"):
+        regions.line(network, moved[0], moved[1])

@@ -175,3 +175,16 @@ def test_no_group_is_split_and_rows_alone_split_as_without_groups(rows, held_out
     if len({*groups}) > 1:
         rest, chosen = validation_rows(len(rows), held_out, groups)
         assert (len(rest) > 0, len(chosen) > 0, {*groups[rest]} & {*groups[chosen]}) == (True, True, set())
+
+
+def test_a_long_table_is_judged_like_a_short_one():
+    frame, patient = visits(1000)
+    counts = np.random.default_rng(1).integers(0, 256, len(frame))
+    data = load_data(frame.assign(who=patient, count=counts))
+    assert (data.left_out, owners(data.train) & owners(data.test)) == (("who",), set())
+
+
+def test_an_ignored_column_or_an_index_may_hold_anything():
+    frame = visits()[0].assign(photo=[b"ok", b"\xff"] * 300, parts=[[1, 2]] * 600, wave=1j)
+    for index in (pd.interval_range(0, 600), pd.period_range("2024", periods=600), np.zeros(600)):
+        assert len(load_data(frame.set_index(index), Reading(ignore=["photo", "parts", "wave"])).test) == 120

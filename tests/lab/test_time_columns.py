@@ -35,7 +35,7 @@ def test_a_duration_is_read_in_seconds(tmp_path, unit):
 def test_fractions_of_a_second_and_coarse_units():
     for values, seconds in [(np.array([[1500]], "m8[ms]"), 1.5), (np.array([[2]], "m8[D]"), 172_800)]:
         assert load_inputs(values, nn.Linear(1, 2)).x.item() == seconds
-    with pytest.raises(ValueError, match="no length in seconds"):
+    with pytest.raises(ValueError, match=r"not timedelta64\[M\]"):
         load_inputs(np.array([[2]], "m8[M]"), nn.Linear(1, 2))
 
 

@@ -55,3 +55,11 @@ def rearranged(x: Tensor, shape: Sequence[int] | None, wanted: Sequence[int] | N
     """Flat samples `[..., values]` of one shape, as flat samples in the order of the `wanted` shape."""
     order = order_of_values(shape, wanted)
     return x if order is None else x[..., order]
+
+
+def other_layout_in(shape: Sequence[int], wanted: Sequence[int] | None) -> ImageShape | None:
+    """The last axes of `shape`, if they hold the `wanted` image with its channels at the other end."""
+    if (target := layout_of(wanted)) is None or not has_channels(target):
+        return None
+    last = tuple(shape[-len(target) :])
+    return last if last != target and last in both_layouts(target) else None

@@ -16,7 +16,9 @@ from torch import Tensor, nn
 from firstspike._graph.description import INPUT, Description
 from firstspike._graph.evaluation import evaluate
 from firstspike._graph.folding import fold
+from firstspike._graph.image_layout import other_layout_in, rearranged
 from firstspike._graph.intervals import Arithmetic
+from firstspike._graph.legend import legend_of
 from firstspike._graph.operation import Shape
 from firstspike._graph.ops import Dropout
 from firstspike._graph.ops.convolution import Convolution
@@ -63,6 +65,8 @@ class Reading:
     device: torch.device = _CPU
     places: tuple[Place, ...] = ()
     """Of each step, if the network is a module."""
+    image_shape: Shape | None = None
+    """The shape of the images that the network takes, if its legend states one."""
 
     @cached_property
     def stages(self) -> tuple[Stage, ...]:
@@ -113,6 +117,8 @@ class Reading:
         return x
 
     def _flattened(self, x: Tensor) -> Tensor:
+        if layout := other_layout_in(x.shape, self.image_shape):
+            return rearranged(x.flatten(-len(layout)), layout, self.image_shape)
         if (flatten := self.flatten) is not None and x.ndim >= (2 if flatten.start_dim == -2 else 3):
             return x.flatten(flatten.start_dim, flatten.end_dim)
         if x.shape[-len(self.input_shape) :] == self.input_shape:
@@ -153,6 +159,11 @@ def describe_at(network: nn.Module | Description, shape: Shape) -> Description:
 
 def read_at(network: nn.Module | Description, shape: Shape) -> Reading:
     """For a network that may take one input in this shape."""
+    if other_layout_in(shape, stated := legend_of(network).image_shape):
+        raise ValueError(
+            f"the input has shape {list(shape)}, but the network takes images of shape {list(stated or ())}; "
+            "move the channels to the other end"
+        )
     return _read(network, shapes_of_point(shape))
 
 
@@ -194,7 +205,7 @@ def _read(network: nn.Module | Description, shapes: Sequence[Shape], size: int |
                 (one for one in (chain_of(network) or [])[:1] if isinstance(one, nn.Flatten)), None
             )
             fields = trace.input_shape, flatten, trace.dtypes, like.dtype, like.device, trace.places
-            reading = Reading(description, trace.steps, layer_of, *fields)
+            reading = Reading(description, trace.steps, layer_of, *fields, legend_of(network).image_shape)
             check_agreement(subject, trace, description, reading.arithmetic())
     return reading
 

@@ -4,9 +4,11 @@ A network would learn each code's class by heart, so these columns are no inputs
 """
 
 import re
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from firstspike._support.arrays import Indices
 from firstspike.lab._data.tables.numerals import matches
@@ -26,6 +28,8 @@ _FEW_CODES = 20
 _FEWEST_OWNERS = 5
 _FEWEST_ROWS = 8
 _ENOUGH_EVIDENCE = 10
+"""Fewer changes of class than this, expected by chance, tell nothing about a column."""
+_ROWS_FOR_A_LOOK = 1024
 
 
 def is_named_identifier(table: Table, column: int) -> bool:
@@ -57,7 +61,7 @@ def names_owners(table: Table, column: int, labels: Indices) -> bool:
 
 def acts_as_owner(table: Table, column: int, labels: Indices) -> bool:
     """Whether an input has many repeated codes, each with a class of its own that no order explains."""
-    if not _has_many_codes(table, column):
+    if _soon_changes_class(table, column, labels) or not _has_many_codes(table, column):
         return False
     codes = table.codes(column)
     if 2 * (codes.max() + 1) > table.rows or not _keeps_its_class(codes, labels, 0.1):
@@ -99,7 +103,7 @@ def counts_rows(table: Table, column: int, labels: Indices) -> bool:
 
 def _starts_with_fractions(table: Table, column: int) -> bool:
     """A quick look that rules out most columns of measurements."""
-    return bool((np.modf(table.numbers(column)[:64].astype(np.float64))[0] ** 2 > 0).any())
+    return bool((abs(np.modf(table.numbers(column)[:64].astype(np.float64))[0]) > 0).any())
 
 
 def _count_codes(table: Table, column: int) -> int:
@@ -121,12 +125,28 @@ def _has_many_codes(table: Table, column: int) -> bool:
 
 def _keeps_its_class(codes: Indices, labels: Indices, share: float) -> bool:
     """Whether two rows of one code differ in class at most this share as often as any two rows do."""
+    if codes.max() + 1 == np.count_nonzero(codes >= 0):
+        return False
+    changes, expected = _class_changes(codes[codes >= 0], labels[codes >= 0])
+    return expected >= _ENOUGH_EVIDENCE and changes <= share * expected
+
+
+def _soon_changes_class(table: Table, column: int, labels: Indices) -> bool:
+    """A quick look at some rows, which rules out most columns of counts or pixels."""
+    if table.rows < 2 * _ROWS_FOR_A_LOOK:
+        return False
+    rows = slice(None, None, table.rows // _ROWS_FOR_A_LOOK)
+    changes, expected = _class_changes(table.numbers(column)[rows], labels[rows])
+    return changes > expected / 2 + _ENOUGH_EVIDENCE
+
+
+def _class_changes(codes: NDArray[Any], labels: Indices) -> tuple[int, float]:
+    """How often a row's class differs from that of the next row with its code, and how often by chance."""
     # In a random order, since the file may be sorted by class.
-    rows = np.random.RandomState(0).permutation(np.flatnonzero(codes >= 0))
+    rows = np.random.RandomState(0).permutation(len(codes))
     rows = rows[codes[rows].argsort(kind="stable")]
-    changes = np.diff(labels[rows])[np.diff(codes[rows]) == 0]
-    expected = len(changes) * _chance_of_another_class(labels)
-    return bool(expected >= _ENOUGH_EVIDENCE and np.count_nonzero(changes) <= share * expected)
+    changes = np.diff(labels[rows])[codes[rows[1:]] == codes[rows[:-1]]]
+    return int(np.count_nonzero(changes)), len(changes) * _chance_of_another_class(labels)
 
 
 def _chance_of_another_class(labels: Indices) -> float:

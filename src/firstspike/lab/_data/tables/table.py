@@ -72,7 +72,8 @@ class Table:
     def is_readable(self, column: int) -> bool:
         """Whether the column holds numbers or text, and not lists or the like."""
         try:
-            self.cells(column, [0])
+            if not self.is_numeric(column):
+                self.cells(column)
         except ValueError:
             return False
         return True

@@ -6,27 +6,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+_SECOND = np.timedelta64(1, "s")
+_OF_NO_FIXED_LENGTH = ("Y", "M", "generic")
+
 
 def without_time_unit(column: Any) -> Any:
     """A column of durations as seconds, one of dates or times as text, and any other as it is."""
     if isinstance(column, np.ndarray):
-        if column.dtype.kind == "m":
-            return _seconds(column)
+        if column.dtype.kind == "m" and np.datetime_data(column.dtype)[0] not in _OF_NO_FIXED_LENGTH:
+            return column / _SECOND
         if column.dtype.kind != "M":
             return column
         return _shortest(pa.chunked_array([np.char.replace(np.datetime_as_string(column), "T", " ")]))
     if pa.types.is_dictionary(column.type) and pa.types.is_temporal(column.type.value_type):
         column = column.cast(column.type.value_type)
     if pa.types.is_duration(column.type):
-        return _seconds(column.to_numpy())
+        return column.to_numpy() / _SECOND
     is_moment = pa.types.is_temporal(column.type) and not pa.types.is_interval(column.type)
     return _shortest(column.cast(pa.string()).fill_null("")) if is_moment else column
-
-
-def _seconds(durations: np.ndarray) -> np.ndarray:
-    if np.datetime_data(durations.dtype)[0] in ("Y", "M", "generic"):
-        raise ValueError(f"durations of type {durations.dtype} have no length in seconds; store them in days")
-    return durations / np.timedelta64(1, "s")
 
 
 def _shortest(moments: pa.ChunkedArray) -> pa.ChunkedArray:
