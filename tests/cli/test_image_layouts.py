@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch import nn
 
-from firstspike import causal_sets, jitter_radius, lab, load, regions, save
-from firstspike.network import legend_of, set_legend
+from firstspike import causal_sets, classifier, jitter_radius, lab, load, regions, save
+from firstspike.network import Legend, legend_of, set_legend
 
 pytestmark = pytest.mark.filterwarnings("ignore:the network does not say")
 
@@ -153,3 +153,10 @@ def test_other_functions_move_the_channels_of_samples_and_refuse_such_points():
     assert torch.equal(*(torch.as_tensor(jitter_radius(network, x[:3])) for x in (moved, PIXELS)))
     with pytest.raises(ValueError, match=r"takes images of shape \[3, 6, 8\]; move the channels"):
         regions.line(network, moved[0], moved[1])
+
+
+def test_a_cifar_classifier_from_before_layouts_takes_its_channels_first():
+    network, images = classifier(3072, 2, 10, model="relu").eval(), np.resize(FIRST, (4, 3, 32, 32))
+    set_legend(network, Legend("pixels"))
+    with pytest.warns(UserWarning, match="channels first as in CIFAR-10"):
+        assert torch.equal(outputs(network, images.transpose(0, 2, 3, 1)), outputs(network, images))

@@ -22,7 +22,7 @@ def check_expansion(name: object, expanded: int, stored: int) -> None:
 
 
 def is_gzipped(path: Path) -> bool:
-    """By content, since browsers unzip a download without renaming it."""
+    """Whether the content is gzipped. The name does not tell, as browsers unzip without renaming."""
     with path.open("rb") as file:
         return file.read(2) == b"\x1f\x8b"
 

@@ -146,7 +146,7 @@ class Dataset:
         return max(seen, len(self.legend.class_names or ()))
 
     def batch_size(self, usual: int) -> int:
-        """`usual`, or less for a small table, which would otherwise get too few steps in an epoch."""
+        """The `usual` batch size, or a smaller one that gives a small table enough steps in an epoch."""
         if self.legend.class_names is None:
             return usual
         return min(usual, max(len(self.train) // _STEPS_PER_EPOCH, _SMALLEST_BATCH))

@@ -29,8 +29,8 @@ _IDX = re.compile(
 _PICKLED_CIFAR = re.compile(r"data_batch_\d+|test_batch|cifar-10-python\..*", re.IGNORECASE)
 _CIFAR = re.compile(r"data_batch_\d+\.bin|test_batch\.bin")
 _CIFAR_ARCHIVE = "cifar-10-binary.tar"
-_CIFAR_SHAPE = (3, 32, 32)
-_CIFAR_RECORD = 1 + math.prod(_CIFAR_SHAPE)
+CIFAR_SHAPE = (3, 32, 32)
+_CIFAR_RECORD = 1 + math.prod(CIFAR_SHAPE)
 _ROOM_FOR_HEADERS = 2**20
 _LEVELS = ("*", "*/*", "*/*/*")
 
@@ -69,7 +69,7 @@ def read_folder(folder: Path, name: str, split: str | None = None) -> Dataset:
         raise ValueError(f"{folder} has no {'test_batch.bin' if test is None else 'data_batch_1.bin'}")
     train = np.concatenate([batches[key] for key in sorted(batches)])
     return Dataset(
-        name, samples(train[:, 1:], train[:, 0]), samples(test[:, 1:], test[:, 0]), PIXELS, (), _CIFAR_SHAPE
+        name, samples(train[:, 1:], train[:, 0]), samples(test[:, 1:], test[:, 0]), PIXELS, (), CIFAR_SHAPE
     )
 
 
@@ -101,7 +101,7 @@ def _find(folder: Path) -> dict[str, Path]:
 
 
 def _chosen_set(files: dict[str, Path], split: str | None, folder: Path) -> dict[str, Path]:
-    """The files of one prefix, which may be named by its end: letters for emnist-letters."""
+    """The files of the data set that `split` names, as `letters` names `emnist-letters`."""
     sets: dict[str, dict[str, Path]] = {}
     for key, path in files.items():
         match = _IDX.fullmatch(key)

@@ -1,6 +1,7 @@
 """The layout in which a network takes its images."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -12,6 +13,8 @@ from firstspike._graph.image_layout import ImageShape, both_layouts, layout_of
 from firstspike._graph.legend import legend_of
 from firstspike._modules.box import boxes_unchecked
 from firstspike._modules.convolution import SpikeConvolution
+from firstspike._modules.sequence import Network
+from firstspike.lab._data.image_files import CIFAR_SHAPE
 from firstspike.lab._training.devices import batch_for
 from firstspike.lab._training.randomness import rehearsing
 
@@ -31,7 +34,7 @@ def network_layout(network: nn.Module, shape: ImageShape | None) -> ImageShape |
     if (stated := legend_of(network).image_shape) is not None or layout is None:
         return stated
     if not any(isinstance(module, _CONVOLUTIONS) for module in network.modules()):
-        return None
+        return _layout_of_cifar_classifier(network, layout)
     candidates = layout, *both_layouts(layout)
     for taken in ((math.prod(layout),), *candidates):
         if (images := _first_images(network, torch.full(taken, 0.25))) is not None:
@@ -39,6 +42,19 @@ def network_layout(network: nn.Module, shape: ImageShape | None) -> ImageShape |
             fitting = (one for one in candidates if axis is not None and one[axis] == len(images))
             return next(fitting, layout_of(taken))
     return None
+
+
+def _layout_of_cifar_classifier(network: nn.Module, layout: ImageShape) -> ImageShape | None:
+    """Files of versions 0.1 and 0.2 state no layout. Only CIFAR-10 gave them such pixels without classes."""
+    legend = legend_of(network)
+    is_unnamed = isinstance(network, Network) and (legend.input_kind, legend.class_names) == ("pixels", None)
+    if not is_unnamed or layout not in (CIFAR_SHAPE, (32, 32, 3)):
+        return None
+    if layout != CIFAR_SHAPE:
+        warnings.warn(
+            "the network states no image_shape, and gets its channels first as in CIFAR-10", stacklevel=2
+        )
+    return CIFAR_SHAPE
 
 
 def _axis_of_channels(network: nn.Module, taken: ImageShape, images: Tensor) -> int | None:

@@ -119,7 +119,7 @@ def _name(source: Source) -> str:
 
 
 def _tables(source: Source, reading: Reading) -> list[Source]:
-    """What holds the tables or arrays of a source. Images have none."""
+    """The files or objects that hold a source's tables. The list is empty for a set of images."""
     if not isinstance(reading, Reading):
         raise ValueError("reading must be a Reading; pass inputs and labels as one pair, (x, y)")
     tables = [source]

@@ -67,7 +67,7 @@ def _pixel_standardizer(x: Tensor) -> Rescale:
 
 
 def _column_standardizer(x: Tensor) -> Rescale:
-    """Gives each column mean 0 and deviation 1, and silences a constant one."""
+    """The layer that gives each column mean 0 and deviation 1, and silences a constant one."""
     deviation, mean = torch.std_mean(x, 0)
     low, high = x.aminmax(dim=0)
     # A column that is nearly always zero must not be blown up.

@@ -40,7 +40,7 @@ class Predictions:
     classes: Tensor
     """The largest logit, the first spike or what the legend names. -1 where two tie, or none fires."""
     cost: DecisionCost | None = None
-    """If the outputs are the spikes of spiking layers."""
+    """The time and the spikes that each decision took, if the outputs are those of spiking layers."""
 
     @property
     def accuracy(self) -> float | None:

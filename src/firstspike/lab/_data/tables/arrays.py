@@ -55,7 +55,7 @@ def matrix_table(x: NDArray[Any], names: list[str] | None = None) -> Table:
 
 
 def with_labels(table: Table, labels: Any, name: str = "") -> Table:
-    """`labels` is a column, or one-hot rows."""
+    """The table with the labels as its last column. They may come as a column or as one-hot rows."""
     shape = np.shape(labels) if isinstance(labels, np.ndarray) else (len(labels),)
     if shape[:1] != (table.rows,) or len(shape) > 2:
         raise ValueError(

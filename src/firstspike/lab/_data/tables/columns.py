@@ -74,7 +74,7 @@ class Columns:
         return choice
 
     def _as_in_training(self, legend: Legend, rest: list[int]) -> Choice | None:
-        """The training table's layout, with or without its label and the columns that were left out."""
+        """Match columns by place to the training table's. Its label and unused columns may be absent."""
         table = self.table
         aside = set(range(table.width)) - {*rest, self.label}
         fits = self._layouts(legend, aside, ()) or self._layouts(legend, aside, {*aside, self.label})
@@ -91,6 +91,7 @@ class Columns:
         return fits[0] if fits else None
 
     def _layouts(self, legend: Legend, aside: set[int], skipped: Collection[int | None]) -> list[Choice]:
+        """Each way in which the columns, but for the `skipped` ones, line up with the training table's."""
         table, found = self.table, []
         places = [j for j in range(len(table.columns)) if j not in skipped]
         for absent in ((), ("label",), ("ignored",), ("label", "ignored")):
@@ -110,6 +111,7 @@ class Columns:
         return full if full and (table.rows >= _FEW_ROWS or self.ignored or self.label is not None) else found
 
     def _is_plausible(self, fit: Choice, legend: Legend) -> bool:
+        """Whether this match finds numbers where training did, and known classes as its labels."""
         wanted = legend.input_columns(len(fit.inputs))
         if any(self._is_text(j) for j, one in zip(fit.inputs, wanted, strict=True) if not one.categories):
             return False
@@ -189,7 +191,7 @@ class Columns:
         return found[0] if found and not (legend.label_name and legend.feature_names) else None
 
     def _likely_label(self, candidates: list[int], legend: Legend) -> int | None:
-        """The one that is given or named, the one column of words, or the number that a legend states."""
+        """The column of classes: by option or name, as the only one of words, or by the legend's number."""
         if (label := self._named_label(candidates, legend) if self.label is None else self.label) is not None:
             return label
         if len(words := list(filter(self._is_text, candidates))) == 1:
@@ -200,7 +202,7 @@ class Columns:
         return None
 
     def _is_text(self, column: int) -> bool:
-        """Does the column hold words, and no number?"""
+        """Whether the column holds words, and no number."""
         if self.table.is_numeric(column):
             return False
         cells = self.table.cells(column)

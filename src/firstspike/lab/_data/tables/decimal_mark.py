@@ -13,7 +13,7 @@ _UNCLEAR = SIGN + GROUP + "[%s][0-9]{3}"
 
 
 def decimal_mark(table: Table, columns: Sequence[int]) -> str:
-    """The style that the cells prove. A cell that could be read in two ways is an error."""
+    """The decimal mark that the cells prove. A cell that could be read in two ways is an error."""
     texts = [column for column in columns if not table.is_numeric(column)]
 
     def first(pattern: str, mark: str, among: list[int], unless: str = "") -> tuple[int, int, str] | None:

@@ -51,8 +51,8 @@ def learn_column(table: Table, column: int, training: Mask, kept: bool) -> Colum
     return Column(name, fill=float(values[middle]))
 
 
-def is_free_text(table: Table, column: int) -> bool:
-    """Whether a column holds words that seldom repeat, such as names."""
+def has_rare_words(table: Table, column: int) -> bool:
+    """Whether a column holds words, and most of its cells differ, in the whole table."""
     if not len(table.words(column)):
         return False
     codes = table.codes(column)
@@ -153,13 +153,13 @@ def _one_hot(table: Table, place: int, column: Column) -> tuple[list[NDArray[Any
 
 
 def _are_quantities(counts: Counter[str]) -> bool:
-    """Numbers with one unit, which as categories would lose their order. 1st and 2nd have two."""
+    """Whether the cells are numbers with one unit, which would lose their order as categories."""
     units = Counter(found[1] for cell in counts if (found := _QUANTITY.fullmatch(cell)))
     return len(counts) > 2 and 2 * max(units.values(), default=0) > len(counts)
 
 
 def _is_free_text(counts: Counter[str]) -> bool:
-    """Such as names or ticket codes, of which a network could only learn each row's own."""
+    """Whether the cells are names, ticket codes or the like, which a network could only learn by heart."""
     words = Counter({cell: count for cell, count in counts.items() if not is_number(cell)})
     if len(words) > _MANY_WORDS:
         is_varied = 2 * len(counts) > counts.total() and 5 * len(words) > len(counts)
@@ -169,7 +169,7 @@ def _is_free_text(counts: Counter[str]) -> bool:
 
 
 def _are_categories(counts: Counter[str]) -> bool:
-    """Words, or a few whole numbers beside a common word, as in 0, 1, 2, 3+."""
+    """Whether the cells are words, or a few whole numbers beside a common word, as in 0, 1, 2, 3+."""
     if not (numbers := list(filter(is_number, counts))):
         return not _are_quantities(counts)
     rarest = min((count for cell, count in counts.items() if not is_number(cell)), default=0)

@@ -11,7 +11,7 @@ _PART = re.compile(r"(?:.*[-_. ])?(train|test)(?:ing)?(?:[-_. ].*)?")
 
 
 def suffix_of(path: Path) -> str:
-    """That of a gzipped text table is the one before `.gz`."""
+    """A file's suffix in lower case. For a gzipped text table it is the one before `.gz`."""
     inner = Path(path.name.lower().removesuffix(".gz")).suffix
     return inner if inner in TEXT else path.suffix.lower()
 

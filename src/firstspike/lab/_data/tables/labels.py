@@ -20,7 +20,7 @@ _FEW_CLASSES = 20
 
 
 def label_texts(table: Table, column: int) -> tuple[list[str], Indices]:
-    """As `Table.texts`, in one spelling each: 3.0 is 3, and a file's own class names stand for numbers."""
+    """The different labels, and each row's place among them. 3.0 becomes 3, or the file's name for 3."""
     cells, places = table.texts(column)
     names = list(map(_plain, cells))
     for place, name in enumerate(names):
@@ -104,7 +104,7 @@ def known_numbers(names: list[str], known: tuple[str, ...]) -> Indices:
 
 
 def _is_measured(counts: Counter[str], rows: int) -> bool:
-    """Classes that are numbers are few, or of like size, or count from 0 or 1. Measurements are not."""
+    """Whether numeric labels are measurements. Classes are few, of like size, or counted from 0 or 1."""
     values, sizes = np.array(list(map(_value, counts))), np.array(list(counts.values()))
     has_fractions, mostly_distinct = (values % 1).any(), 2 * len(values) > rows
     if len(values) <= _FEW_CLASSES or mostly_distinct:

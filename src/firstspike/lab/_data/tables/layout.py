@@ -24,7 +24,7 @@ class TextLayout(NamedTuple):
     width: int
     names: list[str] | None
     first_line: int
-    """No line before it holds data."""
+    """The first line that may hold data."""
 
 
 def split_rows(lines: Iterable[str], delimiter: str, first: int = 1, strict: bool = True) -> Iterator[Row]:
@@ -42,7 +42,12 @@ def is_blank(cells: list[str]) -> bool:
 
 
 def find_layout(lines: list[str], header: bool | None, known_names: Collection[str]) -> TextLayout:
-    """A row that holds one of the `known_names` is the header, even if its other names are numbers."""
+    """Find the delimiter, the header and the first line of data.
+
+    The later rows show which columns hold numbers. The data start at the first row that has numbers there,
+    and the header is a full row of words above it. A row that holds one of the `known_names` is the header,
+    even if its other names are numbers. A row that could be either is an error.
+    """
     delimiter, rows, after = _split(lines)
     if not rows:
         raise ValueError("it is empty")
@@ -55,8 +60,8 @@ def find_layout(lines: list[str], header: bool | None, known_names: Collection[s
     judged = numeric or [j for j in counts if 2 * len(counts[j]) <= len(distinct)] or list(counts)
     known = {folded(name) for name in known_names}
 
-    def surplus(cells: list[str]) -> int:
-        """Above 0 for data and below it for names, which are words that their columns do not repeat."""
+    def data_score(cells: list[str]) -> int:
+        """A row's values minus its names, which are words that their columns do not repeat."""
         filled = [(counts[j], cells[j]) for j in judged if j < len(cells) and _is_filled(cells[j])]
         return sum(1 if _is_value(cell) else -1 if seen[cell] < 2 else not numeric for seen, cell in filled)
 
@@ -75,7 +80,7 @@ def find_layout(lines: list[str], header: bool | None, known_names: Collection[s
         raise ValueError(
             f"it has no rows of numbers; line {rows[0][0]} reads {listing(rows[0][1])}; see --no-header"
         )
-    data = (i for i, (_, cells) in enumerate(rows) if len(cells) >= width and surplus(cells) > 0)
+    data = (i for i, (_, cells) in enumerate(rows) if len(cells) >= width and data_score(cells) > 0)
     start = next(data, len(rows) // 2)
     # The first column may lack a name: it is how pandas and R write their row index.
     used = [j for j in range(1, width) if any(cells[j] for cells in body)] or [0]
@@ -83,7 +88,7 @@ def find_layout(lines: list[str], header: bool | None, known_names: Collection[s
     def is_full(cells: list[str]) -> bool:
         return not any(cells[width:]) and all(j < len(cells) and cells[j] for j in used)
 
-    headers = [(line, cells) for line, cells in rows[:start] if surplus(cells) < 0 and is_full(cells)]
+    headers = [(line, cells) for line, cells in rows[:start] if data_score(cells) < 0 and is_full(cells)]
     above = [(line, cells) for line, cells in rows[:start] if not cells[0].startswith("#")]
     # R's write.table does not even give it an empty one.
     short = [(line, ["", *cells]) for line, cells in above if len(cells) == used[-1] and all(cells)]
@@ -92,7 +97,7 @@ def find_layout(lines: list[str], header: bool | None, known_names: Collection[s
         below = [row for row in rows if row[0] > line]
         has_own = (numeric and below[0] in headers) or knows(below[0][1])
         # A single cell is more likely a title.
-        is_header = header or knows(cells) or (width > 2 and surplus(cells) <= 0)
+        is_header = header or knows(cells) or (width > 2 and data_score(cells) <= 0)
         if is_header and not has_own and _has_row_names(below, lines, delimiter):
             return named(line, cells)
     if headers and header is not False:
@@ -100,13 +105,13 @@ def find_layout(lines: list[str], header: bool | None, known_names: Collection[s
         taken = {line for line, _ in rows}
         line, cells = min(headers, key=lambda row: (not knows(row[1]), row[0] + 1 not in taken))
         below_line, second = next(row for row in rows if row[0] > line)
-        if numeric and surplus(second) < -1 and not any(map(is_number, second)):
+        if numeric and data_score(second) < -1 and not any(map(is_number, second)):
             raise ValueError(
                 f"lines {line} and {below_line} both hold words where the rest holds numbers "
                 f"({listing(second, 3)}); keep one row of column names, and no row of units"
             )
         # Among a few rows of words alone, a row of data may also repeat nothing.
-        if numeric or header or knows(cells) or (len(rows) > _FEW_ROWS and surplus(cells) == -len(judged)):
+        if numeric or header or knows(cells) or (len(rows) > _FEW_ROWS and data_score(cells) == -len(judged)):
             return named(line, cells)
         raise _unclear(line, cells)
     for line, cells in [*(row for row in above if is_full(row[1])), rows[start]]:
@@ -119,7 +124,7 @@ def find_layout(lines: list[str], header: bool | None, known_names: Collection[s
                 f"line {number} has {len(other)} cells but line {rows[start][0]} has {len(rows[start][1])}, "
                 "so it is not the header; name every column, and quote a number that has a comma in it"
             )
-        if surplus(other) < 0 and header is None:
+        if data_score(other) < 0 and header is None:
             raise ValueError(
                 f"line {number} gives column {next(j for j in used if not other[j]) + 1} no name"
             )
@@ -178,7 +183,7 @@ def _mostly_numbers(cells: Iterable[str]) -> bool:
 
 
 def _has_row_names(rows: list[Row], lines: list[str], delimiter: str) -> bool:
-    """Are the first cells distinct, and not the starts of numbers that a decimal comma has cut in two?"""
+    """Whether the first cells all differ, and are not the starts of numbers cut at a decimal comma."""
     first = [cells[0] for _, cells in rows]
     counts = first == [str(row + 1) for row in range(len(first))]
     is_uncut = counts or delimiter != "," or lines[rows[0][0] - 1].startswith('"')
@@ -187,7 +192,7 @@ def _has_row_names(rows: list[Row], lines: list[str], delimiter: str) -> bool:
 
 
 def _may_be_names(cells: list[str], below: list[list[str]]) -> bool:
-    """Does the row count 0, 1, 2, ... as pandas does, or hold only words that their columns never repeat?"""
+    """Whether the row counts 0, 1, 2, ... as pandas does, or has words that their columns never repeat."""
     numbers = list(filter(is_number, cells))
     if len(numbers) > 1 and numbers == [str(count) for count in range(len(numbers))]:
         return True

@@ -35,7 +35,7 @@ def matches(cells: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
 
 
 def may_hold(cells: pa.Array, mark: str) -> bool:
-    """A search through the raw bytes, which is far quicker than one through the cells."""
+    """Whether the mark occurs in the raw bytes, which are far quicker to search than the cells."""
     return mark.encode() in bytes(cells.buffers()[2] or b"")
 
 
@@ -46,7 +46,7 @@ def filled(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _without_usual_gaps(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Null for the usual spellings of a missing value. It copies no cell."""
+    """The cells, without a copy, with null for the usual spellings of a missing value."""
 
     def masked(chunk: pa.Array) -> pa.Array:
         valid = pc.invert(pc.is_in(chunk, pa.array(["", "NA", "?"]))).buffers()[1]
@@ -60,7 +60,7 @@ def _without_usual_gaps(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _with_points(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Commas are replaced in the raw bytes, which is far quicker than in the cells."""
+    """The cells with points for commas. The raw bytes are far quicker to change than the cells."""
 
     def replaced(chunk: pa.Array) -> pa.Array:
         valid, offsets, content = chunk.buffers()
@@ -71,7 +71,7 @@ def _with_points(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def parse(cells: pa.ChunkedArray, style: str) -> Floats:
-    """NaN for a cell that is no number. Each attempt is slower than the one before, and takes more."""
+    """The number in each cell, or NaN. Each attempt is slower than the last, and reads more forms."""
     decimal, thousands = MARKS[style]
     is_plain = style == "point" or not any(may_hold(chunk, ".") for chunk in cells.chunks)
     for prepare in (lambda same: same, _without_usual_gaps, filled):

@@ -97,7 +97,7 @@ class Table:
         return list(map(tidy, encoded.dictionary.to_pylist())), encoded.indices.to_numpy()
 
     def numbers(self, column: int) -> NDArray[Any]:
-        """NaN for a missing value or a word."""
+        """The numbers of a column, with NaN for a missing value or a word."""
         if self.is_numeric(column):
             return self.columns[column]
         if (key := (column, self.decimal)) not in self._parsed:
@@ -141,7 +141,7 @@ class Table:
 
 
 def tally(texts: list[str], places: Indices) -> Counter[str]:
-    """How many of the `places` each text has. One may be listed twice."""
+    """How many rows hold each text, given their `places` in `texts`, which may list a text twice."""
     counts: Counter[str] = Counter()
     for text, count in zip(texts, np.bincount(places, minlength=len(texts)).tolist(), strict=True):
         counts[text] += count

@@ -59,7 +59,7 @@ def read_text(path: Path, header: bool | None, known_names: Collection[str]) -> 
 
 
 def _read(file: IO[str], characters: int) -> str:
-    """That many characters, and the rest of their last line."""
+    """Read so many characters, and the rest of their last line."""
     try:
         start, end = file.read(characters), file.readline(MAX_LINE + 1)
     except UnicodeDecodeError:
@@ -81,7 +81,7 @@ def _is_used(cells: pa.Array) -> bool:
 
 
 def _plain_block(text: str, layout: TextLayout) -> pa.Table | None:
-    """None unless each line is a full row, not blank, with quotes only around whole cells."""
+    """Split a block quickly, or return None if a row is blank or short, or has a quote within a cell."""
     cell, between = f'(?:"(?:[^"\n]|"")*"|[^"\n{layout.delimiter}]*)', f"[\n{layout.delimiter}]"
     if '"' in text and not matches(pa.array([text]), f"{cell}(?:{between}{cell})*")[0].as_py():
         return None

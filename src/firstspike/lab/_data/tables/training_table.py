@@ -22,7 +22,7 @@ from firstspike.lab._data.splitting import stratified_test_rows
 from firstspike.lab._data.tables import identifiers
 from firstspike.lab._data.tables.columns import Columns
 from firstspike.lab._data.tables.decimal_mark import decimal_mark
-from firstspike.lab._data.tables.features import encode, is_free_text, learn_column
+from firstspike.lab._data.tables.features import encode, has_rare_words, learn_column
 from firstspike.lab._data.tables.groups import RowLink, copies, row_groups
 from firstspike.lab._data.tables.inputs import inputs_for, naming, read_tables
 from firstspike.lab._data.tables.labels import class_numbers, find_classes
@@ -134,7 +134,7 @@ class TrainingTable:
         table, labels = self.table, self.labels
         if self.reading.group == ("none",):
             return
-        free_text = [j for j in self.inputs if j not in self.columns.kept and is_free_text(table, j)]
+        free_text = [j for j in self.inputs if j not in self.columns.kept and has_rare_words(table, j)]
         if compared := [column for column in self.inputs if column not in free_text]:
             yield RowLink("all their inputs", copies(table, compared), False)
         for source, column in self._owner_columns():
