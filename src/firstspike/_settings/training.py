@@ -25,7 +25,7 @@ Group = TypeVar("Group")
 MAX_DEPTH = 1000
 
 _TIME_CONSTANTS = ("tau_mem", "tau_syn")
-_BITS = Limit(lambda bits: isinstance(bits, Integral) and 2 <= bits <= 16, "a whole number from 2 to 16")
+_BITS = Limit(lambda bits: isinstance(bits, Integral) and 2 <= int(bits) <= 16, "a whole number from 2 to 16")
 
 
 @documented

@@ -1,13 +1,13 @@
 """The options of every command that reads data."""
 
-import functools
 import inspect
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Option
+
+from firstspike.cli._option_groups import Command, with_option_group
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -114,22 +114,14 @@ def drawn_rows(count: int, most: int, seed: int = 0) -> "Tensor":
     return torch.from_numpy(np.sort(np.random.default_rng(seed).permutation(count)[:most]))
 
 
-def with_data_options(command: Callable[..., None]) -> Callable[..., None]:
+def with_data_options(command: Command) -> Command:
     """Turn the command's parameter `table`, of a class above, into one option for each field."""
-    signature = inspect.signature(command)
-    kind = signature.parameters["table"].annotation
-    parameters = []
-    for parameter in signature.parameters.values():
-        given = inspect.signature(kind).parameters.values() if parameter.name == "table" else [parameter]
-        parameters += [one.replace(kind=inspect.Parameter.KEYWORD_ONLY) for one in given]
+    kind = inspect.signature(command).parameters["table"].annotation
 
-    @functools.wraps(command)
-    def with_options(**arguments: Any) -> None:
-        table = kind(**{field.name: arguments.pop(field.name) for field in fields(kind)})
+    def gather(arguments: dict[str, Any]) -> TableOptions:
+        table = kind(**{field.name: arguments[field.name] for field in fields(kind)})
         if arguments["data"] is None and table != kind():
             raise ValueError("the options for tables, such as --label, need --data")
-        command(table=table, **arguments)
+        return table
 
-    vars(with_options)["__signature__"] = signature.replace(parameters=parameters)
-    with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_options
+    return with_option_group(command, "table", list(inspect.signature(kind).parameters.values()), gather)

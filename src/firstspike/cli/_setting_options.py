@@ -3,39 +3,26 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Annotated, Any
 
 from typer import Option
 
 from firstspike._settings.declaration import Setting, settings_of
 from firstspike._settings.training import check_finite
+from firstspike.cli._option_groups import Command, with_option_group
 
 _SIZES = (tuple[int, ...], tuple[int, ...] | None)
 
 
-def with_setting_options(*groups: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def with_setting_options(*groups: type) -> Callable[[Command], Command]:
     """Give a command an option for each setting of these dataclasses, in place of its parameter `settings`.
 
     The command gets a dictionary of only those settings that the user gave.
     """
     declared = [one for group in groups for one in settings_of(group)]
-
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        signature, parameters = inspect.signature(command), []
-        for parameter in signature.parameters.values():
-            parameters += map(_parameter, declared) if parameter.name == "settings" else [parameter]
-        parameters = [one.replace(kind=inspect.Parameter.KEYWORD_ONLY) for one in parameters]
-
-        def with_options(**arguments: Any) -> None:
-            others = {key: arguments[key] for key in signature.parameters if key != "settings"}
-            command(settings=_given(declared, arguments), **others)
-
-        with_options.__name__, with_options.__doc__ = command.__name__, command.__doc__
-        vars(with_options)["__signature__"] = signature.replace(parameters=parameters)
-        with_options.__annotations__ = {one.name: one.annotation for one in parameters}
-        return with_options
-
-    return decorate
+    options = [_parameter(one) for one in declared]
+    return lambda command: with_option_group(command, "settings", options, partial(_given, declared))
 
 
 def _parameter(setting: Setting) -> inspect.Parameter:

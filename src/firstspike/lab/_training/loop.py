@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -43,6 +42,8 @@ from firstspike.network._initialization import calibrate_normalization
 _CALIBRATION_SAMPLES = 4096
 _EVALUATION_BATCH = 1024
 _PIXEL_DROPOUT = 0.1
+# The keys of the random streams outside the epochs. An epoch's key is its number, from 1, and the rank.
+_FIRST_PASS, _PROBE, _SCORE = (0, 0, 1), (0, 0, 2), (0, 0, 3)
 
 
 class DivergedError(ValueError):
@@ -54,14 +55,14 @@ class Training:
     """What `train` returns."""
 
     network: nn.Module = field(repr=False)
-    """In eval mode."""
+    """The trained network, in eval mode."""
     accuracy: float
-    """On the test set."""
+    """That network's accuracy on the test set."""
     history: tuple[Epoch, ...] = field(repr=False)
     resumed_after: int
     """The number of epochs that came from a checkpoint."""
     checkpoint: Path | None = field(repr=False)
-    """Delete it once the network is saved."""
+    """The file of the run's state, which can be deleted once the network is saved."""
 
 
 def new_network(data: Dataset, architecture: Architecture, seed: int = 0) -> Network:
@@ -117,59 +118,14 @@ def train(
         model if isinstance(model, nn.Module) else new_network(data, model or Architecture(), recipe.seed)
     )
     data = data_for_training(network, data)
-    if recipe.shift:
-        if augment is not None:
-            raise ValueError("give either the recipe's shift or augment, not both")
-        augment, recipe = shift_of(recipe, data), replace(recipe, shift=0)
-    if augment is not None:
-        augment = in_layout_of(data, augment)
-    if recipe.input_dropout and data.legend.input_kind == "features":
-        raise ValueError("input dropout sets values to zero, which blanks only pixels; use dropout")
-    (hardware := Hardware.of(recipe)).check(network)
-    codes_pixels = data.legend.input_kind != "features" and _starts_with_silent_zeros(network)
-    if recipe.input_dropout is None:
-        is_usual = codes_pixels and data.legend.input_kind == "pixels"
-        recipe = replace(recipe, input_dropout=_PIXEL_DROPOUT if is_usual else 0.0)
+    recipe, augment = _with_augmentation(network, data, recipe, augment)
+    Hardware.of(recipe).check(network)
     # Before the move, which may round the network: a checkpoint has one name on every device.
     name = "" if checkpoint is None else run_name(network, data, recipe, augment)
     if target is not None:
         move(network, target, data.train.x, data.test.x)
-    dtype, device = network_dtype(network), network_device(network)
-    batch_size = min(recipe.batch_size, len(data.train))
-    if ranks.count > 1 and batch_size < 2 * ranks.count:
-        raise ValueError(
-            f"a batch of {batch_size} is too small for {ranks.count} ranks: each needs 2 samples"
-        )
-    # The samples that fill no batch differ from epoch to epoch, and are left out.
-    steps = len(data.train) // batch_size
-    unit = time_unit(_calibration_batch(data.train)) if data.legend.input_kind == "times" else 1.0
-    stepper = Stepper(network, recipe, steps * recipe.epochs, ranks, unit)
-    # A network that does not suit the data fails here, and is not taken for a diverged one.
-    first = data.train.subset(slice(batch_size))
-    x, draws = batch_for(network, first.x), may_draw(network) or hardware.is_random
-    with uncompiled(), Stream.of(recipe.seed, 0, 0, 1, device=device).drawing(), torch.no_grad():
-        # Lazy layers draw their weights in this pass.
-        network.eval()(x)
-        accuracy(network, first)
-    dropped = recipe.input_dropout or 0.0
-    nothing = 0.0 if codes_pixels else math.inf if dropped and inputs_are_times(network, x) else None
-    network.train()
-    stream = partial(
-        Stream.of, recipe.seed, device=device, must_borrow=draws and draws_in_backward(network, x)
-    )
-    stepper.choose_loss(x)
-    network.eval()
-
-    def probe() -> dict[str, Tensor]:
-        few = data.train.subset(_calibration_rows(data.train)[:batch_size])
-        with stream(0, 0, 2).drawing():
-            return stepper.probe(batch_for(network, few.x), few.labels.to(device))
-
-    def score() -> float:
-        with stream(0, 0, 3).drawing(), while_quantized(network, recipe.weight_bits):
-            return accuracy(network, data.test)
-
-    checkpointer = Checkpointer(network, stepper.optimizer, probe, score)
+    run = _TrainingRun(network, data, recipe, augment, ranks)
+    checkpointer = Checkpointer(network, run.stepper.optimizer, run.probe, run.score)
     path, history = (None, []) if checkpoint is None else checkpointer.resume(checkpoint, name)
     resumed_after = len(history)
     if ranks.count > 1 and not ranks.agree(run_name(network, data, recipe, augment)):
@@ -180,34 +136,14 @@ def train(
     if (legend := legend_of(network)).time_step != recipe.time_step and recipe.epochs:
         set_legend(network, replace(legend, time_step=recipe.time_step))
 
-    for epoch in range(resumed_after + 1, recipe.epochs + 1):
-        drawing = (of_epoch := stream(epoch, ranks.index)).drawing
-        stepper.stream = of_epoch if draws else None
+    for number in range(resumed_after + 1, recipe.epochs + 1):
         try:
-            with progress(f"epoch {epoch}/{recipe.epochs}", steps, "step") as bar:
-                bar.disable = bar.disable or not ranks.leads
-                network.train()
-                with drawing():
-                    batches = torch.randperm(len(data.train))[: steps * batch_size].view(steps, batch_size)
-                loss = 0.0
-                for number, rows in enumerate(ranks.own_rows(batches), (epoch - 1) * steps):
-                    x = network_input(data.train.x.index_select(0, rows), dtype)
-                    if augment or dropped:
-                        with drawing():
-                            x = thinned(augment(x) if augment else x, dropped, nothing)
-                    loss += stepper.step(number, on_device(x, device), data.train.labels[rows].to(device))
-                    if not math.isfinite(loss):
-                        raise ValueError("the loss is not finite")
-                    bar.update()
-            with stepper.drawing(), while_quantized(network, recipe.weight_bits):
-                calibrate_normalization(network, batch_for(network, _calibration_batch(data.train)))
-                history.append(Epoch(epoch, loss / steps, accuracy(network, data.test)))
+            history.append(run.epoch(number))
         except (DeviceError, SharedGeneratorError):
             raise
         except ValueError as error:
-            raise DivergedError(
-                f"training diverged in epoch {epoch} ({error}); lower the learning rate"
-            ) from error
+            message = f"training diverged in epoch {number} ({error}); lower the learning rate"
+            raise DivergedError(message) from error
         if path is not None and ranks.leads:
             checkpointer.write(path, history)
         if on_epoch is not None and ranks.leads:
@@ -215,8 +151,88 @@ def train(
                 on_epoch(history[-1], network)
     quantize(network, recipe.weight_bits)
     # The last epoch's score holds only if this call measured it, and no callback could change the network.
-    final = history[-1].accuracy if len(history) > resumed_after and on_epoch is None else score()
+    final = history[-1].accuracy if len(history) > resumed_after and on_epoch is None else run.score()
     return Training(network, final, tuple(history), resumed_after, path)
+
+
+class _TrainingRun:
+    """One network with its data, optimiser and random streams. Each method ends in eval mode."""
+
+    def __init__(
+        self, network: nn.Module, data: Dataset, recipe: Recipe, shift: Shift | None, ranks: Ranks
+    ) -> None:
+        self.network, self.data, self.recipe, self.shift, self.ranks = network, data, recipe, shift, ranks
+        self.dtype, self.device = network_dtype(network), network_device(network)
+        self.batch_size = min(recipe.batch_size, len(data.train))
+        if ranks.count > 1 and self.batch_size < 2 * ranks.count:
+            raise ValueError(
+                f"a batch of {self.batch_size} is too small for {ranks.count} ranks: each needs 2 samples"
+            )
+        # The samples that fill no batch differ from epoch to epoch, and are left out.
+        self.steps = len(data.train) // self.batch_size
+        unit = time_unit(_calibration_batch(data.train)) if data.legend.input_kind == "times" else 1.0
+        self.stepper = Stepper(network, recipe, self.steps * recipe.epochs, ranks, unit)
+        self.draws, self.must_borrow = may_draw(network) or Hardware.of(recipe).is_random, False
+
+        # A network that does not suit the data fails here, and is not taken for a diverged one.
+        first = data.train.subset(slice(self.batch_size))
+        x = batch_for(network, first.x)
+        with uncompiled(), self._stream(*_FIRST_PASS).drawing(), torch.no_grad():
+            # Lazy layers draw their weights in this pass.
+            network.eval()(x)
+            accuracy(network, first)
+        self.dropped_value = 0.0 if _codes_zero_as_silence(network, data) else None
+        if self.dropped_value is None and recipe.input_dropout and inputs_are_times(network, x):
+            self.dropped_value = math.inf
+        network.train()
+        self.must_borrow = self.draws and draws_in_backward(network, x)
+        self.stepper.choose_loss(x)
+        network.eval()
+
+    def epoch(self, number: int) -> Epoch:
+        """Learn from each batch once, calibrate the normalisation, and score the network."""
+        network, samples, steps = self.network, self.data.train, self.steps
+        stream, loss = self._stream(number, self.ranks.index), 0.0
+        self.stepper.stream = stream if self.draws else None
+        with progress(f"epoch {number}/{self.recipe.epochs}", steps, "step") as bar:
+            bar.disable = bar.disable or not self.ranks.leads
+            network.train()
+            with stream.drawing():
+                batches = torch.randperm(len(samples))[: steps * self.batch_size].view(steps, -1)
+            for step, rows in enumerate(self.ranks.own_rows(batches), (number - 1) * steps):
+                loss += self.stepper.step(
+                    step, self._inputs(rows, stream), samples.labels[rows].to(self.device)
+                )
+                if not math.isfinite(loss):
+                    raise ValueError("the loss is not finite")
+                bar.update()
+        with self.stepper.drawing(), while_quantized(network, self.recipe.weight_bits):
+            calibrate_normalization(network, batch_for(network, _calibration_batch(samples)))
+            return Epoch(number, loss / steps, accuracy(network, self.data.test))
+
+    def probe(self) -> dict[str, Tensor]:
+        """What the network computes on one batch, which is the same at every call."""
+        few = self.data.train.subset(_calibration_rows(self.data.train)[: self.batch_size])
+        with self._stream(*_PROBE).drawing():
+            return self.stepper.probe(batch_for(self.network, few.x), few.labels.to(self.device))
+
+    def score(self) -> float:
+        with self._stream(*_SCORE).drawing(), while_quantized(self.network, self.recipe.weight_bits):
+            return accuracy(self.network, self.data.test)
+
+    def _inputs(self, rows: Tensor, stream: Stream) -> Tensor:
+        """These training samples, shifted and thinned out, on the network's device."""
+        x, dropped = (
+            network_input(self.data.train.x.index_select(0, rows), self.dtype),
+            self.recipe.input_dropout,
+        )
+        if self.shift or dropped:
+            with stream.drawing():
+                x = thinned(self.shift(x) if self.shift else x, dropped or 0.0, self.dropped_value)
+        return on_device(x, self.device)
+
+    def _stream(self, *keys: int) -> Stream:
+        return Stream.of(self.recipe.seed, *keys, device=self.device, must_borrow=self.must_borrow)
 
 
 @torch.no_grad()
@@ -240,9 +256,25 @@ def accuracy(network: nn.Module, samples: Samples) -> float:
     return int((decider.classes(outputs) == samples.labels).sum()) / len(samples)
 
 
-def _starts_with_silent_zeros(network: nn.Module) -> bool:
+def _with_augmentation(
+    network: nn.Module, data: Dataset, recipe: Recipe, augment: Shift | None
+) -> tuple[Recipe, Shift | None]:
+    """The recipe with its default input dropout filled in, and the shift, wherever that was given."""
+    if recipe.shift and augment is not None:
+        raise ValueError("give either the recipe's shift or augment, not both")
+    shift = shift_of(recipe, data) if augment is None else in_layout_of(data, augment)
+    dropout, kind = recipe.input_dropout, data.legend.input_kind
+    if dropout and kind == "features":
+        raise ValueError("input dropout sets values to zero, which blanks only pixels; use dropout")
+    if dropout is None:
+        dropout = _PIXEL_DROPOUT if kind == "pixels" and _codes_zero_as_silence(network, data) else 0.0
+    return replace(recipe, shift=0, input_dropout=dropout), shift
+
+
+def _codes_zero_as_silence(network: nn.Module, data: Dataset) -> bool:
     first = next(one for one in network.modules() if next(one.children(), None) is None)
-    return isinstance(first, LatencyCode) and not first.zero_spikes and not first.low.any()
+    is_code = isinstance(first, LatencyCode) and not first.zero_spikes and not first.low.any()
+    return is_code and data.legend.input_kind != "features"
 
 
 def _calibration_batch(samples: Samples) -> Tensor:

@@ -107,7 +107,8 @@ def run_sweep(
     or as outdated, with their results, if other software or another kind of device stored them.
     """
     cells, store, workers = list(cells), Store(Path(folder)), workers or Workers()
-    digests, samples = {}, {}
+    digests: dict[Cell, str] = {}
+    samples = {}
     for source in dict.fromkeys(cell.source for cell in cells):
         data, on_data = load_data(*source), [cell for cell in cells if cell.source == source]
         by_portion = {one: data_digest(one.of(data)) for one in {cell.portion for cell in on_data}}
