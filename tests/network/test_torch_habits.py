@@ -339,6 +339,7 @@ TRACED_WRITES = {
     "items": lambda layer: layer.weight.__setitem__(0, 2),
     "view": lambda layer: layer.weight.T[1].fill_(2),
     "out": lambda layer: torch.mul(layer.delay, 2, out=layer.delay),
+    "function": lambda layer: torch.clamp_(layer.weight, min=1),
     "list": lambda layer: torch._foreach_mul_([layer.weight], 2),
 }
 

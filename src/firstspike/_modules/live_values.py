@@ -11,9 +11,10 @@ from torch.overrides import get_default_nowrap_functions
 
 from firstspike._runtime.tensor_subclass import (
     PlainLooking,
-    never_compiled_alone,
+    call_on_plain,
     set_own_grad,
     share_memory,
+    shielded_from_the_compiler,
     subclasses_ignored,
     torch_asks,
 )
@@ -92,7 +93,7 @@ class LiveValues(PlainLooking):
         return self._is_whole and self._source.layer is layer and self._source.name == name
 
     @classmethod
-    @never_compiled_alone
+    @shielded_from_the_compiler
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
@@ -101,8 +102,7 @@ class LiveValues(PlainLooking):
             for one in (*args, *kwargs.values()):
                 if isinstance(one, LiveValues):
                     watch(one)
-            with subclasses_ignored():
-                return func(*args, **kwargs)
+            return call_on_plain(func, args, kwargs)
         if is_under_torch_func():
             return _ReadOnlyValues.__torch_function__(func, types, args, kwargs)
         name, written = name_and_target(func, args, kwargs)
@@ -190,7 +190,7 @@ class LiveValues(PlainLooking):
 
 class _ReadOnlyValues(PlainLooking):
     @classmethod
-    @never_compiled_alone
+    @shielded_from_the_compiler
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:

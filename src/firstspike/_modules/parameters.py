@@ -13,7 +13,7 @@ from firstspike._modules.recorded_settings import RecordsSettings
 from firstspike._modules.silence import is_readable
 from firstspike._runtime.module_tables import slots
 from firstspike._runtime.recording import recorded_whole
-from firstspike._runtime.tensor_subclass import never_compiled_alone
+from firstspike._runtime.tensor_subclass import shielded_from_the_compiler
 from firstspike._support.coercion import as_floats
 from firstspike.neuron._leak import RAMP, Leak, checked_leak
 
@@ -37,7 +37,7 @@ class _Computed:
             return None
         return self._shown(layer)
 
-    @never_compiled_alone
+    @shielded_from_the_compiler
     def _shown(self, layer: "SpikeParameters") -> Tensor:
         values = layer._in_effect(self.name, self.masked)
         if not (is_readable(values) or values.is_meta):

@@ -17,7 +17,12 @@ from torch import Tensor
 from torch.overrides import get_default_nowrap_functions
 
 from firstspike._runtime.recording import is_recorded
-from firstspike._runtime.tensor_subclass import PlainLooking, never_compiled_alone, subclasses_ignored
+from firstspike._runtime.tensor_subclass import (
+    PlainLooking,
+    call_on_plain,
+    shielded_from_the_compiler,
+    subclasses_ignored,
+)
 from firstspike._runtime.transforms import is_under_torch_func, tree_leaves, tree_map_only, unwrapped
 
 TAKES_WEIGHTS = re.compile(
@@ -31,14 +36,14 @@ class TimesWithSilence(PlainLooking):
     """Spike times of which some are `+inf`, or values that were computed from such times."""
 
     @classmethod
-    @never_compiled_alone
+    @shielded_from_the_compiler
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if torch.compiler.is_compiling() or func in get_default_nowrap_functions():
+            return call_on_plain(func, args, kwargs)
         with subclasses_ignored():
-            if torch.compiler.is_compiling() or func in get_default_nowrap_functions():
-                return func(*args, **kwargs)
             return _followed(func, args, kwargs)
 
 

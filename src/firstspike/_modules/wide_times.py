@@ -14,7 +14,7 @@ from torch.overrides import get_default_nowrap_functions
 
 from firstspike._modules.silence import TAKES_WEIGHTS, TimesWithSilence, guard_silence, is_readable
 from firstspike._runtime.recording import is_recorded
-from firstspike._runtime.tensor_subclass import never_compiled_alone, subclasses_ignored
+from firstspike._runtime.tensor_subclass import call_on_plain, shielded_from_the_compiler, subclasses_ignored
 from firstspike._runtime.transforms import tree_map_only
 from firstspike.neuron._precision import as_times
 
@@ -23,13 +23,13 @@ _MOST_DEVIATIONS_LOST = 0.01
 
 class _WideTimes(TimesWithSilence):
     @classmethod
-    @never_compiled_alone
+    @shielded_from_the_compiler
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if torch.compiler.is_compiling():
+            return call_on_plain(func, args, kwargs or {})
         with subclasses_ignored():
-            if torch.compiler.is_compiling():
-                return func(*args, **(kwargs or {}))
             given, name = args, getattr(func, "__name__", "")
             if TAKES_WEIGHTS.fullmatch(name) or name == "prelu":
                 args, kwargs = tree_map_only(Tensor, Tensor.double, (args, kwargs))

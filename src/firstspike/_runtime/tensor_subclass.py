@@ -2,12 +2,11 @@
 
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch._C._dynamo.eval_frame import set_eval_frame
 from torch._guards import CompileContext
 
 _COMPILER_NEEDS_TELLING = torch.__version__ < "2.7"
@@ -63,27 +62,30 @@ def torch_asks() -> bool:
     return CompileContext.try_get() is not None or not torch._C._is_torch_function_enabled()
 
 
-def never_compiled_alone(function: Callable[..., Any]) -> Any:
-    """The function is traced as part of compiled code, and never by itself, nor are those that it calls.
+def shielded_from_the_compiler(function: Callable[..., Any]) -> Any:
+    """Let compiled code trace the function. Called in any other way, nothing within it is compiled.
 
-    `torch.compiler.disable` would keep it from being traced at all, and take seconds to import the compiler.
+    `torch.compiler.disable` alone would keep it from being traced, and take seconds to import the compiler.
     """
+    disabled = cache(lambda: torch.compiler.disable(function))
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():
-            torch._dynamo.comptime.comptime(_skip_if_outermost)
+        if torch.compiler.is_compiling() or "torch._dynamo" not in sys.modules:
             return function(*args, **kwargs)
-        before = set_eval_frame(None)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            set_eval_frame(before)
+        return disabled()(*args, **kwargs)
 
     return call
 
 
-def _skip_if_outermost(context: Any) -> None:
-    tracer = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
-    if tracer is tracer.output.root_tx:
-        raise torch._dynamo.exc.SkipFrame("it is called from code that is not compiled")
+def call_on_plain(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call a torch function as if its arguments were plain tensors."""
+    with subclasses_ignored():
+        if not torch.compiler.is_dynamo_compiling():
+            return func(*args, **kwargs)
+        # In a method that is written in Python, such as `**`, the compiler would find the subclass again.
+        return func(*[_plain(one) for one in args], **{name: _plain(one) for name, one in kwargs.items()})
+
+
+def _plain(value: Any) -> Any:
+    return Tensor.view_as(value, value) if isinstance(value, PlainLooking) else value

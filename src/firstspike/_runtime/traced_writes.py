@@ -1,17 +1,17 @@
 """Noticing a write to a layer's values in code that `torch.compile` traces, where it would reach only a copy.
 
 A tensor subclass would keep some reads from compiling. So the values are plain, and the finished graph is
-searched for writes to their memory.
+searched for writes to their memory. Dynamo's `comptime` interface hands out that graph, and `torch.fx` tells
+when it is finished.
 """
 
 import re
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, Node
 
 from firstspike._runtime.transforms import tree_leaves, unwrapped
 
@@ -34,27 +34,36 @@ def unreachable_write(where: str) -> RuntimeError:
 
 
 def watch(values: Tensor) -> None:
-    """A function that writes to them runs uncompiled, or is refused if it has to compile whole."""
+    """Make a function that writes to these values run uncompiled, or fail if it has to compile whole."""
     if torch.compiler.is_dynamo_compiling():
         torch._dynamo.comptime.comptime(_search_when_finished)
 
 
 def _search_when_finished(context: Any) -> None:
-    tracer = context._i_will_not_complain_if_bc_breaks_InstructionTranslator().output.root_tx
-    memory = memory_of(context.get_local("values").as_fake())
-    tracer.output.add_graph_finalizer(partial(_search, memory, tracer.one_graph))
+    """Runs while the compiler traces. The graph is complete once its code is generated."""
+    graph, memory = context.graph(), memory_of(context.get_local("values").as_fake())
+
+    pending = [(memory, graph)]
+
+    def after(earlier: Callable[[list[str]], list[str]] | None) -> Callable[[list[str]], list[str]]:
+        def search(code: list[str]) -> list[str]:
+            # A backend may generate the code again, after changes of its own.
+            if pending:
+                _search(*pending.pop())
+            return code if earlier is None else earlier(code)
+
+        return search
+
+    graph.on_generate_code(after)
 
 
-def _search(memory: int | None, must_compile: bool, traced: GraphModule) -> None:
-    graphs = [one.graph for one in traced.modules() if isinstance(one, GraphModule)]
-    views = [node for graph in graphs for node in graph.nodes if memory_of(_example(node)) == memory]
-    is_written = any(map(_is_written, views))
-    if is_written and must_compile:
-        raise unreachable_write("torch.compile(fullgraph=True)")
+def _search(memory: int | None, graph: Graph) -> None:
+    views = [node for node in graph.nodes if memory_of(_example(node)) == memory]
+    if any(map(_is_written, views)):
+        raise torch._dynamo.exc.Unsupported(str(unreachable_write("torch.compile(fullgraph=True)")))
     # What outlives a graph break may be written to after it.
-    leaves = any(user.op == "output" and user.graph is traced.graph for view in views for user in view.users)
-    if is_written or (leaves and not must_compile):
-        raise torch._dynamo.exc.SkipFrame("a layer's values may be written to")
+    if any(user.op == "output" for view in views for user in view.users):
+        raise torch._dynamo.exc.SkipFrame("a layer's values leave the graph, and may be written to")
 
 
 def _is_written(node: Node) -> bool:
