@@ -62,7 +62,7 @@ def test_questions_where_a_neuron_falls_silent(run, tmp_path):
     assert [one["distance"] for one in found["nearest_other_decision"]] == pytest.approx([1, 3])
     assert [(one["class"], one["share"]) for one in found["class_shares"]] == [(-1, 0.25), (0, 0.75)]
     out = run(*command)[1]
-    assert all(text in out for text in ("no Lipschitz constant", "One jump is at 0.2499", "no output fires"))
+    assert all(text in out for text in ("no Lipschitz constant", "One jump is at 0.25.", "no output fires"))
 
 
 def test_data_of_another_size(run):

@@ -54,6 +54,30 @@ def test_classes_maps_and_names(run, named, tmp_path):
     assert ["[b]left", "2.5", "62.5%"] in rows
 
 
+@pytest.mark.filterwarnings("ignore:the final sigmoid")
+@pytest.mark.parametrize("ending", [[], [torch.nn.Sigmoid()]], ids=["logit", "sigmoid"])
+def test_one_logit_is_drawn_and_named_as_two_classes(run, tmp_path, ending):
+    network = torch.nn.Sequential(torch.nn.ReLU(), torch.nn.Linear(2, 1), *ending).eval()
+    network[1].weight.data, network[1].bias.data = torch.tensor([[1.0, 0]]), torch.tensor([-0.5])
+    set_legend(network, Legend("features", ("x", "y"), ("ill",), "kind"))
+    save(network, tmp_path / "one.json", input_shape=[2])
+    pictures = ["--figure", tmp_path / "a.svg", "--explorer", tmp_path / "a.html"]
+    (result,) = plane(run, tmp_path / "one.json", "--box", "-1,1", *pictures)["networks"]
+    assert (result["class_areas"], result["class_names"]) == ([3, 1], ["not ill", "ill"])
+    assert "not ill" in (tmp_path / "a.svg").read_text(encoding="utf-8")
+    assert '"classShares":[0.75,0.25]' in (tmp_path / "a.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("option", "name"), [("--explorer", "a.html"), ("--export", "a.npz")])
+def test_a_file_that_holds_samples_is_announced(run, digits, tmp_path, option, name):
+    through = ["--data", "digits", "--through", 4, 5, 6]
+    _, out, err = run("regions", "plane", digits[0], *through, option, tmp_path / name, "--json")
+    assert f"{name} holds samples 4, 5 and 6 of the data" in err
+    assert json.loads(out)["samples"] == [4, 5, 6]
+    status, _, err = run("regions", "plane", *NEURON, option, tmp_path / name)
+    assert (status, "holds samples" in err) == (0, False)
+
+
 def test_a_table_is_matched_by_column_name(run, named, tmp_path):
     (tmp_path / "points.csv").write_text("y,x\n1,1\n1,3\n2,1\n")
     result = plane(run, named, "--data", tmp_path / "points.csv", "--through", 0, 1, 2, "--margin", 0)

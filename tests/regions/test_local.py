@@ -10,7 +10,7 @@ from firstspike import causal_sets
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Affine, Relu, Spike
 from firstspike.regions._engines.rational import BOX_EDGE, INNER_EDGE, tile_plane
-from firstspike.regions._local import around
+from firstspike.regions._local.region import around
 
 
 def neuron(weight, deadline=None):

@@ -1,21 +1,23 @@
 """A plane that is summed up while the search runs, against the same plane with its polygons."""
 
 import json
-import math
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, strategies
 from networks import descriptions, random_network, random_points, seeded_relu_network, seeds
+from scipy.spatial import ConvexHull
 
 import firstspike as fs
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Affine, Spike
 from firstspike.regions import _plane, _plane_survey, _seams
+from firstspike.regions._engines.polytopes import job as polytope_job
 from firstspike.regions._engines.tiling import job
-from firstspike.regions._local_counts import local_counts
 from firstspike.regions._plane_survey import StreamedPlane, plane_survey, stream
+from firstspike.regions._questions.class_shares import ShareReducer
 from firstspike.regions._set_sizes import set_sizes, set_sizes_of_pixels
 
 BOX = [[-1, 0.5], [0.25, 3]]
@@ -97,6 +99,46 @@ def test_a_search_that_outgrows_its_pools_counts_nothing_twice():
     assert (found.count, found.class_areas.sum()) == (kept.count, pytest.approx(324))
 
 
+class VolumeReducer:
+    """A question that the package does not know: the volume, and how many cells there are."""
+
+    def __init__(self):
+        self.volumes = []
+
+    def add(self, cells):
+        self.volumes += [
+            ConvexHull(cells.corners_of(k), qhull_options="QJ").volume for k in range(len(cells.forms))
+        ]
+
+    def result(self):
+        return len(self.volumes), sum(self.volumes)
+
+
+def test_a_new_question_works_on_a_streamed_plane():
+    kept = fs.regions.plane(random_network("signed-deadline", 5, 4, (4, 3)), *random_points(5, 3, 4), BOX)
+    found, area = streamed(kept), np.prod(np.ptp(kept.frame.local_box, axis=1))
+    for plane in kept, found:
+        assert plane._scan(VolumeReducer).result() == (kept.polygon_count, pytest.approx(area))
+    again = found._scan_by_class(partial(ShareReducer, found._domain)).result()
+    np.testing.assert_allclose(again.shares, kept.class_shares.shares, atol=1e-12)
+
+
+def test_a_space_that_searches_again_counts_no_cell_twice(monkeypatch):
+    found = fs.regions.space_count(seeded_relu_network(3, 1, 6), [[-1, 1]] * 3)
+    expected = found._scan(VolumeReducer).result(), found._scan_by_class(partial(ShareReducer, found._domain))
+    search = polytope_job._Search.run
+
+    def run_out_of_room(self, *arguments):
+        done = search(self, *arguments)
+        if self.room == polytope_job.Room():
+            raise OverflowError
+        return done
+
+    monkeypatch.setattr(polytope_job._Search, "run", run_out_of_room)
+    assert found._scan(VolumeReducer).result() == pytest.approx(expected[0])
+    np.testing.assert_allclose(found._shares.volumes, expected[1].volumes)
+
+
 def test_only_a_small_plane_keeps_its_polygons(monkeypatch):
     arguments = seeded_relu_network(2, 2, 16), *IDENTITY, BOX
     kept = plane_survey(*arguments, decision="smallest")
@@ -115,41 +157,3 @@ def test_the_box_that_a_refusal_names_holds_a_sample(monkeypatch):
     with pytest.raises(ValueError, match="plane_survey") as refusal:
         fs.regions.plane_through(fs.classifier(50, 128, 3, init="lognormal").eval(), *torch.randn(3, 50))
     assert all(low < 0 < high for low, high in json.loads(str(refusal.value).split("such as ")[1]))
-
-
-@pytest.mark.parametrize("dimensions", [1, 2])
-def test_local_counts_are_those_of_rational_slices(dimensions):
-    network, samples = random_network("signed", 2, 4, (4, 3)), random_points(2, 3, 4)
-    samples[1, 2] = math.inf
-    found = local_counts(network, samples, 0.5, dimensions=dimensions, seed=3)
-    for x, (u, *v), count in zip(samples, found.directions, found.counts, strict=True):
-        np.testing.assert_allclose(np.inner([u, *v], [u, *v]), np.eye(dimensions), atol=1e-14)
-        if v:
-            assert count == fs.regions.plane(network, x, u, *v, [[-0.5, 0.5]] * 2, exact=True).count
-        else:
-            assert count == fs.regions.line(network, x - u / 2, x + u / 2, exact=True).count
-    assert found.mean > 2
-    fewer = local_counts(network, samples[:2], 1e-9, dimensions=dimensions, seed=3)
-    np.testing.assert_array_equal(fewer.directions, found.directions[:2])
-    assert fewer.counts.tolist() == [1, 1]
-
-
-def test_local_counts_of_images():
-    network = torch.nn.Sequential(torch.nn.Conv2d(1, 2, 2), torch.nn.ReLU(), torch.nn.Flatten()).eval()
-    assert local_counts(network, torch.randn(2, 1, 3, 3), 1e6).counts.min() > 8
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"samples": [0, 0]}, "a batch"),
-        ({"samples": [[0, 0], [0, math.nan]]}, "sample 1 holds NaN"),
-        ({"samples": [[0, math.inf]]}, "too few"),
-        ({"radius": 0}, "radius must be"),
-        ({"dimensions": 3}, "1 or 2"),
-        ({"seed": -1}, "seed must be"),
-    ],
-)
-def test_bad_input_to_local_counts(change, message):
-    with pytest.raises(ValueError, match=message):
-        local_counts(**{"network": fs.SpikeLayer(2, 2), "samples": [[0, 0]], "radius": 1} | change)

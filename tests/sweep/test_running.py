@@ -14,7 +14,7 @@ from firstspike._graph.legend import legend_of
 from firstspike.lab.sweep import Workers, _measuring, _running, _software, grid, read_grid, run_sweep
 from firstspike.lab.sweep._store import cell_key
 from firstspike.lab.sweep._tables import write_rows
-from firstspike.regions._local_counts import local_counts
+from firstspike.regions._local.counts import local_counts
 
 HERE = Workers(1)
 SMALL = {"data": "digits", "width": 6, "epochs": 1, "lines": 2, "train_samples": 256}

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
+import torch
 
 from firstspike._graph.decider import Decider
 from firstspike._graph.legend import Decision
@@ -31,6 +32,7 @@ class Description:
         sources: For each layer the earlier ones that it reads, with −1 for the input. By default a chain.
         decision: Whether the `"largest"` or the `"smallest"` output names the class. By default the smallest
             if the outputs are spike times.
+        dtype: The coarsest dtype of the module that was read. Witnesses leave room for its rounding.
     """
 
     inputs: int
@@ -39,6 +41,7 @@ class Description:
     _: KW_ONLY
     sources: tuple[tuple[int, ...], ...] = ()
     decision: Decision | None = None
+    dtype: torch.dtype = torch.float64
     shapes: dict[int, Shape] = field(init=False)
 
     coordinates: ClassVar[CoordinateSystem] = "time"

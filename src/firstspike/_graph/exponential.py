@@ -36,7 +36,7 @@ class Exponential(Description):
         """The network must have no `obstacle`."""
         tau = min(_spiking_stages(network)[0][1].leak)
         box = None if network.box is None else exponential(network.box, tau)
-        wiring = {"sources": network.sources, "decision": network.decision}
+        wiring = {"sources": network.sources, "decision": network.decision, "dtype": network.dtype}
         return cls(network.inputs, network.layers, box, **wiring, in_time=network, tau=tau)  # type: ignore[arg-type]
 
     @cached_property

@@ -201,6 +201,8 @@ def _read(network: nn.Module | Description, shapes: Sequence[Shape], size: int |
             trace = trace_any(subject, shapes, size)
             box = next((box for _, source, box in _boxes(trace.steps, trace.places) if source == INPUT), None)
             description, layer_of = fold(trace.steps, box, decision_of(subject, trace))
+            # A copy with this field would have to be lowered to stages once more.
+            vars(description)["dtype"] = max(trace.dtypes, key=lambda dtype: torch.finfo(dtype).eps)
             flatten = next(
                 (one for one in (chain_of(network) or [])[:1] if isinstance(one, nn.Flatten)), None
             )

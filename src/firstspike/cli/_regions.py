@@ -22,7 +22,13 @@ from firstspike.cli._regions_options import (
     samples_in,
 )
 from firstspike.cli._regions_plane import plane
-from firstspike.cli._regions_questions import AskQuestions, answers, parse_nearest, print_answers
+from firstspike.cli._regions_questions import (
+    AskQuestions,
+    answers,
+    names_of_classes,
+    parse_nearest,
+    print_answers,
+)
 from firstspike.cli._regions_space import space
 
 app = command_group("Count the regions on which a network is one affine map.")
@@ -72,7 +78,7 @@ def line(
     points = ({"the start": [0.0], "the end": [1.0]} if questions else {}) | parse_nearest(nearest, [[0, 1]])
     from firstspike import regions
     from firstspike._support.progress import progress
-    from firstspike.network import describe, legend_of
+    from firstspike.network import describe
     from firstspike.regions._coordinates import coordinate_fields, in_coordinates
 
     model = load_deciding(network, decision)
@@ -117,7 +123,7 @@ def line(
     )
     for one in lines:
         subject = f"the line from {one['start']} to {one['end']}" if len(lines) > 1 else "the line"
-        print_answers(one, subject, legend_of(model).class_names)
+        print_answers(one, subject, names_of_classes(model, description))
     print_coordinates(description)
     if len(lines) > 1:
         typer.echo(f"Mean: {mean:,.1f}")

@@ -24,7 +24,13 @@ from firstspike.cli._regions_options import (
     print_coordinates,
     samples_in,
 )
-from firstspike.cli._regions_questions import AskQuestions, answers, parse_nearest, print_answers
+from firstspike.cli._regions_questions import (
+    AskQuestions,
+    answers,
+    names_of_classes,
+    parse_nearest,
+    print_answers,
+)
 
 if TYPE_CHECKING:
     from firstspike.lab._data.dataset import Inputs
@@ -139,7 +145,7 @@ def plane(
     shapes = {(described[path].inputs, legend_of(one).feature_names) for path, one in loaded.items()}
     if len({size for size, _ in shapes}) > 1 or len({names for _, names in shapes if names}) > 1:
         raise ValueError("the networks must take the same inputs, in the same order")
-    class_names = {path: legend_of(network).class_names for path, network in loaded.items()}
+    class_names = {path: names_of_classes(network, described[path]) for path, network in loaded.items()}
     sample_names = None
     if data is None:
         frame = _given_frame(vectors, first.inputs, parse_box(box or "", 2))
@@ -195,6 +201,9 @@ def plane(
             for title, column in zip(titles, columns, strict=True)
         }
         save_explorer(panels, explorer, steps=_titles(max(columns, key=len)), **names)
+    if through:
+        for written in filter(None, (export, explorer)):
+            _note_samples_in(written, through)
     if as_json:
         print_json(
             {"exact": exact, "samples": through, "box": frame.box.tolist(), "networks": results} | fields
@@ -252,6 +261,15 @@ def _titles(paths: list[Path]) -> list[str]:
 def _announce(path: Path, count: int) -> None:
     """At once, since what follows may take long or fail."""
     typer.echo(f"{typer.format_filename(path)}: {count:,} region{'s' * (count != 1)}", err=True)
+
+
+def _note_samples_in(path: Path, samples: tuple[int, int, int]) -> None:
+    first, second, third = samples
+    typer.echo(
+        f"{typer.format_filename(path)} holds samples {first}, {second} and {third} of the data; "
+        "share it only with people who may see them.",
+        err=True,
+    )
 
 
 def _summary(found: "PlaneSurvey", class_names: tuple[str, ...] | None) -> dict[str, Any]:

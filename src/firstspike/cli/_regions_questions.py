@@ -10,9 +10,10 @@ from firstspike.cli._output import print_table
 from firstspike.cli._regions_options import for_json, parse_point
 
 if TYPE_CHECKING:
-    from firstspike.regions._cells import Witness
-    from firstspike.regions._outputs import ClassShares
-    from firstspike.regions._questions import OtherDecision, Questions
+    from torch import nn
+
+    from firstspike._graph.description import Description
+    from firstspike.regions import ClassShares, OtherDecision, Questions, Witness
 
 AskQuestions = Annotated[
     bool,
@@ -98,6 +99,14 @@ def answers(
     return document
 
 
+def names_of_classes(network: "nn.Module", description: "Description") -> tuple[str, ...] | None:
+    """The names that a network's file gives its classes, if it gives any. A single logit gets two."""
+    from firstspike._graph.legend import legend_of
+
+    legend = legend_of(network)
+    return legend.class_names and legend.names_of_classes(description.decider.class_count)
+
+
 def print_answers(document: Mapping[str, Any], subject: str, class_names: Sequence[str] | None) -> None:
     def named(k: int) -> str:
         return "no output fires" if k < 0 else str(dict(enumerate(class_names or ())).get(k, k))
@@ -107,8 +116,10 @@ def print_answers(document: Mapping[str, Any], subject: str, class_names: Sequen
         print_table(["class", "share", "as at"], rows, f"\nShares of {subject}")
     if ranges := document.get("output_ranges"):
         ends = zip(ranges["low"], ranges["at_low"], ranges["high"], ranges["at_high"], strict=True)
+        # A witness beside a jump needs all its digits to stay on its side.
+        digits = 17 if ranges["note"] else 8
         rows = [
-            [str(k), _time(a), _place(at_a), _time(b), _place(at_b)]
+            [str(k), _time(a), _place(at_a, digits), _time(b), _place(at_b, digits)]
             for k, (a, at_a, b, at_b) in enumerate(ends)
         ]
         print_table(["output", "least", "at", "greatest", "at"], rows, f"\nOutputs of {subject}")
@@ -139,8 +150,8 @@ def print_answers(document: Mapping[str, Any], subject: str, class_names: Sequen
             _print_note(note)
 
 
-def _place(witness: Mapping[str, Any]) -> str:
-    text = ", ".join(f"{value:.8g}" for value in witness["coordinates"])
+def _place(witness: Mapping[str, Any], digits: int = 8) -> str:
+    text = ", ".join(f"{value:.{digits}g}" for value in witness["coordinates"])
     return f"({text})" if len(witness["coordinates"]) > 1 else text
 
 

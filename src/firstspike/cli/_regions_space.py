@@ -25,7 +25,13 @@ from firstspike.cli._regions_options import (
     print_coordinates,
     samples_in,
 )
-from firstspike.cli._regions_questions import AskQuestions, answers, parse_nearest, print_answers
+from firstspike.cli._regions_questions import (
+    AskQuestions,
+    answers,
+    names_of_classes,
+    parse_nearest,
+    print_answers,
+)
 
 if TYPE_CHECKING:
     from torch import nn
@@ -115,7 +121,7 @@ def space(
             raise ValueError(message)
     if export:
         check_export(export, [network, data])
-    from firstspike.network import describe, legend_of
+    from firstspike.network import describe
     from firstspike.regions._coordinates import coordinate_fields, in_coordinates
 
     model = load_deciding(network, decision)
@@ -137,7 +143,7 @@ def space(
         found, result = _whole(description, where, exact, count_only, export)
         if asks:
             asked = answers(found, points, found.class_shares if shares or questions else None, questions)
-            asked["class_names"] = legend_of(model).class_names
+            asked["class_names"] = names_of_classes(model, description)
     else:
         result = _around(model, description, around, data, table, export)
     if as_json:

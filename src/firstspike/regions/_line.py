@@ -17,17 +17,18 @@ from firstspike._modules.silence import silent_input_error
 from firstspike._support.arrays import Floats, Indices
 from firstspike._support.progress import share_done
 from firstspike.regions._arguments import segment, step_between
-from firstspike.regions._cells import Cells, Domain, Jump, output_offset, rounded_forms
+from firstspike.regions._cells import Cells, Jump
 from firstspike.regions._coordinates import coarseness_of_domain
+from firstspike.regions._domain import Domain, output_offset, rounded_forms
 from firstspike.regions._engines import rational
 from firstspike.regions._engines.assembly import assemble
 from firstspike.regions._engines.estimate import estimate_line
 from firstspike.regions._engines.program import THIN, has_signed_stage
 from firstspike.regions._engines.walk.events import events, merge
-from firstspike.regions._line_cells import intervals, line_jump, line_shares, walked_cells
-from firstspike.regions._outputs import ClassShares
+from firstspike.regions._line_cells import class_pieces, intervals, line_jump, walked_cells
 from firstspike.regions._precision import Precision, second_opinion
-from firstspike.regions._questions import Questions, Visit
+from firstspike.regions._questions import Questions
+from firstspike.regions._questions.reducer import AnyReducer, Fresh, fed
 from firstspike.regions._work import LINE_WORK, affordable_regions
 
 LINE_LIMIT = 50_000_000
@@ -68,19 +69,16 @@ class LineRegions(Questions):
         return affine_map(self._description, self._states(piece), self._start)
 
     @cached_property
-    def class_shares(self) -> ClassShares:
-        """Each class's share of the segment's length, with a point of each."""
-        return line_shares(self._description, self._cells(self._domain)).result(self._domain)
-
-    @cached_property
     def _domain(self) -> Domain:
         description, start, step = self._description, self._start, self._step[None]
         offset = output_offset(restrict(description, start, step), start)
         return Domain(description, start, step, np.array([[0.0, 1.0]]), np.zeros(1), np.ones(1), offset)
 
-    def _scan(self, visit: Visit) -> None:
-        for cells in self._cells(self._domain):
-            visit(cells)
+    def _scan(self, fresh: Fresh[AnyReducer]) -> AnyReducer:
+        return fed(fresh(), self._cells(self._domain))
+
+    def _scan_by_class(self, fresh: Fresh[AnyReducer]) -> AnyReducer:
+        return fed(fresh(), class_pieces(self._description, self._cells(self._domain)))
 
     @cached_property
     def _jump(self) -> Jump | None:

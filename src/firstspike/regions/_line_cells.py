@@ -7,12 +7,12 @@ import numpy as np
 from firstspike._graph.description import Description
 from firstspike._support.arrays import Floats
 from firstspike._support.progress import share_done
-from firstspike.regions._cells import Cells, Jump
+from firstspike.regions._cells import Cells, ClassPieces, Jump
 from firstspike.regions._engines.program import Program
 from firstspike.regions._engines.tiling.search import CORNER
 from firstspike.regions._engines.walk.events import output_events
 from firstspike.regions._mesh import Mesh
-from firstspike.regions._outputs import ShareTally, classify
+from firstspike.regions._outputs import classify
 from firstspike.regions._seams import SIDE, Jumps, sides_of
 
 
@@ -45,11 +45,11 @@ def _strip(cells: Cells) -> tuple[Mesh, Cells]:
     return mesh, Cells(mesh.points, mesh.starts, np.pad(cells.forms, [(0, 0), (0, 0), (0, 1)]), cells.sizes)
 
 
-def line_shares(description: Description, batches: Iterable[Cells]) -> ShareTally:
-    tally = ShareTally(description)
+def class_pieces(description: Description, batches: Iterable[Cells]) -> Iterator[ClassPieces]:
+    """Cut the pieces of a line where the class changes."""
     for mesh, cells in map(_strip, batches):
-        tally.add_classified(cells.vertices, cells.starts, classify(description, mesh, cells))
-    return tally
+        for pieces in classify(description, mesh, cells).pieces(cells):
+            yield pieces._replace(points=pieces.points[:, :1])
 
 
 def line_jump(batches: Iterable[Cells], spreads: Floats) -> Jump | None:

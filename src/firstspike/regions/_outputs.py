@@ -1,7 +1,7 @@
 """What the network's outputs do on a tiled plane: its distinct affine maps and its decisions."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from firstspike._graph.description import Description
 from firstspike._graph.ties import ROUNDING
 from firstspike._support.arrays import Floats, Indices, Mask
 from firstspike._support.progress import progress
-from firstspike.regions._cells import Cells, Domain, Witness, class_count, may_jump
+from firstspike.regions._cells import Cells, ClassPieces, may_jump
 from firstspike.regions._engines.program import THIN, node_keys
 from firstspike.regions._engines.tiling.winners import NO_ROOM, PART, cut_contested, find_winners
 from firstspike.regions._frames import Frame
@@ -42,47 +42,11 @@ class Decisions:
     """For each polygon here, its class, or −1 where every output is silent."""
     parents: Indices
     """For each polygon here, the polygon of the partition that it is part of."""
+    _pieces: ClassPieces = field(repr=False)
+    """The same polygons in local coordinates, which keep the digits that `(a, b)` loses far from zero."""
 
     def __repr__(self) -> str:
         return f"Decisions(class_areas={np.array2string(self.class_areas, precision=4, threshold=12)})"
-
-
-@dataclass(frozen=True, eq=False)
-class ClassShares:
-    """Each class's share of the length, area or volume."""
-
-    shares: Floats
-    silent: float
-    """The share on which every output is silent, so that no class wins."""
-    witnesses: dict[int, Witness]
-    """For each class that has a share, and −1 for silence: a point well inside its largest convex piece."""
-
-
-class ShareTally:
-    """Its rows are silence and then the classes."""
-
-    def __init__(self, description: Description, dimensions: int = 2) -> None:
-        self.areas, self.largest = np.zeros((2, 1 + class_count(description)))
-        self.centres = np.zeros((len(self.areas), dimensions))
-
-    def add(self, points: Floats, starts: Indices, classes: Indices, areas: Floats) -> None:
-        rows = classes + 1
-        self.areas += np.bincount(rows, areas, len(self.areas))
-        larger = np.flatnonzero(areas > self.largest[rows])
-        larger = larger[areas[larger].argsort()[::-1]]
-        for k in larger[np.unique(rows[larger], return_index=True)[1]]:
-            self.largest[rows[k]], self.centres[rows[k]] = areas[k], points[starts[k] : starts[k + 1]].mean(0)
-
-    def add_classified(self, points: Floats, starts: Indices, found: "Classified") -> None:
-        self.add(points, starts, found.classes, np.where(found.contested, 0, found.areas))
-        if len(found.parents):
-            self.add(found.parts.points, found.parts.starts, found.part_classes, found.parts.areas())
-
-    def result(self, domain: Domain) -> ClassShares:
-        """A line is tallied as a strip."""
-        shares, centres = self.areas / self.areas.sum(), self.centres[:, : len(domain.unit)]
-        witnesses = {row - 1: domain.witness(centres[row]) for row in np.flatnonzero(self.largest).tolist()}
-        return ClassShares(shares[1:], float(shares[0]), witnesses)
 
 
 class MapPrints(NamedTuple):
@@ -150,10 +114,16 @@ class Classified(NamedTuple):
     part_classes: Indices
     parents: Indices
 
+    def pieces(self, cells: Cells) -> Iterator[ClassPieces]:
+        """The polygons of `cells` that one class holds, and then the parts of the others."""
+        yield ClassPieces(cells.vertices, cells.starts, self.classes, np.where(self.contested, 0, self.areas))
+        if len(self.parents):
+            yield ClassPieces(self.parts.points, self.parts.starts, self.part_classes, self.parts.areas())
+
 
 def classify(description: Description, mesh: Mesh, cells: Cells, batch: int = 0) -> Classified:
     """Batches of one plane need different numbers, from which the new cuts get their names."""
-    count, scores = len(cells.forms), cells.scores(description)
+    count, scores = len(cells.forms), cells.scores(description.decider)
     classes, contested, areas = np.empty(count, np.int64), np.empty(count, bool), np.empty(count)
     polygons = mesh.corners, mesh.starts, scores.forms, scores.sizes
     find_winners(*polygons, classes, contested, areas)
@@ -194,8 +164,9 @@ def decide(description: Description, frame: Frame, tiles: Mesh, outputs: OutputF
     mesh = Mesh(list(corners), np.append(0, sides.cumsum()))
     first = 0 if may_jump(description) else sum(len(one[1]) for one in clear)
     pairs, segments, _ = mesh.part(slice(first, None)).contacts
-    class_areas = np.bincount(classes + 1, mesh.areas(), 1 + class_count(description))[1:] * frame.unit.prod()
+    centres = np.add.reduceat(mesh.points, mesh.starts[:-1]) / sides[:, None]
+    pieces = ClassPieces.around(centres, classes, mesh.areas())
+    class_areas = np.bincount(classes + 1, pieces.volumes, 1 + description.decider.class_count)[1:]
     boundary = frame.from_local(segments[np.not_equal(*classes[first + pairs].T)])
-    return Decisions(
-        class_areas, boundary, Ragged(frame.from_local(mesh.points), mesh.starts), classes, parents
-    )
+    polygons = Ragged(frame.from_local(mesh.points), mesh.starts)
+    return Decisions(class_areas * frame.unit.prod(), boundary, polygons, classes, parents, pieces)

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from firstspike._graph.decider import NO_CLASS
 from firstspike._graph.description import Description
 from firstspike._runtime.compiled import lean_kernel
 from firstspike._runtime.short_loops import inlined_subroutine, short_subroutine
 from firstspike._support.arrays import Floats, Indices
-from firstspike.regions._cells import NO_CLASS
 from firstspike.regions._frames import Frame
 
 MAX_PIXELS = 4096

@@ -12,7 +12,8 @@ from firstspike._graph.description import Description
 from firstspike._graph.ties import CHANNELS
 from firstspike._support.arrays import Floats
 from firstspike._support.progress import progress
-from firstspike.regions._cells import Domain, class_count, rounded_forms
+from firstspike.regions._cells import ClassPieces
+from firstspike.regions._domain import Domain, rounded_forms
 from firstspike.regions._engines import rational
 from firstspike.regions._engines.rational.edges import Point, find_contacts, ring_of
 from firstspike.regions._engines.rational.forms import Form
@@ -67,7 +68,7 @@ def rational_plane(
         Mesh([corners], np.cumsum([0, *(len(tile.vertices) for tile in tiles)]), contacts),
         lambda polygon: rational.states_of(description, tiles[polygon].pattern),
         lambda: count_maps([tile.part for tile in tiles]),
-        lambda: _decisions(description, tiles, not rounding_share(description, exact)),
+        lambda: _decisions(description, frame, tiles, not rounding_share(description, exact)),
         output_forms,
     )
 
@@ -77,12 +78,14 @@ def _local(frame: Frame, points: Iterable[Point]) -> Floats:
     return np.array([((x - a) / a_unit, (y - b) / b_unit) for x, y in points], np.float64).reshape(-1, 2)
 
 
-def _decisions(description: Description, tiles: Sequence[rational.Tile], exact: bool) -> Decisions:
+def _decisions(
+    description: Description, frame: Frame, tiles: Sequence[rational.Tile], exact: bool
+) -> Decisions:
     sign, found = -1 if description.smallest_wins else 1, []
     with progress("classes", len(tiles), "polygons") as bar:
         for parent, tile in enumerate(tiles):
             scores = tile.part.outputs
-            if len(scores) < class_count(description):
+            if description.decider.has_boundary:
                 zero = None if exact else np.zeros((3, 1 + CHANNELS))
                 scores = [Form([mpz(0)] * 3, mpz(1), zero), *scores]
             found += [(cell, winner, parent) for cell, winner in winners(tile.part.cell, scores, sign)]
@@ -99,8 +102,9 @@ def _decisions(description: Description, tiles: Sequence[rational.Tile], exact: 
         if winner < classes[contact.other]
     ]
     areas = np.array([area(polygon) for polygon in polygons], np.float64)
+    centres = np.array([_local(frame, polygon).mean(0) for polygon in polygons])
     return Decisions(
-        np.bincount(np.add(classes, 1), areas, 1 + class_count(description))[1:].astype(np.float64),
+        np.bincount(np.add(classes, 1), areas, 1 + description.decider.class_count)[1:].astype(np.float64),
         np.array(boundary, np.float64).reshape(-1, 2, 2),
         Ragged(
             np.concatenate([np.array(one, np.float64) for one in polygons]),
@@ -108,4 +112,5 @@ def _decisions(description: Description, tiles: Sequence[rational.Tile], exact: 
         ),
         np.array(classes),
         np.array(parents),
+        ClassPieces.around(centres, np.array(classes), areas / frame.unit.prod()),
     )

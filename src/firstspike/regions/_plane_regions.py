@@ -13,13 +13,15 @@ from firstspike._graph.description import Description
 from firstspike._graph.patterns import AffineMap, States, affine_map, by_layer
 from firstspike._support.arrays import Floats, Indices
 from firstspike._support.atomic import replacing
-from firstspike.regions._cells import Domain, Jump
+from firstspike.regions._cells import Jump
 from firstspike.regions._coordinates import coordinate_fields
+from firstspike.regions._domain import Domain
 from firstspike.regions._files import regions_suffix
 from firstspike.regions._frames import Frame
-from firstspike.regions._mesh import Contacts, Mesh, Ragged, joined, polygon_areas, rows_of
-from firstspike.regions._outputs import ClassShares, Decisions, OutputForms, ShareTally, batches
-from firstspike.regions._questions import Questions, Visit
+from firstspike.regions._mesh import Contacts, Mesh, Ragged, joined, rows_of
+from firstspike.regions._outputs import Decisions, OutputForms, batches
+from firstspike.regions._questions import Questions
+from firstspike.regions._questions.reducer import AnyReducer, Fresh, fed
 from firstspike.regions._seams import Jumps, sides_of
 
 
@@ -44,11 +46,6 @@ class PlaneSurvey(Questions):
     @cached_property
     def class_areas(self) -> Floats:
         """The area on which each class wins."""
-        raise NotImplementedError
-
-    @cached_property
-    def class_shares(self) -> ClassShares:
-        """The same as shares of the box, with a point of each class."""
         raise NotImplementedError
 
     @cached_property
@@ -149,23 +146,15 @@ class PlaneRegions(PlaneSurvey):
         return self.decisions.class_areas
 
     @cached_property
-    def class_shares(self) -> ClassShares:
-        """The same as shares of the box, with a point of each class."""
-        polygons, tally = self.decisions.polygons, ShareTally(self.description)
-        points = (polygons.flat - self.frame.anchor) / self.frame.unit
-        tally.add(points, polygons.starts, self.decisions.classes, polygon_areas(points, polygons.starts))
-        # Far from the origin, `(a, b)` has lost digits that the areas still have.
-        tally.areas[0], tally.areas[1:] = tally.areas[0] * self.frame.unit.prod(), self.class_areas
-        return tally.result(self._domain)
-
-    @cached_property
     def decision_boundary(self) -> Floats:
         """Segments `[segments, 2 ends, 2]` with different classes on their two sides."""
         return self.decisions.boundary
 
-    def _scan(self, visit: Visit) -> None:
-        for _, _, cells in batches(self._mesh, self._outputs()):
-            visit(cells)
+    def _scan(self, fresh: Fresh[AnyReducer]) -> AnyReducer:
+        return fed(fresh(), (cells for _, _, cells in batches(self._mesh, self._outputs())))
+
+    def _scan_by_class(self, fresh: Fresh[AnyReducer]) -> AnyReducer:
+        return fed(fresh(), [self.decisions._pieces])
 
     @cached_property
     def _jump(self) -> Jump | None:
@@ -183,6 +172,9 @@ class PlaneRegions(PlaneSurvey):
 
         Polygon `k` is `vertices[polygon_starts[k]:polygon_starts[k + 1]]`. In exponential coordinates the
         file also holds `coordinates` and `tau`.
+
+        The file of a plane through three samples holds those samples: the first is `origin`, and the others
+        follow from `u`, `v` and the box. Share it only with people who may see them.
         """
         suffix = regions_suffix(path)
         arrays = {

@@ -15,29 +15,24 @@ from firstspike._graph.description import CoordinateSystem, Description
 from firstspike._graph.legend import Decision
 from firstspike._support.arrays import Floats
 from firstspike.regions._arguments import network_at
-from firstspike.regions._cells import Cells, Domain, Jump, may_jump
+from firstspike.regions._cells import Cells, Jump, may_jump
+from firstspike.regions._domain import Domain
 from firstspike.regions._engines.program import has_signed_stage
 from firstspike.regions._engines.tiling.job import Job
 from firstspike.regions._engines.tiling.search import Results
 from firstspike.regions._frames import Frame, frame
 from firstspike.regions._mesh import Mesh, rows_of
-from firstspike.regions._outputs import (
-    Classified,
-    ClassShares,
-    MapPrints,
-    ShareTally,
-    classify,
-    count_distinct,
-    map_prints,
-)
+from firstspike.regions._outputs import Classified, MapPrints, classify, count_distinct, map_prints
 from firstspike.regions._picture import MAX_PIXELS, Picture
 from firstspike.regions._plane import POLYGON_LIMIT, distinct, search_job, tile
 from firstspike.regions._plane_rational import rational_plane
 from firstspike.regions._plane_regions import PlaneSurvey
 from firstspike.regions._precision import second_opinion
-from firstspike.regions._questions import Visit
+from firstspike.regions._questions import SharedScan
+from firstspike.regions._questions.class_shares import ShareReducer
+from firstspike.regions._questions.other_decision import NearestReducer
+from firstspike.regions._questions.reducer import AnyReducer, Fresh, Reducer, fed
 from firstspike.regions._seams import SIDE, Borders, Seams, sides_of
-from firstspike.regions._tallies import Peaks
 
 KEPT_POLYGONS = 50_000
 PIXELS = 1024
@@ -106,10 +101,14 @@ def _cells_of(results: Results) -> tuple[Mesh, Cells]:
     return mesh, Cells(mesh.points, mesh.starts, results.outputs, results.sizes)
 
 
+def _add_cells(reducer: Reducer, results: Results) -> None:
+    reducer.add(_cells_of(results)[1])
+
+
 class _Tally:
     def __init__(self, domain: Domain, window: Frame, pixels: int, is_signed: bool) -> None:
         self.domain, self.description, self.is_signed = domain, domain.description, is_signed
-        self.peaks, self.shares, self.seams = Peaks(domain), ShareTally(self.description), Seams()
+        self.shared_scan, self.shares, self.seams = SharedScan.of(domain), ShareReducer(domain), Seams()
         self.picture = Picture(self.description, window, pixels)
         self.hashes, self.polygons = list[np.ndarray](), 0
         # Only what is written takes memory.
@@ -122,8 +121,9 @@ class _Tally:
 
     def add(self, results: Results) -> None:
         mesh, cells = _cells_of(results)
-        self.peaks.add(cells)
+        self.shared_scan.add(cells)
         found = classify(self.description, mesh, cells, next(self._numbers))
+        fed(self.shares, found.pieces(cells))
         edges = self._edges(mesh, cells, found, results.tiles["pattern"])
         prints = self.prints and map_prints(cells.forms, cells.sizes)
         if self.is_signed:
@@ -137,7 +137,6 @@ class _Tally:
             self.prints = self.prints if self.polygons <= POLYGON_LIMIT else None
             for kept, new in zip(self.prints or (), prints or (), strict=False):
                 kept[first : self.polygons] = new
-            self.shares.add_classified(cells.vertices, cells.starts, found)
             for some in edges:
                 self.draw(self.seams.add(some))
 
@@ -164,6 +163,8 @@ class _Tally:
 
 @dataclass(frozen=True, eq=False)
 class StreamedPlane(PlaneSurvey):
+    """A plane whose polygons are not kept. What its first search did not answer takes another search."""
+
     count: int
     polygon_count: int
     frame: Frame
@@ -175,11 +176,7 @@ class StreamedPlane(PlaneSurvey):
 
     @cached_property
     def class_areas(self) -> Floats:
-        return self._tally.shares.areas[1:] * self.frame.unit.prod()
-
-    @cached_property
-    def class_shares(self) -> ClassShares:
-        return self._tally.shares.result(self._domain)
+        return self._tally.shares.volumes[1:] * self.frame.unit.prod()
 
     @cached_property
     def decision_boundary(self) -> Floats:
@@ -197,14 +194,28 @@ class StreamedPlane(PlaneSurvey):
         return settled.distinct_maps if settled else maps.pieces
 
     @cached_property
-    def _peaks(self) -> Peaks:
-        return self._tally.peaks
+    def _shared_scan(self) -> SharedScan:
+        return self._tally.shared_scan
+
+    @cached_property
+    def _shares(self) -> ShareReducer:
+        return self._tally.shares
 
     @cached_property
     def _jump(self) -> Jump | None:
         return self._tally.seams.jumps.found
 
-    def _scan_near(self, visit: Visit, start: Floats) -> None:
+    def _scan(self, fresh: Fresh[AnyReducer]) -> AnyReducer:
+        return self._job.stream(fresh, _add_cells)[0]
+
+    def _scan_by_class(self, fresh: Fresh[AnyReducer]) -> AnyReducer:
+        def add(reducer: AnyReducer, results: Results) -> None:
+            mesh, cells = _cells_of(results)
+            fed(reducer, classify(self.description, mesh, cells).pieces(cells))
+
+        return self._job.stream(fresh, add)[0]
+
+    def _scan_near(self, fresh: Fresh[NearestReducer], start: Floats) -> NearestReducer:
         """The boundary is known, so two small windows will do: at its nearest point, and at the start."""
         places, metric = [start], self._domain.metric
         if len(segments := self._tally.seams.boundary):
@@ -212,9 +223,12 @@ class StreamedPlane(PlaneSurvey):
             shares = (-(tails * steps).sum(1) / (steps**2).sum(1).clip(min=1e-300)).clip(0, 1)[:, None]
             k = np.linalg.norm(tails + shares * steps, axis=1).argmin()
             places.append(segments[k, 0] + shares[k] * (segments[k, 1] - segments[k, 0]))
+        # Cells that come twice do not change which is nearest.
+        reducer = fresh()
         for place in places:
             box = (place[:, None] + [-_WINDOW, _WINDOW]).clip(*self._job.box.T[..., None])
-            replace(self._job, box=box).stream(lambda: None, lambda _, found: visit(_cells_of(found)[1]))
+            replace(self._job, box=box).stream(lambda: reducer, _add_cells)
+        return reducer
 
     def __repr__(self) -> str:
         return f"PlaneSurvey(count={self.count:,}, box={self.frame.box.tolist()})"

@@ -1,4 +1,4 @@
-"""The number behind the colouring by causal-set size."""
+"""The sizes of causal sets on a plane, by which figures and the explorer colour its regions."""
 
 import math
 from typing import NamedTuple
@@ -19,13 +19,15 @@ _MOST_PASSES = 1 << 17
 
 
 class SetSizes(NamedTuple):
+    """A measure of how active the network is, with the label that a legend gives it."""
+
     label: str
     values: Floats
-    """One per region, or per pixel."""
+    """The measure has one value for each region, or for each pixel."""
 
 
 def set_sizes(plane: PlaneRegions) -> SetSizes:
-    """The mean size of the causal sets on each region or, if no neuron spikes, the active units."""
+    """Find the mean size of the causal sets on each region, or count the active units if none spikes."""
     frame, (vertices, starts) = plane.frame, (plane.polygons.flat, plane.polygons.starts)
     centres = np.add.reduceat((vertices - frame.anchor) / frame.unit, starts[:-1]) / np.diff(starts)[:, None]
     points = np.empty((plane.count, 2))
@@ -34,7 +36,7 @@ def set_sizes(plane: PlaneRegions) -> SetSizes:
 
 
 def set_sizes_of_pixels(plane: StreamedPlane) -> SetSizes:
-    """The same for the region at the centre of each pixel, or of each small block where that saves much."""
+    """Find `set_sizes` at the centre of each pixel, or of each small block of pixels if there are many."""
     centres = plane.picture.centres.view(np.complex128)[..., 0]
     step = math.ceil((min(plane.polygon_count, centres.size) / _MOST_PASSES) ** 0.5)
     middles = np.minimum(np.arange(len(centres)) // step * step + step // 2, len(centres) - 1)
@@ -59,7 +61,7 @@ def _sizes_at(plane: PlaneSurvey, points: Floats) -> SetSizes:
 
 
 def _count(view: Slice, points: Floats, kind: type) -> Floats:
-    """The causal synapses, or the units that pass their input on unchanged, at each point."""
+    """Count at each point the causal synapses, or the units that pass their input on unchanged."""
     inputs = torch.from_numpy(view.forms[:, 0] + points @ view.forms[:, 1:].T)
     states = states_of_batch(view, inputs, lambda row: (view, points[row]))
     counts = np.zeros(len(points))

@@ -12,8 +12,7 @@ from gmpy2 import mpq
 from firstspike._graph.patterns import AffineMap
 from firstspike._support.arrays import Floats, Indices, Mask
 from firstspike.regions._engines.polytopes.record import Generators
-from firstspike.regions._outputs import ShareTally
-from firstspike.regions._questions import Visit
+from firstspike.regions._questions.reducer import AnyReducer, Fresh
 from firstspike.regions._space_domain import SpaceDomain
 
 
@@ -69,12 +68,12 @@ class Parts(ABC):
         """In local coordinates."""
 
     @abstractmethod
-    def tally_classes(self, tally: ShareTally, sign: int) -> None:
-        """Cut the parts until one output, after `sign`, is the largest on each piece, and add those."""
+    def scan_by_class(self, fresh: Fresh[AnyReducer], sign: int) -> AnyReducer:
+        """Cut the parts until one output, after `sign`, is the largest on each piece, and scan those."""
 
     @abstractmethod
-    def scan(self, visit: Visit) -> None:
-        """As `Questions._scan`."""
+    def scan(self, fresh: Fresh[AnyReducer]) -> AnyReducer:
+        """Add the parts as `Cells` to a fresh reducer, and return it."""
 
     @abstractmethod
     def polyhedra(self) -> list[Polyhedron]: ...

@@ -8,9 +8,10 @@ from functools import cached_property, partial
 import numpy as np
 from gmpy2 import mpq
 
+from firstspike._graph.decider import NO_CLASS
 from firstspike._graph.patterns import AffineMap
 from firstspike._support.arrays import Floats, Indices, Mask
-from firstspike.regions._cells import NO_CLASS, Cells, class_count
+from firstspike.regions._cells import Cells, ClassPieces
 from firstspike.regions._engines.assembly import assemble
 from firstspike.regions._engines.polytopes.adjacency import meeting_cells
 from firstspike.regions._engines.polytopes.job import Job, Wanted
@@ -18,9 +19,8 @@ from firstspike.regions._engines.polytopes.record import Generators, Results
 from firstspike.regions._engines.polytopes.state import first_states
 from firstspike.regions._engines.program import has_signed_stage
 from firstspike.regions._engines.rational.forms import integers
-from firstspike.regions._outputs import ShareTally
 from firstspike.regions._precision import too_imprecise
-from firstspike.regions._questions import Visit
+from firstspike.regions._questions.reducer import AnyReducer, Fresh
 from firstspike.regions._space_cells import Parts, Polyhedron
 from firstspike.regions._space_domain import SpaceDomain
 
@@ -80,29 +80,27 @@ class CompiledParts(Parts):
     def volumes(self) -> Floats:
         return self._collect("volumes", lambda batch: batch.parts["volume"].copy())
 
-    def tally_classes(self, tally: ShareTally, sign: int) -> None:
-        lock = threading.Lock()
-
-        def add(batch: Results) -> None:
+    def scan_by_class(self, fresh: Fresh[AnyReducer], sign: int) -> AnyReducer:
+        def add(reducer: AnyReducer, batch: Results) -> None:
             classes = np.where((batch.outputs[..., 0] < np.inf).any(1), batch.states.argmax(1), NO_CLASS)
-            with lock:
-                tally.add(batch.points[:, 1:], np.arange(len(classes) + 1), classes, batch.parts["volume"])
+            reducer.add(ClassPieces.around(batch.points[:, 1:], classes, batch.parts["volume"]))
 
-        job = replace(self._job.deciding(class_count(self.domain.description), sign), limit=np.inf)
-        _, precision = job.run("classes", add, "points", "volumes", "states", "outputs", ordered=False)
+        job = replace(self._job.deciding(self.domain.description.decider.class_count, sign), limit=np.inf)
+        reducer, precision = job.stream("classes", fresh, add, "points", "volumes", "states", "outputs")
         if precision.is_useless:
             raise too_imprecise()
+        return reducer
 
-    def scan(self, visit: Visit) -> None:
-        def as_cells(batch: Results) -> None:
+    def scan(self, fresh: Fresh[AnyReducer]) -> AnyReducer:
+        def add(reducer: AnyReducer, batch: Results) -> None:
             vertices, starts = batch.vertices[:, 1:].copy(), np.append(0, batch.parts["vertices"].cumsum())
             forms, sizes = batch.outputs[..., :-2].copy(), abs(batch.outputs[..., -2:])
             reach = np.maximum.reduceat(abs(vertices).max(1), starts[:-1])
             silent = np.isinf(forms[..., 0])
             forms[silent, 1:] = sizes[silent] = 0
-            visit(Cells(vertices, starts, forms, sizes[..., 0] + sizes[..., 1] * reach[:, None]))
+            reducer.add(Cells(vertices, starts, forms, sizes[..., 0] + sizes[..., 1] * reach[:, None]))
 
-        self._job.run("questions", as_cells, "vertices", "outputs", ordered=False)
+        return self._job.stream("questions", fresh, add, "vertices", "outputs")[0]
 
     def polyhedra(self) -> list[Polyhedron]:
         facets, owners = self._facets[0][:, 0, :-2], self._facets[1]

@@ -17,8 +17,8 @@ from firstspike._graph.ties import ROUNDING
 from firstspike._support.arrays import Floats
 from firstspike._support.coercion import as_array
 from firstspike.regions._arguments import check_takes_silence, checked_box, network_at, points
-from firstspike.regions._cells import Domain, output_offset
 from firstspike.regions._coordinates import check_domain, coarseness_of_domain, in_coordinates
+from firstspike.regions._domain import Domain, output_offset
 from firstspike.regions._engines.rational import Partition
 from firstspike.regions._engines.rational.coordinates import Coordinates, choose_coordinates
 

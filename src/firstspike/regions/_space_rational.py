@@ -14,7 +14,8 @@ from firstspike._graph.primitives import Extreme, Neurons
 from firstspike._graph.ties import CHANNELS
 from firstspike._support.arrays import Floats, Indices, Mask
 from firstspike._support.progress import progress
-from firstspike.regions._cells import Cells, class_count, rounded_forms
+from firstspike.regions._cells import Cells, ClassPieces
+from firstspike.regions._domain import rounded_forms
 from firstspike.regions._engines.polytopes.record import Generators
 from firstspike.regions._engines.rational import Part, states_of
 from firstspike.regions._engines.rational.adjacency import meeting_facets
@@ -25,8 +26,7 @@ from firstspike.regions._engines.rational.irrational import rounding_share
 from firstspike.regions._engines.rational.kinks import winners
 from firstspike.regions._engines.rational.rounding import firm_facets
 from firstspike.regions._engines.rational.shape import central_point, is_bounded, volume
-from firstspike.regions._outputs import ShareTally
-from firstspike.regions._questions import Visit
+from firstspike.regions._questions.reducer import AnyReducer, Fresh, fed
 from firstspike.regions._space_cells import Parts, Polyhedron
 from firstspike.regions._space_domain import SpaceDomain
 
@@ -112,22 +112,25 @@ class RationalParts(Parts):
                 bar.update()
         return np.array(volumes)
 
-    def tally_classes(self, tally: ShareTally, sign: int) -> None:
-        size, classes = 1 + len(self.domain.steps), class_count(self.domain.description)
+    def scan_by_class(self, fresh: Fresh[AnyReducer], sign: int) -> AnyReducer:
+        size, classes = 1 + len(self.domain.steps), self.domain.description.decider.class_count
         zero = Form([mpz(0)] * size, mpz(1), np.zeros((size, 1 + CHANNELS)))
+        found = []
         with progress("classes", len(self._parts), " parts") as bar:
             for cell, _, outputs in self._parts:
                 for piece, winner in winners(cell, [*[zero] * (classes - len(outputs)), *outputs], sign):
-                    point = np.array([rational_point(central_point(piece))], np.float64)
-                    tally.add(point, np.arange(2), np.array([winner]), np.array([float(volume(piece))]))
+                    centre = np.array(rational_point(central_point(piece)), np.float64)
+                    found.append((centre, winner, float(volume(piece))))
                 bar.update()
+        return fed(fresh(), [ClassPieces.around(*map(np.array, zip(*found, strict=True)))])
 
-    def scan(self, visit: Visit) -> None:
+    def scan(self, fresh: Fresh[AnyReducer]) -> AnyReducer:
         (vectors, counts, _), domain = self.generators(), self.domain.bounded
         # The forms are in local coordinates already.
         local = replace(domain, anchor=np.zeros_like(domain.unit), unit=np.ones_like(domain.unit))
         outputs = [[form and form.rationals() for form in part.outputs] for part in self._parts]
-        visit(Cells(vectors[:, 1:].copy(), np.append(0, counts.cumsum()), *rounded_forms(outputs, local)))
+        cells = Cells(vectors[:, 1:].copy(), np.append(0, counts.cumsum()), *rounded_forms(outputs, local))
+        return fed(fresh(), [cells])
 
     def polyhedra(self) -> list[Polyhedron]:
         polyhedra = []

@@ -10,12 +10,12 @@ import numpy as np
 
 from firstspike._support.arrays import Floats, Indices
 from firstspike._support.atomic import replacing
-from firstspike.regions._cells import Domain
 from firstspike.regions._coordinates import coordinate_fields
+from firstspike.regions._domain import Domain
 from firstspike.regions._engines.rational import Pattern
 from firstspike.regions._files import regions_suffix
-from firstspike.regions._outputs import ClassShares, ShareTally
-from firstspike.regions._questions import Questions, Visit
+from firstspike.regions._questions import Questions
+from firstspike.regions._questions.reducer import AnyReducer, Fresh
 from firstspike.regions._space_cells import Parts, Polyhedron, SpaceCells
 from firstspike.regions._space_patterns import Patterns
 
@@ -64,21 +64,16 @@ class SpaceCount(Questions):
         return self._parts.domain.local.gains is not None
 
     @cached_property
-    def class_shares(self) -> ClassShares:
-        """Each class's share of the box's volume."""
-        domain = self._parts.domain.bounded
-        tally = ShareTally(domain.description, len(domain.unit))
-        self._parts.tally_classes(tally, -1 if domain.description.smallest_wins else 1)
-        return tally.result(domain)
-
-    @cached_property
     def _domain(self) -> Domain:
-        if not len(self._parts.domain.bounded.unit):
-            raise ValueError("the box is a single point; give one side two different ends")
         return self._parts.domain.bounded
 
-    def _scan(self, visit: Visit) -> None:
-        self._parts.scan(visit)
+    def _scan(self, fresh: Fresh[AnyReducer]) -> AnyReducer:
+        if not len(self._domain.unit):
+            raise ValueError("the box is a single point; give one side two different ends")
+        return self._parts.scan(fresh)
+
+    def _scan_by_class(self, fresh: Fresh[AnyReducer]) -> AnyReducer:
+        return self._parts.scan_by_class(fresh, -1 if self._domain.description.decider.smallest_wins else 1)
 
     def __repr__(self) -> str:
         box = None if self.box is None else self.box.tolist()

@@ -23,7 +23,7 @@ from firstspike.lab.sweep._software import versions
 from firstspike.lab.sweep._store import data_digest
 from firstspike.lab.sweep._workers import worker_device
 from firstspike.network import Description, describe, save
-from firstspike.regions._local_counts import local_counts
+from firstspike.regions._local.counts import local_counts
 
 _LOCAL_SHARE = 0.05
 

@@ -53,6 +53,9 @@ def save_explorer(
 ) -> None:
     """Write a page on which to pan, zoom and point at regions.
 
+    The page holds the network's weights, and the three samples of a plane that was laid through samples.
+    Share it only with people who may see both.
+
     Args:
         planes: A result of `regions.plane` or `regions.plane_through`. A sequence of them, such as one for
             each epoch, gets a slider. A mapping from names to either puts them side by side. All must

@@ -105,6 +105,17 @@ class Job:
         """
         return with_enough_room(lambda room: _Search(self, label, wanted, room).run(keep, ordered))
 
+    def stream(
+        self, label: str, fresh: Callable[[], Result], add: Callable[[Result, Results], None], *wanted: Wanted
+    ) -> tuple[Result, Precision]:
+        """Add all parts to a tally, from all threads at once. A search that restarts takes a fresh one."""
+
+        def attempt(room: Room) -> tuple[Result, Precision]:
+            tally = fresh()
+            return tally, _Search(self, label, wanted, room).run(partial(add, tally), False)[1]
+
+        return with_enough_room(attempt)
+
     def begin(self, room: Room, outputs: bool = False) -> Searcher:
         return begin(self.program, self.forms, self.sizes, self.domain, room, outputs)
 

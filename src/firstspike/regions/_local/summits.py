@@ -1,7 +1,8 @@
 """How far an input must move before a neuron's potential reaches the threshold at one of its summits.
 
-A summit is an inhibitory arrival or the deadline. The potential there has a kink for each arrival that can
-pass it, and the exact distance is a search over subsets of those. So we bound it, and search small cases.
+A *summit* is a moment at which the potential can peak: an inhibitory arrival, or the deadline. As the input
+moves, the potential at a summit has a kink for each arrival that passes the summit. The exact distance takes
+a search over subsets of those kinks, so it is bounded first, and searched for only when the kinks are few.
 """
 
 import itertools
@@ -19,6 +20,8 @@ _CONFIRMED = 1e-9
 
 
 class Reach(NamedTuple):
+    """How far the input is from a boundary."""
+
     distance: float
     step: Floats | None
     """The move that reaches the boundary. Without one, `distance` is a lower bound."""
@@ -43,7 +46,7 @@ class Summits:
         return np.flatnonzero(self.weights <= 0)
 
     def late(self) -> NDArray[np.bool_]:
-        """Which summits lie after the deadline, where they do not matter yet."""
+        """Whether each summit lies after the deadline, where it does not matter yet."""
         return self.places > np.append(np.flatnonzero(self.weights == 0), len(self.weights))[0]
 
     def headroom(self) -> tuple[Floats, Floats]:
@@ -61,7 +64,7 @@ class Summits:
         return np.maximum(self.threshold - potential[places], 0), rise
 
     def bounds(self, headroom: Floats, steepness: Floats, limit: float) -> Floats:
-        """For each summit, a radius up to `limit` within which it stays below the threshold.
+        """Find for each summit a radius up to `limit` within which its potential stays below the threshold.
 
         A move of length `r` adds at most `r·steepness`, and more for each excitatory kink that it passes.
         """
@@ -84,7 +87,7 @@ class Summits:
         return radius
 
     def reach(self, summit: int, bound: float, limit: float) -> Reach:
-        """The nearest firing at one summit, given its bound. What lies beyond `limit` does not matter."""
+        """Find the nearest input, up to `limit` away, at which the neuron fires at one summit."""
         place = self.places[summit]
         headroom, rise = (values[summit] for values in self.headroom())
         waits = self.times[place] - self.times

@@ -22,13 +22,13 @@ _ENTRIES_AT_ONCE = 1 << 23
 
 @dataclass(eq=False)
 class Gradients:
-    """Each table goes by the index of a stage."""
+    """The lengths of all nodes' gradients at one point. Each table is keyed by the index of a stage."""
 
     view: Slice
     states: States
     pieces: dict[int, Linear] = field(default_factory=dict)
     margins: dict[int, Linear] = field(default_factory=dict)
-    """Of hinges and maxima."""
+    """The affine maps that give how far each hinge or maximum is from changing its state."""
     squares: dict[int, Floats] = field(default_factory=lambda: defaultdict(float))  # type: ignore[arg-type]
     """The squared length of each unit's gradient."""
     margin_squares: dict[int, Floats] = field(default_factory=lambda: defaultdict(float))  # type: ignore[arg-type]
@@ -69,7 +69,7 @@ class Gradients:
         evaluate(self.view, directions, step)
 
     def of_margins(self, stage: Stage, chosen: Indices) -> Floats:
-        """`[chosen, inputs]`"""
+        """The gradients of some of a stage's margins, as `[chosen, inputs]`."""
         margins, before, found = self.margins[stage.index], int(stage.nodes[0]), []
         for rows in np.array_split(chosen, 1 + len(chosen) * max(before, margins.room) // _ENTRIES_AT_ONCE):
             picks, adjoint = np.zeros((len(rows), margins.units)), np.zeros((len(rows), before))
@@ -80,6 +80,7 @@ class Gradients:
 
 
 def check_size(view: Slice) -> None:
+    """Refuse a network whose gradients would take too much memory or time."""
     inputs, advice = len(view.forms), "use regions.line for the distance along one direction"
     spiking = [one.primitive for one in view.stages if isinstance(one.primitive, Neurons)]
     nodes = sum(sum(one.weight.shape) for one in spiking)

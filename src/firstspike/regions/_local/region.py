@@ -21,14 +21,14 @@ from firstspike._support.progress import progress
 from firstspike.regions._arguments import check_takes_silence, network_at, point
 from firstspike.regions._coordinates import check_domain
 from firstspike.regions._engines.rational import BOX_EDGE
-from firstspike.regions._gradients import Gradients, check_size
-from firstspike.regions._local_peaks import Reach, Summits, quotient
+from firstspike.regions._local.gradients import Gradients, check_size
+from firstspike.regions._local.summits import Reach, Summits, quotient
 
 MAX_INEQUALITY_ENTRIES = 2**26
 
 
 class _Walls(NamedTuple):
-    """Half-spaces around the input. Their normals are large, so they are made on demand."""
+    """Half-spaces around the input. Their normals take much memory, so `outward` makes them on demand."""
 
     layer: int
     distances: Floats
@@ -37,28 +37,29 @@ class _Walls(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LocalRegion:
-    """The region that holds `x`."""
+    """The region that holds the input `x`."""
 
     x: Floats
     pattern: list[np.ndarray]
     """The states of each layer that has any: causal sets `[out, in]`, units that are on, and so on."""
     affine_map: AffineMap
     distance: float
-    """The Euclidean distance to the nearest change of pattern; a lower bound unless `distance_is_exact`."""
+    """The Euclidean distance to the nearest change of pattern, or a lower bound: see `distance_is_exact`."""
     nearest: Floats | None
-    """The nearest point of the boundary. `None` if there is no boundary or the distance is a bound."""
+    """The nearest point of the boundary, or `None` if there is no boundary or the distance is a bound."""
     layer: int | None
-    """The layer that sets the distance. It is −1 for `z = 0`, where exponential coordinates end."""
+    """The layer that sets the distance. The value −1 stands for `z = 0` in exponential coordinates."""
     complete: bool
     """Whether the inequalities describe all of the region, rather than a convex part of it around `x`.
 
-    They do unless a neuron is silent, fires at its deadline or has an inhibitory input in its causal set.
+    The region is complete unless a neuron is silent, fires at its deadline or has an inhibitory input in its
+    causal set.
     """
     _walls: list[_Walls] = field(repr=False)
 
     @property
     def distance_is_exact(self) -> bool:
-        """Always true if `complete`."""
+        """Whether `distance` is the true distance, and not a lower bound. It always is if `complete`."""
         return self.nearest is not None or self.distance == math.inf
 
     @property
@@ -66,12 +67,12 @@ class LocalRegion:
         return sum(len(walls.distances) for walls in self._walls)
 
     def inequalities(self, start: int = 0, stop: int | None = None) -> tuple[Floats, Floats]:
-        """`normals` of length one and `offsets`, with `normals @ y <= offsets` in the region.
+        """Return `normals` of length one and `offsets`, such that `normals @ y <= offsets` in the region.
 
         There is about one row per synapse, unit or input of a maximum, the nearest to `x` first, and many are
         redundant. `start` and `stop` select rows as in a slice.
 
-        Take them in blocks past 2²⁶ matrix entries.
+        One call returns up to 2²⁶ matrix entries, so take the rows of a large network in blocks.
         """
         distances = np.concatenate([[], *(walls.distances for walls in self._walls)])
         chosen = distances.argsort(kind="stable")[start:stop]
@@ -96,11 +97,12 @@ class LocalRegion:
 
 
 def around(network: Any, x: Any, *, coordinates: CoordinateSystem = "time") -> LocalRegion:
-    """The region around one input: its pattern, affine map, inequalities and distance to the boundary.
+    """Find the region around one input, with its pattern, affine map, inequalities and nearest boundary.
 
-    Weights × inputs may be up to 2⁴², and inputs × the neurons and what they hear up to 2²⁸. A convolution
-    counts at every position. In exponential coordinates, a layer with delays and either negative weights or a
-    deadline may have 2²⁶ pairs of arrivals, and 2³² pairs × inputs.
+    The input may have any dimension, within two limits. The number of inputs times the number of weights may
+    be up to 2⁴², where a convolution counts at every position. The number of inputs times the number of
+    neurons and of the spikes that they hear may be up to 2²⁸. In exponential coordinates, a layer with delays
+    and either negative weights or a deadline may have 2²⁶ pairs of arrivals, and 2³² pairs times inputs.
 
     Args:
         network: A piecewise-linear module in eval mode.
@@ -109,6 +111,15 @@ def around(network: Any, x: Any, *, coordinates: CoordinateSystem = "time") -> L
             spikes anywhere in the region, and is in no map or inequality.
         coordinates: `"exponential"` for a purely spiking network with one finite time constant `τ`. Points
             and results are then in `z = exp(t / τ)`.
+
+    This neuron fires at 1, before its second input arrives. Moving each input by 1 closes the gap:
+
+    >>> from firstspike import SpikeLayer
+    >>> region = around(SpikeLayer.from_values([[1, 1]], [1]), [0, 3])
+    >>> region.pattern[0].tolist()
+    [[True, False]]
+    >>> round(region.distance, 6), region.nearest.round(6).tolist()
+    (1.414214, [1.0, 2.0])
     """
     description = network_at(network, "x", x, coordinates=coordinates)
     x = point("x", x, description.inputs)
@@ -186,7 +197,7 @@ def _margin_walls(gradients: Gradients, stage: Stage, values: Floats, errors: Fl
 
 
 class _SpikingStage:
-    """Its sources end with one more, of gradient zero, that stands for the deadline."""
+    """One stage of neurons, linearised at the input. An extra last source stands for the deadline."""
 
     def __init__(
         self, stage: Stage, causal: Mask, times: Floats, gradients: Floats, errors: Floats, drawn: Floats
@@ -214,7 +225,7 @@ class _SpikingStage:
         )
 
     def walls(self) -> _Walls:
-        """Each arrival, and the deadline, stays on its side of each spike."""
+        """The walls within which each arrival, and the deadline, stays on its side of each spike."""
         gradient, gradients, causal = self.gradient, self.gradients, self.causal
         gaps = np.abs(self.arrival - np.where(self.fired, self.time, 0)[:, None])
         sizes = typical(self.errors)
