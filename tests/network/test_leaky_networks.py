@@ -44,7 +44,7 @@ def test_a_file_keeps_the_time_constants(tmp_path, name, taus, file):
     loaded = fs.load(tmp_path / file)
     assert network(x).isfinite().any()
     torch.testing.assert_close(loaded(x).float(), network(x))
-    assert describe(loaded).layers[-1 - (name == "classifier")].leak.finite() == taus
+    assert describe(loaded).layers[-1 - (name == "classifier")].response.constants == taus
     if file == "a.json":
         assert json.loads((tmp_path / file).read_text())["format"] == 2
 
@@ -209,7 +209,7 @@ def test_a_certificate_for_one_time_constant_holds_and_is_tight(dtype, seed):
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
-        (fs.SpikeLayer.from_values([[1, 1]], [0.1], **TWO), "finite tau_mem and tau_syn"),
+        (fs.SpikeLayer.from_values([[1, 1]], [0.1], **TWO), "two finite time constants"),
         (fs.SpikeLayer.from_values([[1, -0.1]], [0.1], **ONE), "negative weights"),
     ],
 )

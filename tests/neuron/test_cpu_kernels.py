@@ -14,7 +14,6 @@ from firstspike.neuron import _cpu as cpu
 from firstspike.neuron import _operator as operator
 from firstspike.neuron import _reference as reference
 from firstspike.neuron import spike_times
-from firstspike.neuron._leak import RAMP
 from firstspike.neuron._ramp import cpu as ramp
 from firstspike.neuron._ramp import cpu_backward
 
@@ -70,7 +69,7 @@ def test_float32_weight_gradients_stay_sharp_wherever_each_neuron_fires(offsets)
 def test_direct_calls_equal_those_through_the_dispatcher(delayed):
     given = arguments(5, 9, 4, delayed)
     expected = times_and_gradients(
-        lambda *arguments: operator.fire(*arguments[:4], None, arguments[4], *RAMP)[0], given
+        lambda *arguments: operator.fire(*arguments[:4], None, arguments[4], math.inf, math.inf)[0], given
     )
     torch.testing.assert_close(times_and_gradients(spike_times, given), expected, rtol=0, atol=0)
 

@@ -17,7 +17,7 @@ from neuron.test_touching import assert_fires_at_each_leaky_touch, assert_fires_
 from firstspike.neuron import _operator as operator
 from firstspike.neuron import _patches, spike_times
 from firstspike.neuron import _reference as reference
-from firstspike.neuron._leak import Leak
+from firstspike.neuron._responses import response_of
 
 triton = pytest.importorskip("triton")
 
@@ -245,7 +245,7 @@ def compiled(monkeypatch):
 
 @pytest.mark.usefixtures("compiled")
 @each_kernel
-@pytest.mark.parametrize("leak", [Leak(), Leak(2.0, 1.0)], ids=["ramp", "leaky"])
+@pytest.mark.parametrize("leak", [response_of(), response_of(2.0, 1.0)], ids=["ramp", "leaky"])
 @pytest.mark.parametrize(
     ("dtype", "sizes"), [(torch.float32, (1024, 2048, 1024)), (torch.float64, (1, 1, 1))], ids=str
 )
@@ -262,9 +262,9 @@ def test_the_compiler_accepts_every_launch(delayed, leak, dtype, sizes):
 @pytest.mark.parametrize(
     ("delayed", "leak", "dtype", "shape", "taps"),
     [
-        (False, Leak(), torch.float32, (2**22, 1024, 64), 9),
-        (True, Leak(), torch.float64, (1, 1, 1), 1),
-        (False, Leak(2.0, 1.0), torch.float32, (32, 784, 1), 25),
+        (False, response_of(), torch.float32, (2**22, 1024, 64), 9),
+        (True, response_of(), torch.float64, (1, 1, 1), 1),
+        (False, response_of(2.0, 1.0), torch.float32, (32, 784, 1), 25),
     ],
     ids=str,
 )

@@ -12,7 +12,7 @@ from firstspike.neuron import _gpu_choice as gpu_choice
 from firstspike.neuron import _operator as operator
 from firstspike.neuron import _reference as reference
 from firstspike.neuron import spike_times
-from firstspike.neuron._leak import RAMP
+from firstspike.neuron._responses import response_of
 
 LAYER = torch.tensor([[0.0, 1, 2]]), torch.tensor([[1.0, -0.5, 2]]), torch.tensor([2.0]), None, None
 
@@ -90,5 +90,5 @@ def test_an_error_that_the_reference_meets_too_is_raised_and_triton_stays(choose
     backend = choose(kernels := failing(RuntimeError("a wrong argument"), "fire"))
     for _ in range(2):
         with pytest.raises(RuntimeError, match="size"):
-            backend.fire(torch.ones(1, 2), *LAYER[1:3], torch.ones(1, 3), 1.0, RAMP)
+            backend.fire(torch.ones(1, 2), *LAYER[1:3], torch.ones(1, 3), 1.0, response_of())
     assert (kernels.failures, caplog.messages) == (2, [])

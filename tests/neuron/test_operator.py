@@ -4,6 +4,7 @@ import copy
 import math
 import subprocess
 import sys
+from dataclasses import astuple
 from functools import partial
 
 import pytest
@@ -18,7 +19,7 @@ from firstspike.neuron import _chunked as chunked
 from firstspike.neuron import _cpu as cpu
 from firstspike.neuron import _operator as operator
 from firstspike.neuron import _reference as reference
-from firstspike.neuron._leak import Leak
+from firstspike.neuron._responses import response_of
 
 with_and_without_delays = pytest.mark.parametrize("delayed", [False, True])
 each_response = pytest.mark.parametrize(
@@ -67,7 +68,7 @@ def test_value_checks_wait_for_a_device_once():
 @pytest.mark.parametrize(("backend", "delayed"), [(cpu, False), (cpu, True), (chunked, True)])
 @each_response
 def test_opcheck(monkeypatch, backend, delayed, taus):
-    leak = Leak(**taus)
+    leak = astuple(response_of(**taus))
     monkeypatch.setattr(operator, "backend", lambda device: backend)
     t, weight, threshold, delay = tensors(delayed)
     time, *saved = operator.fire(t, weight, threshold, delay, None, 3.0, *leak)

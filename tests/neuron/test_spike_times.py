@@ -12,12 +12,13 @@ from firstspike.neuron import _operator as operator
 from firstspike.neuron import _reference as reference
 from firstspike.neuron import spike_times
 from firstspike.neuron._function import crossings
+from firstspike.neuron._responses import response_of
 
 
 @torch.no_grad()
 def causal_mask(t, weight, threshold, delay=None, deadline=None):
     """Which inputs arrive strictly before each neuron fires, as booleans `[..., out, in]`."""
-    _, last, _ = crossings(t, weight, threshold, delay, deadline)
+    _, last, _ = crossings(t, weight, threshold, delay, deadline, response_of())
     return reference.causal(reference.arrivals(t, weight, delay), weight, last)
 
 

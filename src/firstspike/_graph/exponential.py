@@ -9,10 +9,10 @@ import numpy as np
 from firstspike._graph.description import CoordinateSystem, Description
 from firstspike._graph.ops.selection import Selection
 from firstspike._graph.primitives import (
+    CurvedNeurons,
     ExponentialNeurons,
     Extreme,
     FixedTimes,
-    LeakyNeurons,
     Linear,
     Primitive,
     Spiking,
@@ -34,7 +34,8 @@ class Exponential(Description):
     @classmethod
     def of(cls, network: Description) -> "Exponential":
         """The network must have no `obstacle`."""
-        tau = min(_spiking_stages(network)[0][1].leak)
+        tau = _spiking_stages(network)[0][1].response.exponential_tau
+        assert tau is not None
         box = None if network.box is None else exponential(network.box, tau)
         wiring = {"sources": network.sources, "decision": network.decision, "dtype": network.dtype}
         return cls(network.inputs, network.layers, box, **wiring, in_time=network, tau=tau)  # type: ignore[arg-type]
@@ -72,8 +73,8 @@ class Exponential(Description):
         return stages, network.nodes, network.result
 
     def _restated(self, primitive: Primitive) -> Primitive:
-        if isinstance(primitive, LeakyNeurons):
-            return ExponentialNeurons.of(primitive)
+        if isinstance(primitive, CurvedNeurons):
+            return ExponentialNeurons.of(primitive, self.tau)
         # The earliest time has the smallest `z`, so a maximum or a minimum stays as it is.
         return FixedTimes.of(primitive, self.tau) if isinstance(primitive, Linear) else primitive
 
@@ -86,12 +87,12 @@ def obstacle(network: Description) -> str | None:
             return (
                 f"{network.name(stage.layer)} is not a spiking layer, a rearrangement, a minimum or a maximum"
             )
-    spiking = [(network.name(layer), neurons.leak) for layer, neurons in _spiking_stages(network)]
-    for name, leak in spiking:
-        if len(leak.finite()) != 1:
-            return f"{name} has {'no leak' if leak.is_ramp else 'two finite time constants'}"
-        if min(leak) != (tau := min(spiking[0][1])):
-            return f"{spiking[0][0]} has the time constant {tau}, and {name} has {min(leak)}"
+    spiking = [(network.name(layer), neurons.response) for layer, neurons in _spiking_stages(network)]
+    for name, response in spiking:
+        if (own := response.exponential_tau) is None:
+            return f"{name} has {response.title}"
+        if own != (tau := spiking[0][1].exponential_tau):
+            return f"{spiking[0][0]} has the time constant {tau}, and {name} has {own}"
     return None if spiking else "the network has no spiking layer"
 
 

@@ -56,7 +56,7 @@ def plain_chain(description: Description) -> Description | None:
         isinstance(layer, Relu)
         or (isinstance(layer, Clamp) and (layer.low, layer.high) == (0, None))
         or (isinstance(layer, Affine) and layer.rows == 1)
-        or (isinstance(layer, Spike | Graph) and layer.rows == 1 and layer.leak.is_ramp)
+        or (isinstance(layer, Spike | Graph) and layer.rows == 1 and layer.response.is_linear)
         or (isinstance(layer, Scaling) and len(layer.scale) <= _WIDEST_DIAGONAL)
         for layer in description.layers
     )

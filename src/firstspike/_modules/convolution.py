@@ -13,7 +13,7 @@ from firstspike._modules.wide_times import layer_output
 from firstspike._runtime.recording import recorded_whole
 from firstspike._support.coercion import as_floats_on_device
 from firstspike.neuron._convolution import PerAxis, per_axis, spike_convolution
-from firstspike.neuron._leak import checked_leak
+from firstspike.neuron._responses import response_of
 
 
 class SpikeConvolution(SpikeParameters):
@@ -43,7 +43,7 @@ class SpikeConvolution(SpikeParameters):
             torch.empty((), device=device, dtype=dtype),
         )
         super().__init__(
-            like, shape, shape[0], delays, deadline, checked_leak(tau_mem, tau_syn), signed, shared
+            like, shape, shape[0], delays, deadline, response_of(tau_mem, tau_syn), signed, shared
         )
         self._lay_out(shape, stride, padding, dilation)
         draw_starting_values(self)
@@ -87,7 +87,7 @@ class SpikeConvolution(SpikeParameters):
             raise ValueError(
                 f"weight must be [out, in{', kernel' * cls.axes}], not of shape {list(weight.shape)}"
             )
-        layer = cls._holding(weight, threshold, delay, deadline, checked_leak(tau_mem, tau_syn), signed)
+        layer = cls._holding(weight, threshold, delay, deadline, response_of(tau_mem, tau_syn), signed)
         layer._lay_out(weight.shape, stride, padding, dilation)
         return layer
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from firstspike._runtime.compiled import lean_kernel
+from firstspike._runtime.compiled import IS_COMPILED, lean_kernel
 from firstspike._runtime.simd import (
     absolute,
     full,
@@ -52,7 +52,8 @@ def amplified(base: Tensor, log_gain: Tensor, step: int = 1) -> Tensor:
 
 def _suits_the_kernel(base: Tensor, log_gain: Tensor) -> bool:
     return (
-        is_plain_cpu(base, log_gain)
+        IS_COMPILED
+        and is_plain_cpu(base, log_gain)
         and base.dtype == log_gain.dtype == torch.float32
         and base.shape == log_gain.shape
         and not base.requires_grad

@@ -12,7 +12,7 @@ from firstspike._modules.starting_values import draw_starting_values
 from firstspike._modules.wide_times import layer_output
 from firstspike._support.coercion import as_floats_on_device
 from firstspike.neuron import spike_times
-from firstspike.neuron._leak import checked_leak
+from firstspike.neuron._responses import response_of
 
 
 class SpikeLayer(SpikeParameters):
@@ -74,7 +74,7 @@ class SpikeLayer(SpikeParameters):
         like = torch.empty((), device=device, dtype=dtype)
         shape = out_features, in_features
         super().__init__(
-            like, shape, out_features, delays, deadline, checked_leak(tau_mem, tau_syn), signed, shared
+            like, shape, out_features, delays, deadline, response_of(tau_mem, tau_syn), signed, shared
         )
         self.in_features, self.out_features = in_features, out_features
         draw_starting_values(self)
@@ -104,7 +104,7 @@ class SpikeLayer(SpikeParameters):
         weight = as_floats_on_device("weight", weight, dtype)
         if weight.ndim != 2 or not weight.numel():
             raise ValueError(f"weight must be a matrix [out, in], not of shape {list(weight.shape)}")
-        layer = cls._holding(weight, threshold, delay, deadline, checked_leak(tau_mem, tau_syn), signed)
+        layer = cls._holding(weight, threshold, delay, deadline, response_of(tau_mem, tau_syn), signed)
         layer.out_features, layer.in_features = weight.shape
         return layer
 

@@ -1,6 +1,7 @@
 """Weights, thresholds and delays that any optimiser keeps within their ranges."""
 
 import math
+from dataclasses import asdict
 from typing import Any, Self
 
 import torch
@@ -15,7 +16,8 @@ from firstspike._runtime.module_tables import slots
 from firstspike._runtime.recording import recorded_whole
 from firstspike._runtime.tensor_subclass import shielded_from_the_compiler
 from firstspike._support.coercion import as_floats
-from firstspike.neuron._leak import RAMP, Leak, checked_leak
+from firstspike.neuron._response import Response
+from firstspike.neuron._responses import response_of
 
 _NAMES = ("weight", "threshold", "delay")
 GAINS = ("weight_exponent", "threshold_log_gain")
@@ -103,7 +105,7 @@ class SpikeParameters(RecordsSettings):
         neurons: int,
         delays: bool,
         deadline: float | None,
-        leak: Leak,
+        response: Response,
         signed: bool,
         shared: bool = False,
     ) -> None:
@@ -113,7 +115,7 @@ class SpikeParameters(RecordsSettings):
             raise ValueError(f"deadline must be finite, not {deadline}")
         self.signed, self.shared = signed, shared
         self.deadline = None if deadline is None else float(deadline)
-        self.tau_mem, self.tau_syn = leak
+        self.tau_mem, self.tau_syn = response.tau_mem, response.tau_syn
         rows = (1, *synapses[1:]) if shared else synapses
         if not signed:
             self.gain_step = gain_step(math.prod(synapses[1:]))
@@ -126,12 +128,18 @@ class SpikeParameters(RecordsSettings):
 
     @classmethod
     def _holding(
-        cls, weight: Tensor, threshold: Any, delay: Any, deadline: float | None, leak: Leak, signed: bool
+        cls,
+        weight: Tensor,
+        threshold: Any,
+        delay: Any,
+        deadline: float | None,
+        response: Response,
+        signed: bool,
     ) -> Self:
         """One with these values, and with none of its class's own attributes yet."""
         layer, signed = cls.__new__(cls), signed or bool((weight < 0).any())
         SpikeParameters.__init__(
-            layer, weight, weight.shape, len(weight), delay is not None, deadline, leak, signed
+            layer, weight, weight.shape, len(weight), delay is not None, deadline, response, signed
         )
         layer.assign(weight=weight, threshold=threshold, delay=delay)
         return layer
@@ -148,8 +156,8 @@ class SpikeParameters(RecordsSettings):
         return neurons.view(-1, *[1] * (len(self.synapse_shape) - 1))
 
     @property
-    def leak(self) -> Leak:
-        return checked_leak(self.tau_mem, self.tau_syn)
+    def response(self) -> Response:
+        return response_of(self.tau_mem, self.tau_syn)
 
     def _is_computed(self, name: str) -> bool:
         return name in _NAMES and (name != "weight" or self.shared or not self.signed)
@@ -303,10 +311,10 @@ class SpikeParameters(RecordsSettings):
             slots(self)[name] = None
 
     def _settings(self) -> dict[str, Any]:
-        return {"deadline": None if self.deadline is None else float(self.deadline)} | self.leak.finite()
+        return {"deadline": None if self.deadline is None else float(self.deadline)} | self.response.constants
 
     def _unrecorded_settings(self) -> dict[str, Any]:
-        return RAMP._asdict()
+        return asdict(response_of())
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         # Version 0.1 stored all signed weights under this name.
@@ -336,5 +344,5 @@ class SpikeParameters(RecordsSettings):
         chosen = "".join(f", {name}=True" for name, value in options.items() if value)
         chosen += "" if self.gain_step == 1 else f", gain_step={self.gain_step}"
         chosen += "" if self.pace == 1 else f", pace={self.pace:.3g}"
-        chosen += "".join(f", {name}={tau}" for name, tau in self.leak.finite().items())
+        chosen += "".join(f", {name}={tau}" for name, tau in self.response.constants.items())
         return chosen + ("" if self.deadline is None else f", deadline={self.deadline}")

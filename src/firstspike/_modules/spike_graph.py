@@ -16,8 +16,8 @@ from firstspike._runtime.recording import recorded_whole
 from firstspike._support.arrays import Indices, Mask
 from firstspike._support.coercion import as_floats, as_floats_on_device
 from firstspike.neuron import spike_times
-from firstspike.neuron._leak import checked_leak
 from firstspike.neuron._precision import given_times
+from firstspike.neuron._responses import response_of
 
 MAX_NODES = 8192
 
@@ -86,9 +86,9 @@ class SpikeGraph(SpikeParameters):
             weight = as_floats_on_device("weight", weight, dtype)
             like = torch.empty((), device=weight.device if device is None else device, dtype=weight.dtype)
         signed = signed or bool((weight < 0).any())
-        delays, leak = delays or delay is not None, checked_leak(tau_mem, tau_syn)
-        super().__init__(like, (len(edges),), nodes - inputs, delays, deadline, leak, signed)
-        threshold = np.full(nodes - inputs, leak.reach()) if threshold is None else threshold
+        delays, response = delays or delay is not None, response_of(tau_mem, tau_syn)
+        super().__init__(like, (len(edges),), nodes - inputs, delays, deadline, response, signed)
+        threshold = np.full(nodes - inputs, response.reach()) if threshold is None else threshold
         self.assign(weight=weight, threshold=threshold, delay=delay)
         self.in_features, self.out_features, self.nodes = inputs, len(outputs), nodes
         self.edges, self.outputs = edges, outputs
@@ -98,7 +98,7 @@ class SpikeGraph(SpikeParameters):
         """Draw new weights, and set thresholds and delays as the constructor does."""
         self.assign(
             weight=_drawn_weights(self.edges, self.threshold_base.dtype),
-            threshold=np.full(self.nodes - self.in_features, self.leak.reach()),
+            threshold=np.full(self.nodes - self.in_features, self.response.reach()),
             delay=None if self.mirrored_delay is None else np.zeros(len(self.edges)),
         )
 

@@ -22,6 +22,8 @@ def draw_starting_values(layer: SpikeParameters, *, normalized: bool = False) ->
     else:
         # Uneven weights keep the neurons of a deep network apart.
         weight = (2 * variety * noise).softmax(-1)
-    threshold = empty(outputs).uniform_(-1 - variety**2, -1 + variety**2).exp() * (scale * layer.leak.reach())
+    threshold = empty(outputs).uniform_(-1 - variety**2, -1 + variety**2).exp() * (
+        scale * layer.response.reach()
+    )
     delay = None if layer.mirrored_delay is None else empty(outputs, *taps).uniform_(0, 0.1)
     layer.assign(weight=weight.reshape(-1, *taps), threshold=threshold, delay=delay)

@@ -39,7 +39,7 @@ class _OnlyLinked(JITCodeLibrary):
 
 
 class SubroutineCompiler(Compiler):
-    """For `pipeline_class`."""
+    """The `pipeline_class` of a subroutine, which is linked into kernels and not optimised alone."""
 
     def define_pipelines(self) -> Any:
         codegen = _WithoutMachineCode(self.state.targetctx.codegen())
@@ -48,10 +48,13 @@ class SubroutineCompiler(Compiler):
 
 
 def subroutines(compiler: type[SubroutineCompiler], **options: Any) -> Callable[[Any], Any]:
-    """A decorator. Numba would compile a function again for each constant that it is called with."""
+    """A decorator that compiles a subroutine once for each type, where Numba would for each constant."""
     options["no_cpython_wrapper"] = True
 
     def decorate(function: Any) -> Any:
+        if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+            function.py_func = function  # As a dispatcher has it.
+            return function
         dispatcher = numba.njit(pipeline_class=compiler, **options)(function)
         template_for = dispatcher.get_call_template
         dispatcher.get_call_template = lambda given, named: template_for(tuple(map(unliteral, given)), named)

@@ -353,8 +353,8 @@ def _read_layer(path: Path) -> tuple[Any, Any]:
         fault = "has delays"
     elif layer.deadline is not None:
         fault = "has a deadline"
-    elif not layer.leak.is_ramp:
-        fault = "has a leak"
+    elif not layer.response.is_linear:
+        fault = f"has {layer.response.title}"
     else:
         return layer.weight, layer.threshold
     raise ValueError(f"{path} {fault}, which the Minkowski sum does not cover; use: firstspike regions space")

@@ -142,7 +142,7 @@ def _initialize(network: nn.Sequential, x: Tensor, unit: float) -> None:
             if layer.delay is not None and unit != 1:
                 layer.assign(delay=layer.delay * unit)
                 learn_delays_in(unit, layer)
-            if not layer.leak.is_ramp:
+            if layer.response.saturates:
                 _lower_thresholds(layer, t, start.share_of_peak)
             before = layer
         t = layer(t)

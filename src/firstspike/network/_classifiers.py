@@ -24,7 +24,7 @@ from firstspike.network._initialization import (
     initialize_spiking,
     standardizer,
 )
-from firstspike.neuron._leak import checked_leak
+from firstspike.neuron._responses import response_of
 
 MAX_WEIGHTS = 2**28
 _CALIBRATION_IMAGES = 256
@@ -96,7 +96,7 @@ def classifier(
     if not 0 <= dropout < 1:
         raise ValueError(f"dropout must be at least 0 and below 1, not {dropout}")
     x = None if calibration is None else _calibration_inputs(calibration, inputs, model == "all-spiking")
-    leak, encoded = checked_leak(tau_mem, tau_syn), has_encoder(model, encoder, convolutions)
+    response, encoded = response_of(tau_mem, tau_syn), has_encoder(model, encoder, convolutions)
     if model == "spiking" and not encoded:
         raise ValueError(
             "the spiking model needs an encoder and takes no convolutions; use the all-spiking one"
@@ -113,7 +113,7 @@ def classifier(
             "shared weights": model != "spiking" and shared,
             "delays": not spikes and delays,
             "deadline": not spikes and deadline is not None,
-            "tau_mem or tau_syn": not spikes and not leak.is_ramp,
+            "tau_mem or tau_syn": not spikes and bool(response.constants),
             "dropout without a hidden layer": bool(dropout) and not (widths or convolutions),
             "normalize=True without a hidden layer": bool(normalize) and not (widths or convolutions),
             "image_shape without convolutions": image_shape is not None and not convolutions,
@@ -135,7 +135,7 @@ def classifier(
             if x is not None:
                 calibrate_normalization(network, x[:_CALIBRATION_IMAGES], (nn.BatchNorm1d, nn.BatchNorm2d))
             return network.train()
-        options = {"delays": delays, "deadline": deadline, **leak.finite()}
+        options = {"delays": delays, "deadline": deadline, **response.constants}
         layers = all_spiking_layers(*parts, _checked_kind(input_kind, x), x, dropout, **options)
         return Network(*layers, inputs=inputs).train()
     encoder = next(iter(widths), 1) if encoder is None else encoder
@@ -160,7 +160,7 @@ def classifier(
         else:
             rescaled = normalize or init == "calibrated"
             limit = deadline
-            if (signed or not leak.is_ramp) and limit is None and (rescaled or depth == len(widths)):
+            if (signed or response.saturates) and limit is None and (rescaled or depth == len(widths)):
                 limit = _DEADLINE_PER_LAYER * (1 if rescaled else depth)
                 limit = _GAUSSIAN_DEADLINE if init == "gaussian" else limit
             options = {
@@ -168,7 +168,7 @@ def classifier(
                 "shared": shared,
                 "delays": delays,
                 "deadline": limit,
-                **leak.finite(),
+                **response.constants,
             }
             layer = SpikeLayer(fan_in, width, device="meta", **options).to_empty(
                 device=torch.get_default_device()

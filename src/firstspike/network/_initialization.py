@@ -67,7 +67,7 @@ def switching_thresholds(layer: SpikeLayer, t: Tensor, sizes: Tensor) -> Tensor:
     for sample in t:
         arrival = sample[None] if delay is None else sample + delay
         time = arrival.sort().values.expand_as(weight).gather(1, following)
-        potentials.append((weight * layer.leak.response((time - arrival).clamp(min=0))[0]).sum(1))
+        potentials.append((weight * layer.response.kernel((time - arrival).clamp(min=0))[0]).sum(1))
     return torch.stack(potentials)
 
 

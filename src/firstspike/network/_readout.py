@@ -94,12 +94,12 @@ def first_spike_accuracy(times: Tensor, labels: Any) -> float:
 
 def _may_fall_silent(network: nn.Module) -> list[SpikeParameters]:
     layers = (one for one in network.modules() if isinstance(one, (SpikeLayer, SpikeConvolution)))
-    return [layer for layer in layers if layer.signed or not layer.leak.is_ramp]
+    return [layer for layer in layers if layer.signed or layer.response.saturates]
 
 
 def _least_sum(layer: SpikeParameters) -> Tensor | float:
-    leak = layer.leak
-    return _LEAST_WEIGHT_SUM if leak.is_ramp else _LEAST_WEIGHT_SUM + layer.threshold / leak.peak()
+    response = layer.response
+    return _LEAST_WEIGHT_SUM + layer.threshold / response.peak if response.saturates else _LEAST_WEIGHT_SUM
 
 
 def _checked_labels(times: Tensor, labels: Any) -> Tensor:

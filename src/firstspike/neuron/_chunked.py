@@ -8,7 +8,7 @@ from torch import Tensor
 from firstspike.neuron import _patches as patches
 from firstspike.neuron import _reference as reference
 from firstspike.neuron._checks import gradient_shapes
-from firstspike.neuron._leak import Leak
+from firstspike.neuron._response import Response
 
 SYNAPSES_AT_ONCE = 1 << 22
 
@@ -19,16 +19,16 @@ def fire(
     threshold: Tensor,
     delay: Tensor | None,
     deadline: float,
-    leak: Leak,
+    response: Response,
     windows: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     if windows is not None:
-        return patches.fire(fire, t, windows, weight, threshold, delay, deadline, leak)
+        return patches.fire(fire, t, windows, weight, threshold, delay, deadline, response)
     time, last, lag, slope = (t.new_empty(len(t), len(weight)) for _ in range(4))
     for rows, neurons, arrival in _chunks(t, weight, delay):
         part = rows, neurons
         last[part], lag[part], slope[part] = reference.crossing(
-            arrival, weight[neurons], threshold[neurons], deadline, leak
+            arrival, weight[neurons], threshold[neurons], deadline, response
         )
         time[part] = (last[part] + lag[part]).where(last[part] > -math.inf, deadline)
     return time, last, lag, slope
@@ -45,13 +45,13 @@ def fire_backward(
     slope: Tensor,
     for_times: bool,
     for_synapses: bool,
-    leak: Leak,
+    response: Response,
     windows: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     if windows is not None:
         layer, saved = (weight, threshold, delay), (last, lag, slope)
         return patches.fire_backward(
-            fire_backward, grad, t, windows, layer, saved, for_times, for_synapses, leak
+            fire_backward, grad, t, windows, layer, saved, for_times, for_synapses, response
         )
     grad_t, grad_weight, grad_threshold, grad_delay = map(
         t.new_zeros, gradient_shapes(t, weight, delay, for_times, for_synapses)
@@ -60,7 +60,7 @@ def fire_backward(
         part = rows, neurons
         found = last[part], lag[part], slope[part]
         of_arrivals, of_weights, scaled = reference.gradients(
-            grad[part], arrival, weight[neurons], found, leak
+            grad[part], arrival, weight[neurons], found, response
         )
         grad_threshold[neurons] += scaled.sum(0)
         if for_times:

@@ -12,7 +12,7 @@ from firstspike._runtime.recording import recorded_whole
 from firstspike.neuron import _operator as operator
 from firstspike.neuron._checks import check_parameters
 from firstspike.neuron._function import end_of, in_one_dtype
-from firstspike.neuron._leak import checked_leak
+from firstspike.neuron._responses import response_of
 
 PerAxis = int | Sequence[int]
 
@@ -45,8 +45,8 @@ def spike_convolution(
     )
     windows = _windows(images, weight.shape[2:], *settings)
     layer = _by_tap(weight), threshold, None if delay is None else _by_tap(delay)
-    pixels, leak = images.movedim(1, -1).flatten(1, -2), checked_leak(tau_mem, tau_syn)
-    times = operator.times(pixels, *layer, end_of(deadline), leak, windows.flatten(0, -2))
+    pixels, response = images.movedim(1, -1).flatten(1, -2), response_of(tau_mem, tau_syn)
+    times = operator.times(pixels, *layer, end_of(deadline), response, windows.flatten(0, -2))
     times = times.unflatten(1, windows.shape[:-1]).movedim(-1, 1).to(dtype)
     times = times if _has_channels_last(images) or _has_channels_last(weight) else times.contiguous()
     return times if t.ndim == weight.ndim else times[0]

@@ -1,14 +1,16 @@
-"""The operator on the CPU: hands tensors to the compiled kernels of its response, as arrays."""
+"""The operator on the CPU: hands tensors to the compiled kernels of its response, as arrays.
+
+Without such kernels, or without Numba's compiler, the reference does the work.
+"""
 
 import numpy as np
 from torch import Tensor
 
-from firstspike._runtime.compiled import kernel
+from firstspike._runtime.compiled import IS_COMPILED, kernel
+from firstspike.neuron import _chunked as chunked
 from firstspike.neuron import _cpu_patches as patches
 from firstspike.neuron._checks import empty_results, gradient_shapes
-from firstspike.neuron._leak import Leak
-from firstspike.neuron._leaky import cpu as leaky
-from firstspike.neuron._ramp import cpu as ramp
+from firstspike.neuron._response import Response
 
 
 def fire(
@@ -17,17 +19,15 @@ def fire(
     threshold: Tensor,
     delay: Tensor | None,
     deadline: float,
-    leak: Leak,
+    response: Response,
     windows: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
+    if not IS_COMPILED or (kernels := response.cpu_kernels()) is None:
+        return chunked.fire(t, weight, threshold, delay, deadline, response, windows)
     layer = _array(weight), _array(threshold), None if delay is None else _array(delay), deadline
-    leaking = None if leak.is_ramp else (_array(leak.rheobase(threshold.detach())), leak.rates(t.dtype))
 
     def dense(times: np.ndarray, arrays: tuple[np.ndarray, ...]) -> None:
-        if leaking is None:
-            ramp.fire(times, *layer, arrays)
-        else:
-            leaky.fire(times, *layer, *leaking, arrays)
+        kernels.fire(times, *layer, response, arrays)
 
     results = empty_results(t, weight, windows)
     arrays = tuple(result.numpy() for result in results)
@@ -49,21 +49,21 @@ def fire_backward(
     slope: Tensor,
     for_times: bool,
     for_synapses: bool,
-    leak: Leak,
+    response: Response,
     windows: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
+    if not IS_COMPILED or (kernels := response.cpu_kernels()) is None:
+        wanted = for_times, for_synapses
+        return chunked.fire_backward(
+            grad, t, weight, threshold, delay, last, lag, slope, *wanted, response, windows
+        )
     layer = _array(weight), _array(threshold), None if delay is None else _array(delay)
 
     def dense(times: np.ndarray, by_spike: tuple[np.ndarray, ...], arrays: tuple[np.ndarray, ...]) -> None:
         grad_t, grad_weight, grad_threshold, grad_delay = arrays
         saved, scaled = by_spike[1:], np.empty_like(by_spike[0])
         _over_slope(by_spike[0], saved[2], scaled, grad_threshold)
-        if leak.is_ramp:
-            ramp.fire_backward(times, *layer, scaled, saved, grad_t, grad_weight, grad_delay)
-        else:
-            leaky.fire_backward(
-                times, *layer, scaled, saved, leak.rates(t.dtype), grad_t, grad_weight, grad_delay
-            )
+        kernels.fire_backward(times, *layer, scaled, saved, response, grad_t, grad_weight, grad_delay)
 
     grads = tuple(t.new_empty(shape) for shape in gradient_shapes(t, weight, delay, for_times, for_synapses))
     by_spike, arrays = (grad, last, lag, slope), tuple(x.numpy() for x in grads)

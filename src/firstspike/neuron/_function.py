@@ -11,8 +11,9 @@ from firstspike._runtime.recording import recorded_whole
 from firstspike._support.coercion import as_tensor
 from firstspike.neuron import _operator as operator
 from firstspike.neuron._checks import check_shapes
-from firstspike.neuron._leak import RAMP, Leak, checked_leak
 from firstspike.neuron._precision import given_times
+from firstspike.neuron._response import Response
+from firstspike.neuron._responses import response_of
 
 _NATIVE = torch.float32, torch.float64
 
@@ -53,7 +54,7 @@ def spike_times(
     """
     dtype, t, weight, threshold, delay = in_one_dtype(t, weight, threshold, delay)
     check_shapes(t, weight, threshold, delay)
-    arguments = weight, threshold, delay, end_of(deadline), checked_leak(tau_mem, tau_syn)
+    arguments = weight, threshold, delay, end_of(deadline), response_of(tau_mem, tau_syn)
     if t.ndim == 2:
         return operator.times(t, *arguments).to(dtype)
     time = operator.times(t.reshape(-1, t.shape[-1]), *arguments)
@@ -61,14 +62,14 @@ def spike_times(
 
 
 def crossings(
-    t: Any, weight: Any, threshold: Any, delay: Any = None, deadline: float | None = None, leak: Leak = RAMP
+    t: Any, weight: Any, threshold: Any, delay: Any, deadline: float | None, response: Response
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Spike times, the latest causal arrivals (`-inf` for none) and the slopes, each `[..., out]`."""
     _, t, *layer = in_one_dtype(t, weight, threshold, delay)
     check_shapes(t, *layer)
     with torch.no_grad():
         time, last, _, slope = operator.fire(
-            t.reshape(-1, t.shape[-1]), *layer, None, end_of(deadline), *leak
+            t.reshape(-1, t.shape[-1]), *layer, None, end_of(deadline), response.tau_mem, response.tau_syn
         )
     shape = *t.shape[:-1], time.shape[1]
     return time.reshape(shape), last.reshape(shape), slope.reshape(shape)

@@ -1,17 +1,21 @@
-"""The operator on a CUDA device: the Triton kernels of its response, and those of the backward pass."""
+"""The operator on a CUDA device: the Triton kernels of its response, and those of the backward pass.
+
+A response's module of kernels has `fire` and three facts. `MERGES_DELAYS` says whether `fire` takes a
+convolution with delays. `KERNEL` is a Triton function from `s` and `constants` to `K(s)` and `K'(s)`, and
+`constants(response, like)` makes its second argument. Both are None where `K(s) = s`.
+"""
 
 import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
+from firstspike.neuron import _chunked as chunked
 from firstspike.neuron import _gpu_backward as gpu_backward
 from firstspike.neuron import _patches as patches
 from firstspike.neuron._checks import empty_results, gradient_shapes
 from firstspike.neuron._gpu_patches import Layout
 from firstspike.neuron._gpu_shared import OPTIONS, TILES
-from firstspike.neuron._leak import Leak
-from firstspike.neuron._leaky import gpu as leaky
-from firstspike.neuron._ramp import gpu as ramp
+from firstspike.neuron._response import Response
 
 _PROGRAMS_WANTED = 1024
 _SAMPLES_PER_SHARE = 128
@@ -25,24 +29,22 @@ def fire(
     threshold: Tensor,
     delay: Tensor | None,
     deadline: float,
-    leak: Leak,
+    response: Response,
     windows: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
+    if (kernels := response.gpu_kernels()) is None:
+        return chunked.fire(t, weight, threshold, delay, deadline, response, windows)
     layout = Layout.of(t, windows)
-    # Delays give each leaky neuron an order of its own, which no merge yields.
-    sorts_patches = layout.lists > _MOST_LISTS if delay is None else not leak.is_ramp
+    sorts_patches = layout.lists > _MOST_LISTS if delay is None else not kernels.MERGES_DELAYS
     if windows is not None and sorts_patches:
-        return patches.fire(fire, t, windows, weight, threshold, delay, deadline, leak)
+        return patches.fire(fire, t, windows, weight, threshold, delay, deadline, response)
     results = empty_results(t, weight, windows)
     if len(t):
         # Triton would pass a Python float as float32.
         end = t.new_full((1,), deadline, dtype=torch.float64)
         layer = t.contiguous(), weight, threshold.contiguous(), None if delay is None else delay.contiguous()
         with torch.cuda.device_of(t):
-            if leak.is_ramp:
-                ramp.fire(*layer, end, layout, results)
-            else:
-                leaky.fire(*layer, end, leak, layout, results)
+            kernels.fire(*layer, end, response, layout, results)
     return results
 
 
@@ -57,14 +59,19 @@ def fire_backward(
     slope: Tensor,
     for_times: bool,
     for_synapses: bool,
-    leak: Leak,
+    response: Response,
     windows: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
+    if (kernels := response.gpu_kernels()) is None:
+        wanted = for_times, for_synapses
+        return chunked.fire_backward(
+            grad, t, weight, threshold, delay, last, lag, slope, *wanted, response, windows
+        )
     layout, (outputs, inputs) = Layout.of(t, windows), weight.shape
     samples = len(t) * layout.positions
     scaled = (grad / slope).where(slope > 0, 0).flatten(0, -2)
-    # The leaky response in float64 would spill a full tile out of the registers.
-    height = TILES.backward_rows // (1 if leak.is_ramp or t.dtype == torch.float32 else 4)
+    # A curved response in float64 would spill a full tile out of the registers.
+    height = TILES.backward_rows // (1 if kernels.KERNEL is None or t.dtype == torch.float32 else 4)
     width, options = TILES.backward_columns, {"num_warps": TILES.backward_warps, **OPTIONS}
     tiles = cdiv(outputs, height) * cdiv(inputs, width)
     # A small layer has too few tiles to fill the device, so each share of the batch gets its own sums.
@@ -73,8 +80,8 @@ def fire_backward(
     grad_t = t.new_empty(of_times)
     grad_weight, grad_delay = t.new_empty(shares, *of_weights), t.new_empty(shares, *of_delays)
     if samples:
-        rates = None if leak.is_ramp else leaky.rates(leak, t)
-        given = [x if x is None else x.contiguous() for x in (t, weight, delay, rates, scaled, last, lag)]
+        constants = kernels.constants(response, t)
+        given = [x if x is None else x.contiguous() for x in (t, weight, delay, constants, scaled, last, lag)]
         with torch.cuda.device_of(t):
             if for_times:
                 # Convolutions often have fewer channels than a tile has columns.
@@ -83,11 +90,20 @@ def fire_backward(
                     min(max(next_power_of_2(layout.channels), 16), width),
                 )
                 grid = (cdiv(rows, height) * cdiv(layout.channels, columns),)
-                sizes = rows, inputs, outputs, _listeners(layout), *layout[1:], height, columns
+                sizes = (
+                    rows,
+                    inputs,
+                    outputs,
+                    _listeners(layout),
+                    *layout[1:],
+                    height,
+                    columns,
+                    kernels.KERNEL,
+                )
                 gpu_backward.for_times[grid](*given, grad_t, *sizes, **options)
             if for_synapses:
                 grads = grad_weight, None if delay is None else grad_delay
-                sizes = samples, inputs, outputs, *layout, height, width
+                sizes = samples, inputs, outputs, *layout, height, width, kernels.KERNEL
                 gpu_backward.for_synapses[tiles, shares](*given, *grads, *sizes, **options)
     return grad_t, grad_weight.sum(0), scaled.sum(0), grad_delay.sum(0)
 

@@ -1,7 +1,8 @@
 """Triton backward kernels, shaped like two matrix products with a test of causality in each term.
 
 A program owns one tile of a gradient and adds its terms in a fixed order, so there are no atomics.
-`scaled` is the incoming gradient over the slope, `delay` may be `None`, and `rates` is `None` for the ramp.
+`scaled` is the incoming gradient over the slope, `delay` may be `None`. `KERNEL` gives `K` and `K'`
+from a time and the response's `constants`, which are `None` where `K(s) = s`.
 """
 
 import triton
@@ -9,7 +10,6 @@ import triton.language as tl
 
 from firstspike.neuron._gpu_patches import heard
 from firstspike.neuron._gpu_shared import INFINITY, block
-from firstspike.neuron._leaky.gpu_response import response_and_rate
 
 
 @triton.jit
@@ -17,7 +17,7 @@ def for_times(
     t: tl.tensor,
     weight: tl.tensor,
     delay: tl.tensor,
-    rates: tl.tensor,
+    constants: tl.tensor,
     scaled: tl.tensor,
     last: tl.tensor,
     lag: tl.tensor,
@@ -31,6 +31,7 @@ def for_times(
     channels: int,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    KERNEL: tl.constexpr,
 ) -> None:
     """A row is a pixel of a sample. `listeners [pixels, taps]` holds the position that hears it, or −1."""
     b, i = _tile(channels, ROWS, COLUMNS)
@@ -50,8 +51,8 @@ def for_times(
                 arrival += tl.load(delay + synapse, i < channels, 0)
             early = arrival - tl.load(last + spike, listens, -INFINITY)
             term = tl.load(scaled + spike, listens, 0) * tl.load(weight + synapse, i < channels, 0)
-            if rates is not None:
-                term *= response_and_rate(tl.load(lag + spike, listens, 0) - tl.minimum(early, 0), rates)[1]
+            if constants is not None:
+                term *= KERNEL(tl.load(lag + spike, listens, 0) - tl.minimum(early, 0), constants)[1]
             total = tl.where(early <= 0, total + term, total)
             synapse += inputs
             spike += 1
@@ -63,7 +64,7 @@ def for_synapses(
     t: tl.tensor,
     weight: tl.tensor,
     delay: tl.tensor,
-    rates: tl.tensor,
+    constants: tl.tensor,
     scaled: tl.tensor,
     last: tl.tensor,
     lag: tl.tensor,
@@ -78,6 +79,7 @@ def for_synapses(
     channels: int,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    KERNEL: tl.constexpr,
 ) -> None:
     """Fill in the gradients as `[share, out, in]`. The grid's second axis shares out the batch."""
     j, i = _tile(inputs, ROWS, COLUMNS)
@@ -100,8 +102,8 @@ def for_synapses(
         early = arrival - tl.load(last + spike, j < outputs, 0)
         factor = tl.load(scaled + spike, j < outputs, 0)
         unit, pull = tl.load(lag + spike, j < outputs, 0) - early, factor
-        if rates is not None:
-            unit, rate = response_and_rate(tl.maximum(unit, 0), rates)
+        if constants is not None:
+            unit, rate = KERNEL(tl.maximum(unit, 0), constants)
             pull = factor * rate
         weight_sum = tl.where(early <= 0, weight_sum - factor * unit, weight_sum)
         if delay is not None:

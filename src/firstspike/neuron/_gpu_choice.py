@@ -10,7 +10,6 @@ import torch
 
 from firstspike._support.compile_notice import NOTICE
 from firstspike.neuron import _chunked as chunked
-from firstspike.neuron._leak import Leak
 
 _OLDEST_CAPABILITY = (8, 0)
 _OLDEST_ROCM = (6, 2)
@@ -51,7 +50,7 @@ def _kind_of(argument: Any) -> Any:
     """Triton may compile anew where one of these differs."""
     if isinstance(argument, torch.Tensor):
         return argument.dtype, argument.shape[-1:]
-    return argument.is_ramp if isinstance(argument, Leak) else type(argument)
+    return type(argument)
 
 
 def gpu_backend(device: torch.device) -> ModuleType | TritonUntilItFails:

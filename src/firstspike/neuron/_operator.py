@@ -7,6 +7,7 @@ potential there. With an empty causal set `last` is `-inf` and the other two are
 With `windows`, as in `_patches`, the neurons hear each patch and the results are `[batch, positions, out]`.
 """
 
+from collections.abc import Callable
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -20,8 +21,9 @@ from firstspike.neuron import _cpu as cpu
 from firstspike.neuron import _reference as reference
 from firstspike.neuron._checks import check_values, empty_results, gradient_shapes
 from firstspike.neuron._gpu_choice import TritonUntilItFails, gpu_backend
-from firstspike.neuron._leak import Leak
 from firstspike.neuron._patches import folded, unfolded
+from firstspike.neuron._response import Response
+from firstspike.neuron._responses import response_of
 
 _library = torch.library.Library("firstspike", "DEF")
 _library.define(
@@ -52,19 +54,20 @@ def times(
     threshold: Tensor,
     delay: Tensor | None,
     deadline: float,
-    leak: Leak,
+    response: Response,
     windows: Tensor | None = None,
 ) -> Tensor:
     """The operator's spike times, which every mode of differentiation can see through."""
     tensors = t, weight, threshold, delay, windows
     if is_plain_cpu(*tensors):
-        arguments = *tensors, deadline, *leak
+        arguments = *tensors, deadline, response
         return _Direct.apply(*arguments) if torch.is_grad_enabled() else _fire(*arguments)[0]
+    settings = deadline, response.tau_mem, response.tau_syn
     if not needs_plain_torch():
-        return fire(*tensors, deadline, *leak)[0]
-    time, last, lag, slope = fire(*(None if x is None else x.detach() for x in tensors), deadline, *leak)
+        return fire(*tensors, *settings)[0]
+    time, last, lag, slope = fire(*(None if x is None else x.detach() for x in tensors), *settings)
     arrival = reference.arrivals(unfolded(t, windows), weight, delay)
-    _, wait, _ = reference.differentiable(arrival, weight, threshold, (last, lag, slope), leak)
+    _, wait, _ = reference.differentiable(arrival, weight, threshold, (last, lag, slope), response)
     return time + (wait - wait.detach())
 
 
@@ -75,7 +78,7 @@ class _Direct(torch.autograd.Function):
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         time, *saved = _fire(*arguments)
         ctx.save_for_backward(*arguments[:5], *saved)
-        ctx.taus = arguments[6:]
+        ctx.response = arguments[6]
         ctx.set_materialize_grads(False)
         return time
 
@@ -85,16 +88,21 @@ class _Direct(torch.autograd.Function):
 
 
 def _fire(*arguments: Any) -> Any:
-    t, weight, threshold, delay, windows, deadline, *taus = arguments
+    t, weight, threshold, delay, windows, deadline, response = arguments
     # Values are checked inside the operator, where torch.compile does not have to trace the branches.
     check_values(t, weight, threshold, delay, deadline)
-    return backend(t.device).fire(t, weight, threshold, delay, deadline, Leak(*taus), windows)
+    return backend(t.device).fire(t, weight, threshold, delay, deadline, response, windows)
 
 
 def _fire_backward(*arguments: Any) -> Any:
-    grad, t, weight, threshold, delay, windows, *saved_and_wanted, tau_mem, tau_syn = arguments
-    layer, leak = (t, weight, threshold, delay), Leak(tau_mem, tau_syn)
-    return backend(grad.device).fire_backward(grad, *layer, *saved_and_wanted, leak, windows)
+    grad, t, weight, threshold, delay, windows, *saved_and_wanted, response = arguments
+    layer = t, weight, threshold, delay
+    return backend(grad.device).fire_backward(grad, *layer, *saved_and_wanted, response, windows)
+
+
+def _taking_time_constants(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The dispatcher passes only numbers, so the two time constants stand for the response there."""
+    return lambda *arguments: function(*arguments[:-2], response_of(*arguments[-2:]))
 
 
 def _fire_shapes(*arguments: Any) -> tuple[Tensor, ...]:
@@ -122,21 +130,21 @@ def _fire_mapped(info: Any, axes: tuple[int | None, ...], *arguments: Any) -> An
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.save_for_backward(*inputs[:5], *output[1:])
-    ctx.taus = inputs[6:]
+    ctx.response = response_of(*inputs[6:])
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
 
 
 def _backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
     t, weight, threshold, delay, windows, last, lag, slope = ctx.saved_tensors
+    needed, response = ctx.needs_input_grad, ctx.response
     if grad is None:
-        return (None,) * 8
-    needed = ctx.needs_input_grad
+        return (None,) * len(needed)
     if torch.is_grad_enabled():
         # In differentiable steps, for second derivatives.
-        arrival, leak = reference.arrivals(unfolded(t, windows), weight, delay), Leak(*ctx.taus)
-        found = reference.differentiable(arrival, weight, threshold, (last, lag, slope), leak)
-        of_arrivals, of_weights, scaled = reference.gradients(grad, arrival, weight, found, leak)
+        arrival = reference.arrivals(unfolded(t, windows), weight, delay)
+        found = reference.differentiable(arrival, weight, threshold, (last, lag, slope), response)
+        of_arrivals, of_weights, scaled = reference.gradients(grad, arrival, weight, found, response)
         batch = tuple(range(scaled.ndim - 1))
         grads = (
             folded(of_arrivals.sum(-2), t, windows),
@@ -145,25 +153,18 @@ def _backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ..
             of_arrivals.sum(batch),
         )
     else:
-        grads = (_fire_backward if is_plain_cpu(grad) else fire_backward)(
-            grad,
-            t,
-            weight,
-            threshold,
-            delay,
-            windows,
-            last,
-            lag,
-            slope,
-            needed[0],
-            needed[1] or needed[3],
-            *ctx.taus,
-        )
-    return *(one if wanted else None for one, wanted in zip(grads, needed, strict=False)), *[None] * 4
+        wanted = needed[0], needed[1] or needed[3]
+        arguments = grad, t, weight, threshold, delay, windows, last, lag, slope, *wanted
+        if is_plain_cpu(grad):
+            grads = _fire_backward(*arguments, response)
+        else:
+            grads = fire_backward(*arguments, response.tau_mem, response.tau_syn)
+    kept = [one if asked else None for one, asked in zip(grads, needed, strict=False)]
+    return *kept, *[None] * (len(needed) - len(kept))
 
 
-_library.impl("fire", _fire, "CompositeExplicitAutograd")
-_library.impl("fire_backward", _fire_backward, "CompositeExplicitAutograd")
+_library.impl("fire", _taking_time_constants(_fire), "CompositeExplicitAutograd")
+_library.impl("fire_backward", _taking_time_constants(_fire_backward), "CompositeExplicitAutograd")
 torch.library.register_fake(fire, _fire_shapes, lib=_library)
 torch.library.register_fake(fire_backward, _backward_shapes, lib=_library)
 torch.library.register_vmap(fire, _fire_mapped, lib=_library)

@@ -5,9 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from firstspike.neuron._leak import Leak
-from firstspike.neuron._leaky import reference as leaky
-from firstspike.neuron._ramp import reference as ramp
+from firstspike.neuron._response import Response, SortedArrivals
+from firstspike.neuron._responses import response_of
 
 Crossing = tuple[Tensor, Tensor, Tensor]
 """`last`, `lag` and `slope`, as the operator returns them."""
@@ -24,9 +23,9 @@ def spike_times(
     tau_syn: float = math.inf,
 ) -> Tensor:
     """`firstspike.spike_times` through `[..., out, in]` tensors, differentiated by autograd."""
-    layer, leak = (arrivals(t, weight, delay), weight, threshold), Leak(tau_mem, tau_syn)
+    layer, response = (arrivals(t, weight, delay), weight, threshold), response_of(tau_mem, tau_syn)
     end = math.inf if deadline is None else deadline
-    last, lag, _ = differentiable(*layer, crossing(*layer, end, leak), leak)
+    last, lag, _ = differentiable(*layer, crossing(*layer, end, response), response)
     return (last + lag).where(last > -math.inf, end)
 
 
@@ -40,19 +39,17 @@ def causal(arrival: Tensor, weight: Tensor, last: Tensor) -> Tensor:
     return (arrival <= last[..., None]) & (weight != 0)
 
 
-def crossing(arrival: Tensor, weight: Tensor, threshold: Tensor, end: float, leak: Leak) -> Crossing:
-    """It has no gradient."""
+def crossing(arrival: Tensor, weight: Tensor, threshold: Tensor, end: float, response: Response) -> Crossing:
+    """Where each neuron fires, without a gradient."""
     arrival, order = arrival.detach().where(weight != 0, math.inf).clamp(max=end).sort(-1)
     following = torch.cat([arrival[..., 1:], torch.full_like(arrival[..., :1], end)], -1)
-    ordered = arrival, following, weight.detach().expand_as(order).gather(-1, order), threshold.detach()
-    fired, last, lag, slope = (
-        ramp.crossing(*ordered, end) if leak.is_ramp else leaky.crossing(*ordered, end, leak)
-    )
+    ordered = SortedArrivals(arrival, following, weight.detach().expand_as(order).gather(-1, order), end)
+    fired, last, lag, slope = response.crossing(ordered, threshold.detach())
     return last.where(fired, -math.inf), lag.where(fired, 0), slope.where(fired, 0)
 
 
 def differentiable(
-    arrival: Tensor, weight: Tensor, threshold: Tensor, found: Crossing, leak: Leak
+    arrival: Tensor, weight: Tensor, threshold: Tensor, found: Crossing, response: Response
 ) -> Crossing:
     """The same values, with their derivatives.
 
@@ -65,27 +62,27 @@ def differentiable(
 
     def missing_and_slope(lag: Tensor) -> tuple[Tensor, Tensor]:
         potential, rate = (
-            (weight * one).sum(-1) for one in leak.response(_leads(arrival, members, last, lag))
+            (weight * one).sum(-1) for one in response.kernel(_leads(arrival, members, last, lag))
         )
         missing = threshold - potential
         return missing - missing.detach(), slope + (rate - rate.detach())
 
-    for _ in range(1 if leak.is_ramp else 2):
+    for _ in range(1 if response.is_linear else 2):
         missing, rate = missing_and_slope(lag)
         lag = lag + (missing / rate.where(fired, 1)).where(fired, 0)
     return last, lag, missing_and_slope(lag)[1]
 
 
 def gradients(
-    grad: Tensor, arrival: Tensor, weight: Tensor, found: Crossing, leak: Leak
+    grad: Tensor, arrival: Tensor, weight: Tensor, found: Crossing, response: Response
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Those of the arrivals and the weights `[batch, out, in]`, and of the thresholds `[batch, out]`."""
+    """The gradients of arrivals and weights `[batch, out, in]`, and of thresholds `[batch, out]`."""
     last, lag, slope = found
     fired, members = last > -math.inf, causal(arrival, weight, last)
     scaled = grad.where(fired, 0) / slope.where(fired, 1)
     through = scaled[..., None].where(members, 0)
-    response, rate = leak.response(_leads(arrival, members, last, lag))
-    return through * weight * rate, -through * response, scaled
+    value, rate = response.kernel(_leads(arrival, members, last, lag))
+    return through * weight * rate, -through * value, scaled
 
 
 def _leads(arrival: Tensor, members: Tensor, last: Tensor, lag: Tensor) -> Tensor:

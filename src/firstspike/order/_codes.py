@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from firstspike._runtime.compiled import kernel
+from firstspike._runtime.compiled import portable_kernel
 from firstspike._runtime.threads import in_chunks
 from firstspike._support.arrays import Indices, Mask
 from firstspike._support.coercion import as_reals
@@ -77,7 +77,7 @@ class OrderCode:
         return f"OrderCode({len(self):,} words, {self.words.shape[1]} neurons, distance={self.distance})"
 
 
-@kernel
+@portable_kernel
 def _tabu_search(conflicts: Mask, weights: Indices, tenures: Indices, picks: Indices) -> Mask:
     """A heavy set of vertices without conflicts.
 

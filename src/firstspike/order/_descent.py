@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from firstspike._runtime.compiled import kernel, subroutine
+from firstspike._runtime.compiled import portable_kernel, subroutine
 from firstspike._support.arrays import Floats, Indices
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
@@ -58,7 +58,7 @@ def _adam(raw: Floats, gradient: Floats, moments: Floats, step: int, rate: float
         raw[i] -= first * moments[0, i] / (math.sqrt(second * moments[1, i]) + _EPSILON)
 
 
-@kernel
+@portable_kernel
 def descend_uncoupled(
     raw: Floats,
     targets: Indices,
@@ -163,7 +163,7 @@ def _backpropagate(
                 gradient[i, j] += by_drive * voltage[n, j]
 
 
-@kernel
+@portable_kernel
 def descend_coupled(
     raw: Floats,
     targets: Indices,

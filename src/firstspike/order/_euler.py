@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from firstspike._runtime.compiled import kernel
+from firstspike._runtime.compiled import portable_kernel
 from firstspike._support.arrays import Floats
 
 
-@kernel
+@portable_kernel
 def first_crossings(
     weights: Floats, drive: Floats, rate: Floats, threshold: Floats, steps: int, crossings: Floats
 ) -> None:
@@ -31,7 +31,7 @@ def first_crossings(
             before, after = after, before
 
 
-@kernel
+@portable_kernel
 def voltages_at(
     clock: Floats, rows: Floats, drive: Floats, rate: Floats, reached: Floats, rise: Floats, jacobian: Floats
 ) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from firstspike._runtime.compiled import kernel
+from firstspike._runtime.compiled import portable_kernel
 from firstspike._support.arrays import Indices, Mask
 from firstspike._support.coercion import as_reals
 from firstspike.order._checks import as_times, check_count
@@ -89,7 +89,7 @@ def read_order(times: Any) -> Indices:
     raise ValueError(f"{where} is no order: neurons {order[first]} and {order[first + 1]} tie")
 
 
-@kernel
+@portable_kernel
 def _lehmer_codes(orders: Indices) -> Indices:
     """For each entry, how many later entries are smaller; counted with a Fenwick tree."""
     runs, size = orders.shape

@@ -7,7 +7,7 @@ import numpy as np
 
 from firstspike._graph.description import CoordinateSystem, Description
 from firstspike._graph.exponential import Exponential, obstacle
-from firstspike._graph.primitives import LeakyNeurons
+from firstspike._graph.primitives import CurvedNeurons
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.program import COARSE
 
@@ -39,7 +39,7 @@ def in_coordinates(description: Description, coordinates: str, *, any_leak: bool
 
 
 def _first_leaky_layer(description: Description) -> int | None:
-    return next((one.layer for one in description.stages if isinstance(one.primitive, LeakyNeurons)), None)
+    return next((one.layer for one in description.stages if isinstance(one.primitive, CurvedNeurons)), None)
 
 
 def check_domain(

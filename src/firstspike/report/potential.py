@@ -11,8 +11,7 @@ from firstspike._modules.layer import SpikeLayer
 from firstspike._support.arrays import Floats
 from firstspike._support.coercion import as_floats
 from firstspike.neuron._function import crossings
-from firstspike.neuron._leak import Leak
-from firstspike.neuron._leaky.reference import states
+from firstspike.neuron._response import Response
 
 __all__ = ["potential_figure"]
 
@@ -38,15 +37,17 @@ def potential_figure(layer: SpikeLayer, t: Any, neuron: int = 0) -> Figure:
     weights, thresholds, delays = layer._values()
     row, level = weights[[neuron]].cpu().double(), thresholds[[neuron]].cpu().double()
     arriving = t.flatten() + (0 if delays is None else delays[neuron].cpu())
-    time, last, _ = map(float, crossings(arriving, row, level, None, layer.deadline, layer.leak))
+    time, last, _ = map(float, crossings(arriving, row, level, None, layer.deadline, layer.response))
     arrivals, weight, threshold = arriving.numpy(), row[0].numpy(), float(level)
     comes, fires = np.isfinite(arrivals) & (weight != 0), last > -math.inf
     if not comes.any():
         raise ValueError(f"no spike reaches neuron {neuron}, so there is no potential to draw")
     first, final = min(arrivals[comes].min(), time), arrivals[comes].max()
-    end = time if time < math.inf else final + _tail(layer.leak, final - first)
+    end = time if time < math.inf else final + _tail(layer.response, final - first)
     heard = comes & (arrivals <= last if fires else arrivals < end)
-    moments, potential = _curve(arrivals[heard], weight[heard], layer.leak, first - (end - first) / 10, end)
+    moments, potential = _curve(
+        arrivals[heard], weight[heard], layer.response, first - (end - first) / 10, end
+    )
 
     figure = Figure(figsize=(8, 4.6), layout="constrained")
     above, below = figure.subplots(2, sharex=True, height_ratios=[2, 1])
@@ -71,17 +72,19 @@ def potential_figure(layer: SpikeLayer, t: Any, neuron: int = 0) -> Figure:
     return figure
 
 
-def _tail(leak: Leak, span: float) -> float:
-    return (span / 4 or 1.0) if leak.is_ramp else _CONSTANTS_SHOWN * max(leak.finite().values())
+def _tail(response: Response, span: float) -> float:
+    return _CONSTANTS_SHOWN * max(response.constants.values(), default=0) or span / 4 or 1.0
 
 
-def _curve(arrivals: Floats, weight: Floats, leak: Leak, start: float, end: float) -> tuple[Floats, Floats]:
+def _curve(
+    arrivals: Floats, weight: Floats, response: Response, start: float, end: float
+) -> tuple[Floats, Floats]:
     """Each point is an arrival of weight zero. Some follow each true one closely, for a quick response."""
-    offsets = min(leak) * np.geomspace(0.125, 16, 15) if min(leak) < (end - start) / 50 else np.zeros(0)
+    shortest = min(response.constants.values(), default=math.inf)
+    offsets = shortest * np.geomspace(0.125, 16, 15) if shortest < (end - start) / 50 else np.zeros(0)
     soon = (arrivals[:, None] + offsets).ravel()
     moments = np.concatenate([arrivals, np.linspace(start, end, _POINTS), soon[soon < end]])
     order = moments.argsort()
     weights = np.pad(weight, (0, len(moments) - len(weight)))
-    return moments[order], states(torch.from_numpy(moments[order]), torch.from_numpy(weights[order]), leak)[
-        0
-    ].numpy()
+    potentials = response.potentials(torch.from_numpy(moments[order]), torch.from_numpy(weights[order]))
+    return moments[order], potentials.numpy()

@@ -10,7 +10,7 @@ from itertools import combinations, permutations
 
 import numpy as np
 
-from firstspike._runtime.compiled import kernel
+from firstspike._runtime.compiled import portable_kernel
 from firstspike._support.arrays import Floats, Indices
 
 MAX_SYNAPSES = 62
@@ -34,7 +34,7 @@ def quick_counter(inputs: int, width: int) -> Callable[[Floats], int]:
     return lambda ratios: _count(np.ascontiguousarray(ratios), orders, corner_planes)
 
 
-@kernel
+@portable_kernel
 def _count(ratios: Floats, orders: Indices, corners: Indices) -> int:
     width, inputs = ratios.shape
     gaps = inputs - 1
@@ -74,7 +74,7 @@ def _count(ratios: Floats, orders: Indices, corners: Indices) -> int:
     return len(patterns)
 
 
-@kernel
+@portable_kernel
 def _pattern(planes: Floats, bits: Indices, free: int, solved: Floats) -> int:
     """The causal synapses at a vertex, apart from its own. −1 if it is outside the cone or on another tie."""
     gaps = len(solved)
@@ -94,7 +94,7 @@ def _pattern(planes: Floats, bits: Indices, free: int, solved: Floats) -> int:
     return pattern
 
 
-@kernel
+@portable_kernel
 def _solve(system: Floats) -> bool:
     """Gauss–Jordan elimination in place, which leaves the solution in the last column."""
     size = len(system)

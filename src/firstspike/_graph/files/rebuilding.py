@@ -132,7 +132,7 @@ def _spiking_module(
             raise ValueError(f"layer {entry.index} has no shared weights")
         signed, delays = entry.signed or bool(layer.weight.min() < 0), layer.delay is not None
         options: dict[str, Any] = {"signed": signed, "delays": delays, "deadline": layer.deadline}
-        options |= layer.leak.finite()
+        options |= layer.response.constants
         # On the meta device nothing is drawn, so the caller's random numbers stay as they were.
         module = layer.new_module(shared=True, device="meta", dtype=dtype, **options)
         module.to_empty(device="cpu").assign(

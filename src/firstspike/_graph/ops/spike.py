@@ -10,12 +10,13 @@ import torch
 from torch import nn
 
 from firstspike._graph.operation import Operation, Shape, check_array, in_rows, matrix_rows, reads
-from firstspike._graph.primitives import LeakyNeurons, Neurons, Spiking
+from firstspike._graph.primitives import CurvedNeurons, Neurons, Spiking
 from firstspike._graph.stages import Lowering, Stage
 from firstspike._graph.tape import Tape, Traced, constant
 from firstspike._modules.layer import SpikeLayer
 from firstspike._support.arrays import Floats, Indices
-from firstspike.neuron._leak import Leak, checked_leak
+from firstspike.neuron._response import Response
+from firstspike.neuron._responses import response_of
 
 
 class SpikingOperation(Operation):
@@ -32,12 +33,12 @@ class SpikingOperation(Operation):
     spikes = True
 
     @property
-    def leak(self) -> Leak:
-        return checked_leak(self.tau_mem, self.tau_syn)
+    def response(self) -> Response:
+        return response_of(self.tau_mem, self.tau_syn)
 
     def neurons(self, weight: Floats, threshold: Floats, delay: Floats | None) -> Spiking:
-        kind = Neurons if (leak := self.leak).is_ramp else LeakyNeurons
-        return kind(weight, threshold, delay, self.deadline, leak)
+        kind = Neurons if (response := self.response).is_linear else CurvedNeurons
+        return kind(weight, threshold, delay, self.deadline, response)
 
     def check_neurons(self) -> None:
         check_array("threshold", self.threshold, self.weight.shape[:1])
@@ -49,7 +50,7 @@ class SpikingOperation(Operation):
                 raise ValueError(f"delay must not be negative, but holds {self.delay.min()}")
         if self.deadline is not None and not math.isfinite(self.deadline):
             raise ValueError(f"deadline must be finite, not {self.deadline}")
-        checked_leak(self.tau_mem, self.tau_syn)
+        response_of(self.tau_mem, self.tau_syn)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,7 @@ class Spike(SpikingOperation):
 
     def module(self, dtype: torch.dtype, *, signed: bool = False) -> nn.Module:
         values = self.weight, self.threshold, self.delay, self.deadline
-        return SpikeLayer.from_values(*values, signed=signed, dtype=dtype, **self.leak.finite())
+        return SpikeLayer.from_values(*values, signed=signed, dtype=dtype, **self.response.constants)
 
     def new_module(self, **options: Any) -> nn.Module:
         """One of the same sizes, from the module's own constructor."""
@@ -106,7 +107,7 @@ def neuron_fields(
         "threshold": constant("threshold", threshold),
         "delay": None if delay is None else constant("delay", delay),
         "deadline": None if deadline is None or deadline == math.inf else float(deadline),
-        **checked_leak(tau_mem, tau_syn).finite(),
+        **response_of(tau_mem, tau_syn).constants,
     }
 
 

@@ -70,7 +70,7 @@ class SpikeConvolution(OnPatches, SpikingOperation):
     def module(self, dtype: torch.dtype, *, signed: bool = False) -> nn.Module:
         values = self.weight, self.threshold, self.delay, self.deadline
         return self._class.from_values(
-            *values, signed=signed, dtype=dtype, **self._layout, **self.leak.finite()
+            *values, signed=signed, dtype=dtype, **self._layout, **self.response.constants
         )
 
     def new_module(self, **options: Any) -> nn.Module:

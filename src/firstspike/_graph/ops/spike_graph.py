@@ -87,7 +87,7 @@ class Graph(SpikingOperation):
             signed=signed,
             deadline=self.deadline,
             dtype=dtype,
-            **self.leak.finite(),
+            **self.response.constants,
         )
 
 
@@ -97,5 +97,5 @@ def _fire(
 ) -> Traced:
     values = constant("weight", weight), constant("threshold", threshold), np.arange(graph.nodes)[nodes]
     delays, rows = None if delay is None else constant("delay", delay), t.shape[:-1]
-    operation = Graph(*values, delays, graph.deadline, math.prod(rows), **graph.leak.finite())
+    operation = Graph(*values, delays, graph.deadline, math.prod(rows), **graph.response.constants)
     return tape.add(operation, t, shape=(*rows, len(values[2])))

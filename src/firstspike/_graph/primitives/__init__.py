@@ -2,11 +2,11 @@
 
 from firstspike._graph.primitives.base import Primitive
 from firstspike._graph.primitives.coder import Coder
+from firstspike._graph.primitives.curved import CurvedNeurons
 from firstspike._graph.primitives.exponential import ExponentialNeurons, FixedTimes
 from firstspike._graph.primitives.extreme import Extreme
 from firstspike._graph.primitives.hinge import Hinge
 from firstspike._graph.primitives.kink import Kink
-from firstspike._graph.primitives.leaky import LeakyNeurons
 from firstspike._graph.primitives.linear import Linear
 from firstspike._graph.primitives.neurons import Neurons
 from firstspike._graph.primitives.spiking import Causes, Spiking
@@ -14,12 +14,12 @@ from firstspike._graph.primitives.spiking import Causes, Spiking
 __all__ = [
     "Causes",
     "Coder",
+    "CurvedNeurons",
     "ExponentialNeurons",
     "Extreme",
     "FixedTimes",
     "Hinge",
     "Kink",
-    "LeakyNeurons",
     "Linear",
     "Neurons",
     "Primitive",

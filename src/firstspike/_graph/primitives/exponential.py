@@ -14,7 +14,7 @@ from torch import Tensor
 
 from firstspike._graph.intervals import Arithmetic, Interval
 from firstspike._graph.primitives.base import Observed
-from firstspike._graph.primitives.leaky import LeakyNeurons
+from firstspike._graph.primitives.curved import CurvedNeurons
 from firstspike._graph.primitives.linear import Linear
 from firstspike._graph.primitives.neurons import Neurons
 from firstspike._graph.primitives.spiking import Causes
@@ -31,16 +31,14 @@ def exponential(times: Any, tau: float) -> Floats:
 @dataclass(frozen=True, eq=False)
 class ExponentialNeurons(Neurons):
     _: KW_ONLY
-    in_time: LeakyNeurons
+    in_time: CurvedNeurons
+    tau: float
 
     @classmethod
-    def of(cls, leaky: LeakyNeurons) -> "ExponentialNeurons":
-        deadline = None if leaky.deadline is None else float(exponential(leaky.deadline, min(leaky.leak)))
-        return cls(leaky.weight, np.zeros(leaky.units), None, deadline, leaky.leak, in_time=leaky)
-
-    @property
-    def tau(self) -> float:
-        return min(self.leak)
+    def of(cls, curved: CurvedNeurons, tau: float) -> "ExponentialNeurons":
+        deadline = None if curved.deadline is None else float(exponential(curved.deadline, tau))
+        values = curved.weight, np.zeros(curved.units), None, deadline, curved.response
+        return cls(*values, in_time=curved, tau=tau)
 
     @cached_property
     def drain(self) -> Floats:
@@ -69,7 +67,7 @@ class ExponentialNeurons(Neurons):
                 np.where(fired, to_deadline, math.inf) <= np.where(fired, to_spike, 0) + CLOSE * self.tau
             ).any(1)
         return Observed(
-            (times / self.tau).exp(), _CausesInTime(self.in_time, causes.times, causes.last), close
+            (times / self.tau).exp(), _CausesInTime(self.in_time, causes.times, causes.last, self.tau), close
         )
 
     def piece(self, states: Mask) -> Linear:
@@ -83,9 +81,12 @@ class ExponentialNeurons(Neurons):
         raise ValueError("intervals of spike times are not taken in exponential coordinates")
 
 
+@dataclass(frozen=True, eq=False)
 class _CausesInTime(Causes):
+    tau: float
+
     def replace_row(self, row: int, times: Floats, causal: Mask) -> None:
-        super().replace_row(row, min(self.neurons.leak) * np.log(times), causal)
+        super().replace_row(row, self.tau * np.log(times), causal)
 
 
 @dataclass(frozen=True, eq=False)

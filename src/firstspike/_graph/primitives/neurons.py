@@ -1,4 +1,4 @@
-"""Neurons without a leak, which are affine wherever their causal sets hold."""
+"""Neurons with a linear response, which are affine wherever their causal sets hold."""
 
 from dataclasses import dataclass
 
@@ -39,5 +39,5 @@ class Neurons(Spiking):
         return Linear.dense(weight / total[:, None], np.where(fired, charge / total, self.end))
 
     def _strength_in_doubt(self, x: Interval, arithmetic: Arithmetic) -> float:
-        error = arithmetic.of_sum(2 * self.weight.shape[1]) + touching(arithmetic)
+        error = arithmetic.of_sum(self.response.roundings(self.weight.shape[1])) + touching(arithmetic)
         return 1 / (1 - error) if error < 1 else np.inf

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,8 @@ from firstspike._graph.primitives.base import Observed, Primitive, closeness, li
 from firstspike._graph.ties import CLOSE
 from firstspike._support.arrays import Floats, Indices, Mask
 from firstspike.neuron._function import crossings, spike_times
-from firstspike.neuron._leak import RAMP, Leak
+from firstspike.neuron._response import Response
+from firstspike.neuron._responses import response_of
 from firstspike.neuron._touching import touching_margin
 
 HAIR = 2.0**-30
@@ -29,7 +30,7 @@ class Spiking(Primitive):
     threshold: Floats
     delay: Floats | None = None
     deadline: float | None = None
-    leak: Leak = RAMP
+    response: Response = field(default_factory=response_of)
 
     @property
     def units(self) -> int:
@@ -58,10 +59,12 @@ class Spiking(Primitive):
             like(x, self.threshold),
             None if self.delay is None else like(x, self.delay),
         )
-        return spike_times(x, *values, self.deadline, **self.leak.finite())
+        return spike_times(x, *values, self.deadline, **self.response.constants)
 
     def observe(self, x: Tensor) -> Observed:
-        values, last, slope = crossings(x, self.weight, self.threshold, self.delay, self.deadline, self.leak)
+        values, last, slope = crossings(
+            x, self.weight, self.threshold, self.delay, self.deadline, self.response
+        )
         times, causes = values.numpy(), Causes(self, x.numpy(), last.numpy())
         reach = 2 * closeness(causes.times, times)
         close = (times - causes.last).min(1) <= reach[:, 0]
@@ -119,7 +122,7 @@ class Spiking(Primitive):
                     torch.cat([exciting, inhibiting], 1),
                 )
                 delay = None if delay is None else np.tile(delay, 2)
-            return type(self)(weight, self.threshold / favour, delay, None, self.leak).forward(inputs)
+            return type(self)(weight, self.threshold / favour, delay, None, self.response).forward(inputs)
 
         if (favour := self._strength_in_doubt(x, arithmetic)) == math.inf:
             return Interval(x.low.amin(1, keepdim=True), torch.full((len(x.low), self.units), math.inf))

@@ -94,11 +94,11 @@ def obstacle_to_proof(reading: Reading) -> ValueError | None:
                 f"layer {stage.layer} has negative weights, so the least jitter can move one of its spikes "
                 "by any amount; only spiking layers without negative weights can be certified",
             )
-        if len(neurons.leak.finite()) == 2:
+        if neurons.response.decay:
             return reading.refusal(
                 stage.layer,
-                f"layer {stage.layer} has a finite tau_mem and tau_syn, so its potential falls again and "
-                "the least jitter can remove a spike; a certificate needs one of the two to be infinite",
+                f"layer {stage.layer} has {neurons.response.title}, so its potential falls again and the "
+                "least jitter can remove a spike; a certificate needs tau_mem or tau_syn to be infinite",
             )
     return None
 

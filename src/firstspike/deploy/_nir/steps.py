@@ -12,6 +12,7 @@ from firstspike._support.arrays import Floats
 from firstspike.deploy._nir.dialects import cannot_run
 from firstspike.deploy._nir.export import checked_step
 from firstspike.deploy._nir.simulators import Importer
+from firstspike.deploy._nir.translation import time_constants
 from firstspike.deploy._samples import spiking_stages
 from firstspike.deploy._sections import Section
 
@@ -59,7 +60,7 @@ def step_within(step: float, limits: list[StepLimit]) -> float:
 
 
 def _shortest_constant(simulated: Section) -> float:
-    return min(min(neurons.leak) for _, neurons in spiking_stages(simulated.stages))
+    return min(min(time_constants(neurons)) for _, neurons in spiking_stages(simulated.stages))
 
 
 def _speeds(neurons: Spiking) -> Floats:

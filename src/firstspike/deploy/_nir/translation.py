@@ -147,7 +147,7 @@ class Translation:
             clock, most = self._clock(name, 2 - 2 * MAX_STEPS * gains.clip(max=0).sum(1), drives[0])
             drives, excitation = [*drives, clock], excitation + most
             self.clocks.append(neurons.deadline - offset * self.step)
-        in_steps = [tau / self.step for tau in neurons.leak]
+        in_steps = [tau / self.step for tau in time_constants(neurons)]
         taus = [min(tau * DT, NO_LEAK) for tau in in_steps]
         self._builder.population(name, drives, excitation * self._overpowering(*in_steps), *taus)
         is_bounded = not neurons.may_jump and all(source.is_bounded for source in heard)
@@ -182,6 +182,12 @@ class Translation:
         held = int(min(HELD_CONSTANTS * slow, MAX_STEPS))
         self.longest_run = min(self.longest_run, held)
         return 2 * min(fast, held) / (1 - 1 / slow) ** held
+
+
+def time_constants(neurons: Spiking) -> tuple[float, float]:
+    if (taus := neurons.response.as_lif) is None:
+        raise ValueError(f"NIR has no node for neurons with {neurons.response.title}")
+    return taus
 
 
 def planar(sizes: Shape, filler: int = 1) -> Shape:

@@ -100,7 +100,9 @@ def _spike_time_classifier(data: Dataset, architecture: Architecture, calibratio
     start, first = next((i, layer) for i, layer in enumerate(layers) if isinstance(layer, SpikeLayer))
     # Only the inputs that spike add to the potential.
     first.assign(
-        threshold=first.threshold * (first.leak.reach(unit) / first.leak.reach()) * fired.double().mean()
+        threshold=first.threshold
+        * (first.response.reach(unit) / first.response.reach())
+        * fired.double().mean()
     )
     first.deadline = architecture.deadline
     if first.deadline is None:

@@ -65,7 +65,7 @@ class Stepper:
             raise ValueError(
                 "spike_cost needs a network whose outputs are spikes, such as an all-spiking one"
             )
-        is_steep = gives_spikes or any(not one.leak.is_ramp for one in spiking)
+        is_steep = gives_spikes or any(one.response.saturates for one in spiking)
         self._clip_norm = self.recipe.clip_norm or (_CLIP_NORM if is_steep else math.inf)
 
     def step(self, number: int, x: Tensor, labels: Tensor) -> float:

@@ -1,1 +1,1 @@
-"""The neuron with one or two finite time constants."""
+"""The response with one or two finite time constants."""

@@ -1,17 +1,22 @@
 """Sharing the leaky kernels among threads. A gradient that is not wanted is an empty array."""
 
-from functools import cache
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 
 from firstspike._runtime.simd import LANES
 from firstspike._runtime.simd_layout import empty_tiles
 from firstspike._runtime.sorting import sort
 from firstspike._runtime.threads import pieces, run_together, split
-from firstspike.neuron._leak import Rates
 from firstspike.neuron._leaky import cpu_backward, cpu_forward
 from firstspike.neuron._leaky.cpu_forward import BLOCK, Arrivals, Scratch
+from firstspike.neuron._leaky.rates import Rates
 from firstspike.neuron._touching import touching_margin
+
+if TYPE_CHECKING:
+    from firstspike.neuron._leaky.response import Leaky
 
 _TIMES_AT_ONCE = 1 << 16
 
@@ -22,13 +27,13 @@ def fire(
     threshold: np.ndarray,
     delay: np.ndarray | None,
     deadline: float,
-    rheobase: np.ndarray,
-    rates: Rates,
+    leak: "Leaky",
     results: tuple[np.ndarray, ...],
 ) -> None:
     (outputs, inputs), lanes = weight.shape, LANES[t.itemsize]
     length = (inputs // lanes + 1) * lanes
-    rates, step = Rates(*map(t.dtype.type, rates)), max(lanes, _TIMES_AT_ONCE // length // lanes * lanes)
+    rheobase = leak.rheobase(torch.from_numpy(threshold)).numpy()
+    rates, step = _rates(leak, t.dtype), max(lanes, _TIMES_AT_ONCE // length // lanes * lanes)
     touch = t.dtype.type(touching_margin(t.itemsize))
 
     def work(share: range) -> None:
@@ -64,12 +69,12 @@ def fire_backward(
     delay: np.ndarray | None,
     scaled: np.ndarray,
     saved: tuple[np.ndarray, ...],
-    rates: Rates,
+    leak: "Leaky",
     grad_t: np.ndarray,
     grad_weight: np.ndarray,
     grad_delay: np.ndarray,
 ) -> None:
-    lanes, rates = LANES[t.itemsize], Rates(*map(t.dtype.type, rates))
+    lanes, rates = LANES[t.itemsize], _rates(leak, t.dtype)
     spikes = cpu_backward.gather_spikes(scaled, saved, threshold, rates, delay is None)
     grad_t.fill(0)
 
@@ -80,6 +85,11 @@ def fire_backward(
 
     if grad_t.size or grad_weight.size:
         run_together(work, split(-(-t.shape[1] // lanes), len(t) * weight.size))
+
+
+@lru_cache
+def _rates(leak: "Leaky", dtype: np.dtype) -> Rates:
+    return Rates(*map(dtype.type, leak.rates(getattr(torch, dtype.name))))
 
 
 @cache

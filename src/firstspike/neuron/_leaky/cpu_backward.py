@@ -26,8 +26,8 @@ from firstspike._runtime.simd import (
     where_equal,
 )
 from firstspike._runtime.simd_layout import copy_tile, load_first, store_first
-from firstspike.neuron._leak import Rates
 from firstspike.neuron._leaky.cpu_response import response
+from firstspike.neuron._leaky.rates import Rates
 
 GROUP = 64
 """Neurons whose tiles of synapses and their gradients stay in the first cache."""

@@ -30,8 +30,8 @@ from firstspike._runtime.simd import (
 )
 from firstspike._runtime.simd_exp import decay_and_rise, exp_parts
 from firstspike._runtime.simd_layout import load_first, pack_tile, store_first
-from firstspike.neuron._leak import Rates
 from firstspike.neuron._leaky.cpu_response import crossing
+from firstspike.neuron._leaky.rates import Rates
 
 BLOCK = 8
 FACTORS = 4

@@ -5,7 +5,7 @@ from typing import Any
 from firstspike._runtime.compiled import subroutine
 from firstspike._runtime.simd import absolute, any_less, maximum, minimum, where_at_most, where_less
 from firstspike._runtime.simd_exp import decay_and_rise, exp
-from firstspike.neuron._leak import Rates
+from firstspike.neuron._leaky.rates import Rates
 
 
 @subroutine

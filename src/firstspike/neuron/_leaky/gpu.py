@@ -1,5 +1,7 @@
 """Laying out a leaky layer for its Triton kernel, and launching it."""
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
 from triton import cdiv
@@ -7,9 +9,16 @@ from triton import cdiv
 from firstspike._runtime.threads import pieces
 from firstspike.neuron._gpu_patches import Layout
 from firstspike.neuron._gpu_shared import OPTIONS, TILES
-from firstspike.neuron._leak import Leak
 from firstspike.neuron._leaky import gpu_forward
+from firstspike.neuron._leaky.gpu_response import response_and_rate
 from firstspike.neuron._touching import touching_margin
+
+if TYPE_CHECKING:
+    from firstspike.neuron._leaky.response import Leaky
+
+MERGES_DELAYS = False
+"""Delays give each neuron an order of its own, which no merge yields."""
+KERNEL = response_and_rate
 
 _ARRIVALS_AT_ONCE = 1 << 23
 
@@ -20,13 +29,13 @@ def fire(
     threshold: Tensor,
     delay: Tensor | None,
     end: Tensor,
-    leak: Leak,
+    leak: "Leaky",
     layout: Layout,
     results: tuple[Tensor, ...],
 ) -> None:
     """With delays, the layout has to be that of a dense layer."""
     outputs, inputs = weight.shape
-    layer = weight.T.contiguous(), threshold, leak.rheobase(threshold), end, rates(leak, t)
+    layer = weight.T.contiguous(), threshold, leak.rheobase(threshold), end, constants(leak, t)
 
     def launch(times: Tensor, neuron_of_row: Tensor | None, parts: tuple[Tensor, ...], *tile: int) -> None:
         rows = len(times) * layout.positions
@@ -46,8 +55,8 @@ def fire(
         launch(t[pairs // outputs] + delay[j], j, tuple(result.view(-1)[rows] for result in results), 128, 1)
 
 
-def rates(leak: Leak, like: Tensor) -> Tensor:
-    """As `gpu_response` takes them. Triton would pass Python's floats as float32."""
+def constants(leak: "Leaky", like: Tensor) -> Tensor:
+    """The rates, as `gpu_response` takes them. Triton would pass Python's floats as float32."""
     floats = torch.finfo(like.dtype)
     return like.new_tensor(
         [*leak.rates(like.dtype), floats.eps, floats.max, touching_margin(like.element_size())]

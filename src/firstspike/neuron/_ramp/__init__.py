@@ -1,1 +1,1 @@
-"""The neuron without a leak."""
+"""The response without a leak."""

@@ -9,6 +9,7 @@ from firstspike._runtime.simd_layout import empty_tiles
 from firstspike._runtime.sorting import sort
 from firstspike._runtime.threads import pieces, run_together, split
 from firstspike.neuron._ramp import cpu_backward, cpu_delayed, cpu_sorted, cpu_sparse
+from firstspike.neuron._response import Response
 from firstspike.neuron._touching import touching_margin
 
 _TIMES_AT_ONCE = 1 << 18
@@ -24,6 +25,7 @@ def fire(
     threshold: np.ndarray,
     delay: np.ndarray | None,
     deadline: float,
+    response: Response,
     results: tuple[np.ndarray, ...],
 ) -> None:
     samples, inputs = t.shape
@@ -52,6 +54,7 @@ def fire_backward(
     delay: np.ndarray | None,
     scaled: np.ndarray,
     saved: tuple[np.ndarray, ...],
+    response: Response,
     grad_t: np.ndarray,
     grad_weight: np.ndarray,
     grad_delay: np.ndarray,

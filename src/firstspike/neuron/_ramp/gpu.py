@@ -6,12 +6,20 @@ from triton import cdiv, next_power_of_2
 from firstspike.neuron._gpu_patches import Layout
 from firstspike.neuron._gpu_shared import OPTIONS, TILES
 from firstspike.neuron._ramp import gpu_delayed, gpu_sorted
+from firstspike.neuron._response import Response
 from firstspike.neuron._touching import touching_margin
+
+MERGES_DELAYS = True
+KERNEL = None
 
 _GRID_WIDTH = 2**31 - 1
 _WARP_BYTES = 4096
 """Of arrivals, and as many of weights, that one warp keeps in registers: 64 of each thread's 255."""
 _MOST_PAIRS = 4
+
+
+def constants(response: Response, like: Tensor) -> None:
+    return None
 
 
 def fire(
@@ -20,6 +28,7 @@ def fire(
     threshold: Tensor,
     delay: Tensor | None,
     end: Tensor,
+    response: Response,
     layout: Layout,
     results: tuple[Tensor, ...],
 ) -> None:

@@ -3,13 +3,12 @@
 import torch
 from torch import Tensor
 
+from firstspike.neuron._response import FirstCrossing, SortedArrivals
 from firstspike.neuron._touching import touching_margin
 
 
-def crossing(
-    arrival: Tensor, following: Tensor, weight: Tensor, threshold: Tensor, end: float
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Whether each neuron fires, and its `last`, `lag` and `slope` if so. The arrivals are sorted."""
+def crossing(arrivals: SortedArrivals, threshold: Tensor) -> FirstCrossing:
+    arrival, following, weight, end = arrivals
     slope = weight.cumsum(-1)
     rise = (slope * (following - arrival)).where((arrival < end) & (slope != 0), 0)
     # Touching the threshold at an arrival is a spike; touching it at the deadline is too late.
@@ -20,4 +19,4 @@ def crossing(
     last, rate = arrival.gather(-1, first), slope.gather(-1, first)[..., 0]
     charge = (weight * (arrival - last)).where(arrival <= last, 0).sum(-1)
     lag = ((threshold + charge) / rate).minimum((following.gather(-1, first) - last)[..., 0])
-    return crossed.any(-1), last[..., 0], lag, rate
+    return FirstCrossing(crossed.any(-1), last[..., 0], lag, rate)

@@ -1,0 +1,98 @@
+"""The leaky response: an arrival adds to a current, with `I' = −I / tau_syn` and `P' = −P / tau_mem + I`.
+
+The response is the same with the two constants swapped. So all code lets the current decay at the slower
+rate. With one finite constant, the current is then a plain sum of weights.
+"""
+
+import math
+from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from firstspike.neuron._leaky import cpu, reference
+from firstspike.neuron._leaky.rates import Rates
+from firstspike.neuron._response import FirstCrossing, Response, SortedArrivals
+
+_ROUNDINGS_PER_ARRIVAL = 8
+_ROUNDINGS_OF_THE_ROOT = 64
+
+
+class Leaky(Response):
+    @classmethod
+    def takes(cls, tau_mem: float, tau_syn: float) -> bool:
+        return tau_mem < math.inf or tau_syn < math.inf
+
+    @property
+    def title(self) -> str:
+        return "a leak" if self.exponential_tau else "two finite time constants"
+
+    def kernel(self, s: Tensor) -> tuple[Tensor, Tensor]:
+        slow, fast, spread = self.rates(s.dtype)
+        # Unlike a difference of two exponentials, this keeps its digits when the constants are close.
+        rise = s.where(spread * s < torch.finfo(s.dtype).eps, -torch.expm1(-spread * s) / (spread or 1))
+        value = (-slow * s).exp() * rise
+        return value, (-fast * s).exp() - slow * value
+
+    def crossing(self, arrivals: SortedArrivals, threshold: Tensor) -> FirstCrossing:
+        return reference.crossing(arrivals, threshold, self)
+
+    def potentials(self, time: Tensor, weight: Tensor) -> Tensor:
+        return reference.states(time, weight, self)[0]
+
+    def cpu_kernels(self) -> ModuleType:
+        return cpu
+
+    def gpu_kernels(self) -> ModuleType:
+        return import_module("firstspike.neuron._leaky.gpu")
+
+    @property
+    def peak(self) -> float:
+        fast, slow = sorted(self.as_lif)
+        ratio = fast / slow if slow < math.inf else 0.0
+        return fast * (ratio ** (ratio / (1 - ratio)) if ratio < 1 else 1 / math.e)
+
+    def reach(self, deviation: float = 1.0) -> float:
+        # The potential stays below the peak of `K`, and below its area times the density of the arrivals.
+        rates = self.rates(torch.float64)
+        return 1 / (1 / deviation + 1 / self.peak + 2.5 * deviation * rates.slow * rates.fast)
+
+    @property
+    def decay(self) -> float:
+        return 1 / max(self.as_lif)
+
+    def roundings(self, inputs: int) -> int:
+        return _ROUNDINGS_PER_ARRIVAL * inputs + _ROUNDINGS_OF_THE_ROOT
+
+    @property
+    def exponential_tau(self) -> float | None:
+        return min(self.as_lif) if math.inf in self.as_lif else None
+
+    def tied_crossing(
+        self, arrivals: SortedArrivals, threshold: Tensor, sizes: Tensor, exceeds: Callable[..., Any]
+    ) -> tuple[FirstCrossing, Tensor]:
+        return reference.tied_crossing(arrivals, threshold, sizes, exceeds, self)
+
+    @property
+    def as_lif(self) -> tuple[float, float]:
+        return self.tau_mem, self.tau_syn
+
+    # The rest serves only this package.
+
+    def rates(self, dtype: torch.dtype) -> Rates:
+        """The rates of decay, each of which is zero or a normal number of this dtype."""
+        floats, taus = torch.finfo(dtype), (self.tau_mem, self.tau_syn)
+        slow, fast = min(1 / max(taus), floats.max), min(1 / min(taus), floats.max)
+        return Rates(*[rate if rate >= floats.tiny else 0.0 for rate in (slow, fast, fast - slow)])
+
+    def rheobase(self, threshold: Tensor) -> Tensor:
+        """The current that holds the potential at the threshold. At a spike, the slope is the rest."""
+        return threshold / min(self.tau_mem, self.tau_syn)
+
+    def advance(self, potential: Tensor, current: Tensor, s: Tensor) -> tuple[Tensor, Tensor]:
+        """The potential and the current after a time `s` in which nothing arrives."""
+        slow, fast, _ = self.rates(s.dtype)
+        return potential * (-fast * s).exp() + current * self.kernel(s)[0], current * (-slow * s).exp()
