@@ -112,6 +112,9 @@ def is_left_out(app: Sphinx, what: str, name: str, value: Any, skip: bool, optio
     """A name that `firstspike` exports has its one entry there, and a module's class describes its values."""
     if what == "module":
         return True if app.env.docname != "api/firstspike" and name in firstspike.__all__ else None
+    # The docstring of a class of settings lists its fields already.
+    if app.env.current_document.autodoc_class in ("Architecture", "Recipe", "Measures", "Portion"):
+        return None if callable(value) or isinstance(value, property) else True
     is_plumbing = name in PLUMBING or type(value).__module__.startswith("firstspike._modules")
     return True if is_plumbing or (name == "forward" and not value.__doc__) else None
 
