@@ -1,4 +1,4 @@
-"""From a graph to a torch module."""
+"""This module turns a graph back into a torch module."""
 
 from collections.abc import Sequence
 
@@ -13,12 +13,15 @@ from firstspike._modules.sequence import Network, WiredNetwork
 
 
 def build(description: Description, dtype: torch.dtype = torch.float64) -> Network:
-    """A trainable module over `[..., inputs]`, in eval mode, with one child for each layer."""
+    """Turn a description into a trainable module over `[..., inputs]`.
+
+    The module is in eval mode, and has one child for each layer.
+    """
     return wired(description, [layer.module(dtype) for layer in description.layers])
 
 
 def wired(description: Description, modules: Sequence[nn.Module]) -> Network:
-    """The network in which these modules stand for the layers."""
+    """Connect ready-made modules, one for each layer of the description, into a network."""
     views = [layer.view for layer in description.layers]
     if description.is_chain and not any(views):
         network = Network(*modules, inputs=description.inputs)
@@ -32,7 +35,10 @@ def wired(description: Description, modules: Sequence[nn.Module]) -> Network:
 
 
 def _first_reader(description: Description, modules: Sequence[nn.Module]) -> nn.Module:
-    """The first that gets the input as it is, but for dropout, which scales it in training."""
+    """Find the first module that gets the input unchanged, which is where a box can be checked.
+
+    Dropout is passed over, since it scales the input in training.
+    """
     as_given = {INPUT}
     for (index, layer, sources), module in zip(description.wiring(), modules, strict=True):
         if sources[0] in as_given and isinstance(layer, Dropout):

@@ -1,4 +1,4 @@
-"""The one evaluator: it carries values, intervals, errors or gradients through the stages."""
+"""One evaluator carries values, intervals, errors or gradients through the stages of a network."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -15,6 +15,8 @@ _VALUES_AT_ONCE = 1 << 18
 
 
 class Staged(Protocol):
+    """Anything with stages and a result can be evaluated, such as a description or a slice."""
+
     @property
     def stages(self) -> tuple[Stage, ...]: ...
 
@@ -23,7 +25,7 @@ class Staged(Protocol):
 
 
 def forward(stage: Stage, x: Tensor) -> Tensor:
-    """A stage's values, in the dtype and on the device of `x`."""
+    """Compute a stage's values from its inputs `x`, in their dtype and on their device."""
     if stage.primitive.is_affine:
         check_affine_input(x, stage.layer)
     # Autocast lowers what a matrix product returns, but not the weights of the next stage.
@@ -33,9 +35,11 @@ def forward(stage: Stage, x: Tensor) -> Tensor:
 def evaluate(
     network: Staged, inputs: Any, step: Callable[[Stage, Any], Any] = forward, result: Gather | None = None
 ) -> Any:
-    """The outputs, or the nodes of `result`, where `step` gives each stage's units from its sources.
+    """Run `step` on each stage in turn, and return what it gives for the outputs.
 
-    What is carried is a tensor or an array with nodes on its last axis. It is kept while a stage needs it.
+    `step` gets a stage and what is known of its inputs, and returns the same for its units. That is a tensor
+    or an array with nodes on its last axis, and it is kept only while a later stage needs it. `result` picks
+    other nodes to return than the outputs.
     """
     result = network.result if result is None else result
     stages = network.stages
@@ -51,12 +55,12 @@ def evaluate(
 
 
 def every_node(network: Staged) -> Gather:
-    """The `result` that holds the inputs and the units of all stages."""
+    """Make the `result` with which `evaluate` returns the inputs and the units of all stages."""
     return Gather(tuple(range(len(network.stages) + 1)), None)
 
 
 def bounds(stage: Stage, ends: Tensor, arithmetic: Arithmetic) -> Tensor:
-    """A stage's interval as `[2, rows, units]`, from that of its sources."""
+    """Compute the interval `[2, rows, units]` of a stage's units from the interval of its inputs."""
     if stage.primitive.is_affine:
         silent = ends.isposinf().all(0) & ~Interval(*ends).unknown()
         check_affine_input(ends[0].where(silent, 0), stage.layer)
@@ -64,7 +68,7 @@ def bounds(stage: Stage, ends: Tensor, arithmetic: Arithmetic) -> Tensor:
 
 
 def rows_at_once(network: Staged, by_synapse: bool = False) -> int:
-    """How many samples to evaluate together, so that they stay in the processor's cache."""
+    """Choose how many samples to evaluate together, so that they stay in the processor's cache."""
     rooms = [max(stage.primitive.room, len(stage.sources)) for stage in network.stages]
     rooms += [
         one.weight.size

@@ -1,4 +1,4 @@
-"""Folding normalisation and preprocessing into their neighbours."""
+"""Normalisation and preprocessing are affine, so they are folded into their neighbouring layers."""
 
 from collections import Counter
 from dataclasses import replace
@@ -19,7 +19,10 @@ _WIDEST_DIAGONAL = 16_384
 def fold(
     steps: Description, box: Floats | None = None, decision: Decision | None = None
 ) -> tuple[Description, tuple[int | None, ...]]:
-    """The same function in fewer layers, and the layer into which each step went. Dropout goes into none."""
+    """Restate a network in fewer layers.
+
+    Also returns, for each step, the layer into which it went. Dropout is left out, and so has None.
+    """
     behind = {INPUT: INPUT}
     for index, step, sources in steps.wiring():
         behind[index] = behind[sources[0]] if isinstance(step, Dropout) else index
@@ -51,7 +54,10 @@ def fold(
 
 
 def plain_chain(description: Description) -> Description | None:
-    """A folded network as a chain of affine, ReLU and ramp layers on whole vectors, if it is one."""
+    """Restate a folded network as the chain that format 1 holds, or return None if it is none.
+
+    Such a chain has only affine, ReLU and ramp layers, which act on whole vectors.
+    """
     fits = all(
         isinstance(layer, Relu)
         or (isinstance(layer, Clamp) and (layer.low, layer.high) == (0, None))

@@ -1,4 +1,4 @@
-"""Intervals that hold a stage's exact values, and also those that a module computes in its own dtype.
+"""An interval here holds a stage's exact values, and also those that a module computes in its own dtype.
 
 The bounds hold for any order of summation. A row about which nothing is known, as after an overflow, runs
 from `-inf` to `+inf`.
@@ -20,10 +20,10 @@ _PRODUCT_DTYPES = {"high": torch.float16, "tf32": torch.float16}
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """How a module rounds. Half precisions add up in float32, and round what each step returns."""
+    """The way in which a module rounds. Half precisions add up in float32, and round each step's result."""
 
     dtypes: frozenset[torch.dtype] = frozenset([torch.float64])
-    """Those in which it holds values."""
+    """The dtypes in which the module holds values."""
     factors: torch.dtype | None = None
     """The dtype to which a matrix product may round its factors or its partial sums."""
     winograd_taps: float = 0
@@ -31,7 +31,7 @@ class Arithmetic:
 
     @classmethod
     def now(cls, dtypes: frozenset[torch.dtype], device: torch.device, convolves: bool) -> "Arithmetic":
-        """The rounding of a module with tensors of these dtypes, under torch's present settings."""
+        """Describe a module with tensors of these dtypes, under torch's present settings."""
         if dtypes == {torch.float64}:
             return cls()
         taps = _winograd_taps(device) if convolves else 0
@@ -63,10 +63,11 @@ class Arithmetic:
 
     @property
     def accumulator(self) -> torch.finfo:
+        """The limits of the float in which sums are accumulated."""
         return torch.finfo(torch.float64 if self.dtypes == {torch.float64} else torch.float32)
 
     def of_sum(self, terms: int) -> float:
-        """Bounds the relative error of a sum of products, in the module and in the float64 used here."""
+        """Bound the relative error of a sum of products, in the module and in the float64 used here."""
         return math.expm1((terms + 8) * (self.accumulator.eps + 3 * EPS) / 2)
 
 
@@ -93,6 +94,8 @@ def _precisions_of_convolutions(device: torch.device) -> list[str]:
 
 
 class Interval(NamedTuple):
+    """A lower and an upper bound for each value of a batch, both `[rows, units]`."""
+
     low: Tensor
     high: Tensor
 
@@ -100,18 +103,21 @@ class Interval(NamedTuple):
         return Interval(self.low - amount, self.high + amount)
 
     def magnitude(self) -> Tensor:
-        """The largest absolute value of a finite end."""
+        """Give the larger absolute value of each interval's two ends. An infinite end counts as zero."""
         return torch.maximum(*(end.abs().nan_to_num(posinf=0) for end in self))
 
     def unknown(self) -> Tensor:
-        """The rows about which nothing is known, `[rows, 1]`."""
+        """Mark the rows about which nothing is known, as a mask `[rows, 1]`."""
         return self.low.isneginf().any(1, keepdim=True)
 
     def masked(self, rows: Tensor, low: float = -math.inf, high: float = math.inf) -> "Interval":
         return Interval(self.low.masked_fill(rows, low), self.high.masked_fill(rows, high))
 
     def rounded(self, arithmetic: Arithmetic) -> "Interval":
-        """With what its values become when the module stores them. Rounding keeps their order."""
+        """Widen the interval to hold what its values become when the module stores them.
+
+        Rounding keeps values in order, so it is enough to round the two ends.
+        """
         low, high = self
         for dtype in arithmetic.dtypes - {torch.float64}:
             low, high = low.minimum(self.low.to(dtype)), high.maximum(self.high.to(dtype))

@@ -1,4 +1,4 @@
-"""What an operation must say about itself. docs/architecture.md shows how to add one."""
+"""Every layer of a graph is an `Operation`. docs/architecture.md shows how to add one."""
 
 import math
 from abc import ABC, abstractmethod
@@ -18,25 +18,27 @@ Shape = tuple[int, ...]
 Reader = TypeVar("Reader", bound=Callable[..., Any])
 
 OPERATIONS: dict[str, type["Operation"]] = {}
-"""By `kind`."""
+"""Every class of operation is registered here under its `kind`."""
 READERS: dict[str, Callable[..., Any]] = {}
-"""By the name of a torch function, without its underscores."""
+"""Every reader is registered here under the name of its torch function, without outer underscores."""
 
 
 class Operation(ABC):
-    """A frozen dataclass, whose fields are its entry in a file. Arrays are float64 or int64.
+    """One layer of a graph.
 
-    It takes the values of its sources in row-major order, whatever their shapes, so a reshape is no layer.
+    A subclass is a frozen dataclass, whose fields are the layer's entry in a file. Arrays are float64 or
+    int64. An operation takes the values of its sources in row-major order, whatever their shapes, so a
+    reshape needs no layer.
     """
 
     kind: ClassVar[str]
-    """Its name in files and messages."""
+    """The operation's name in files and messages."""
     title: ClassVar[str] = ""
-    """What figures call it, if it has states."""
+    """The operation's name in figures. Only an operation with states has one."""
     sources: ClassVar[int | None] = 1
-    """How many layers it reads. None stands for any number from one."""
+    """The number of layers that the operation reads, or None for any number from one."""
     is_affine: ClassVar[bool] = False
-    """Whether it would turn a silent neuron into NaN."""
+    """Whether the operation would turn a silent neuron into NaN."""
     spikes: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
@@ -44,45 +46,51 @@ class Operation(ABC):
             OPERATIONS[cls.kind] = cls
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        """For one sample. A `ValueError` says what is wrong with its fields, or does not fit its sources."""
+        """Work out the shape of one sample's output from the shapes of the sources.
+
+        A `ValueError` says which field is wrong, or does not fit the sources.
+        """
         return shapes[0]
 
     @abstractmethod
     def lower(self, lowering: Lowering, *sources: Indices) -> Indices:
-        """Add its stages, given the nodes of each source. Returns the nodes of its values."""
+        """Add the layer's stages, given the nodes of each source, and return the nodes of its values."""
 
     def pattern(self, shape: Shape, stages: Sequence[Stage], states: Sequence[np.ndarray]) -> np.ndarray:
-        """What users see of the states of its stages. By default one entry for each unit."""
+        """Arrange the states of the layer's stages as users see them. By default each unit has one entry."""
         whole = np.empty(math.prod(shape), states[0].dtype)
         whole[stages[0].rows] = states[0]
         return whole.reshape(shape)
 
     def knots_passed(self, shape: Shape, stages: Sequence[Stage], states: Sequence[np.ndarray]) -> np.ndarray:
-        """For each value, in how many of the stages its unit is on."""
+        """Count, for each value, the stages in which its unit is on. A clamp's state is such a count."""
         passed = (
             Operation.pattern(self, shape, [stage], [on]) for stage, on in zip(stages, states, strict=True)
         )
         return sum(passed, np.zeros(shape, np.int64))
 
     def then(self, following: "Operation") -> "Operation | None":
-        """One operation that does both, if the two fold."""
+        """Fold the following operation into this one, or return None if the two do not fold."""
         return None
 
     def after(self, earlier: "Operation") -> "Operation | None":
-        """The same, asked of the second of the two."""
+        """Fold the earlier operation into this one, or return None if the two do not fold."""
         return None
 
     def gives_times(self, takes_times: bool) -> bool:
-        """Whether its values are spike times, of which the first wins."""
+        """Say whether the layer's values are spike times, given whether its inputs are."""
         return self.spikes
 
     @property
     def view(self) -> Shape | None:
-        """The shape of a sample for its module, if that is not flat. Further ones go into the batch."""
+        """The shape in which the layer's module takes a sample, or None if it takes it flat.
+
+        If a sample holds several blocks of this shape, they go into the batch.
+        """
         return None
 
     def module(self, dtype: torch.dtype) -> nn.Module:
-        """A trainable module that computes it. One with nothing to learn needs only `forward`."""
+        """Make a trainable module for the layer. An operation with nothing to learn needs only `forward`."""
         return Fixed(self)
 
     def forward(self, *x: Tensor) -> Tensor:
@@ -90,7 +98,7 @@ class Operation(ABC):
 
 
 class Fixed(nn.Module):
-    """An operation with nothing to learn."""
+    """The torch module of an operation that has nothing to learn."""
 
     def __init__(self, operation: Operation) -> None:
         super().__init__()
@@ -104,10 +112,11 @@ class Fixed(nn.Module):
 
 
 def reads(*names: str) -> Callable[[Reader], Reader]:
-    """Marks a function that puts calls of these torch functions on a `Tape`.
+    """Register a *reader*: a function that puts calls of these torch functions on a `Tape`.
 
-    It gets the tape and the call's arguments, with `Traced` values for the tensors that depend on the input,
-    and returns those of the result.
+    The reader gets the tape and the call's arguments, with `Traced` values in place of the tensors that
+    depend on the input. It returns the `Traced` values of the result. An argument that it does not list is
+    refused.
     """
 
     def register(reader: Reader) -> Reader:
@@ -155,7 +164,7 @@ def check_places(name: str, places: Indices, count: int, least: int = 0) -> None
 
 
 def matrix_rows(weight: Floats, shape: Shape, rows: int, more_columns: int = 0) -> int:
-    """The rows of a matrix that acts on each of `rows` equal parts of a source."""
+    """Check a matrix that acts on each of `rows` equal parts of a source, and return its height."""
     check_counts(rows=rows)
     if weight.ndim != 2 or not weight.size:
         raise ValueError(f"weight must be a matrix with at least one entry, not of shape {weight.shape}")
@@ -166,4 +175,5 @@ def matrix_rows(weight: Floats, shape: Shape, rows: int, more_columns: int = 0) 
 
 
 def in_rows(rows: int, *shape: int) -> Shape:
+    """Put an axis of `rows` before a shape, unless there is only one row."""
     return shape if rows == 1 else (rows, *shape)

@@ -1,4 +1,4 @@
-"""The pattern at a point or on a batch, and the affine map that the network is while it holds."""
+"""This module finds the pattern at a point or on a batch, and the network's affine map while it holds."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,7 +20,7 @@ from firstspike._modules.silence import silent_input_error
 from firstspike._support.arrays import Floats
 
 States = dict[int, Any]
-"""For each stage that is not affine, the states of its units."""
+"""The states of the units of each stage that is not affine, by the stage's number."""
 
 
 class AffineMap(NamedTuple):
@@ -34,7 +34,10 @@ class AffineMap(NamedTuple):
 
 
 def measure(view: Slice, coordinates: Any = (), result: Gather | None = None) -> Measured:
-    """The outputs at a point of a slice, or the nodes of `result`, with the `States` of all stages."""
+    """Evaluate one point of a slice, with the rounding error of each output and the `States` of all stages.
+
+    `result` picks other nodes to return than the outputs.
+    """
     drawn, homogeneous = draws(view.description.size), np.concatenate([[1], coordinates])
     values, sizes = view.forms @ homogeneous, abs(view.forms) @ abs(homogeneous)
     states: States = {}
@@ -59,7 +62,9 @@ def states_at(view: Slice, coordinates: Any = ()) -> States:
 def states_of_batch(
     network: Staged, x: Tensor, place_of: Callable[[int], tuple[Slice, Any]], find_grazes: bool = True
 ) -> States:
-    """The states of each row of `x`. Plain float64 gives them, and a row that is close to a tie is measured.
+    """Find the states of each row of `x`.
+
+    Plain float64 gives them, except in a row that is close to a tie, which is measured.
 
     Args:
         place_of: The slice and the coordinates of a row.
@@ -98,7 +103,7 @@ def states_of_batch(
 
 
 def by_layer(description: Description, states: States) -> dict[int, np.ndarray]:
-    """The pattern of each layer that has states."""
+    """Turn the states of the stages into the pattern of each layer that has states."""
     found = {}
     for layer, group in groupby((description.stages[index] for index in states), lambda stage: stage.layer):
         stages = list(group)
@@ -108,7 +113,10 @@ def by_layer(description: Description, states: States) -> dict[int, np.ndarray]:
 
 
 def affine_map(description: Description, states: States, x: Floats) -> AffineMap:
-    """The outputs as a function of all inputs, while the states hold and those silent in `x` stay so."""
+    """Give the outputs as an affine function of the inputs.
+
+    The map holds while the states do, and while the inputs that are silent in `x` stay silent.
+    """
     adjoint = np.zeros((description.outputs, description.size))
     adjoint[np.arange(description.outputs), description.output_nodes] = 1
     weight, bias = pull_back(description, states, adjoint)
@@ -118,7 +126,10 @@ def affine_map(description: Description, states: States, x: Floats) -> AffineMap
 
 
 def pull_back(description: Description, states: States, adjoint: Floats) -> AffineMap:
-    """Sums of nodes, with the weights `adjoint [sums, nodes]`, as maps of the inputs. It uses that up."""
+    """Express weighted sums of nodes as affine maps of the inputs, while the states hold.
+
+    The weights are `adjoint [sums, nodes]`, which is overwritten.
+    """
     bias = np.zeros(len(adjoint))
     for stage in reversed(description.stages):
         if stage.nodes[0] >= adjoint.shape[1]:

@@ -1,4 +1,4 @@
-"""A network on a point, a line or a plane of inputs, restated so that float64 loses as little as it can.
+"""A slice restates a network on a point, a line or a plane, so that float64 loses as little as it can.
 
 Every node's value on a region is a *form*: a constant and one slope per coordinate. A time offset common to a
 layer would swell the sizes of `ties` for nothing, since neurons ignore it, so it is taken out first.
@@ -24,13 +24,15 @@ from firstspike._support.arrays import Floats
 
 @dataclass(frozen=True, eq=False)
 class Slice:
+    """A network on a point, a line or a plane of inputs, with common time offsets taken out."""
+
     description: Description
     stages: tuple[Stage, ...]
-    """For values that lack their offsets."""
+    """The description's stages, adjusted for values from which the offsets were taken."""
     forms: Floats
-    """The inputs less their offset, `[inputs, 1 + coordinates]`."""
+    """The form of each input less their common offset, as `[inputs, 1 + coordinates]`."""
     offsets: tuple[float, ...]
-    """What was taken from the inputs of each stage."""
+    """The offset that was taken from the inputs of each stage."""
 
     @property
     def result(self) -> Gather:
@@ -40,7 +42,7 @@ class Slice:
 def restrict(
     description: Description, origin: Floats, directions: Floats | None = None, anchor: Floats | None = None
 ) -> Slice:
-    """The network on `origin + (anchor + z) @ directions`, for `z` of about unit size.
+    """Restrict a network to the points `origin + (anchor + z) @ directions`, for `z` of about unit size.
 
     An input that is `+inf` in the origin never spikes, and has no slopes.
     """
@@ -62,7 +64,10 @@ def restrict(
 
 
 def common_offset(values: Floats) -> float:
-    """The value nearest zero, if all lie on one side of zero and most lie far from it."""
+    """Find an offset that is worth taking from these values, or return zero.
+
+    The offset is the value nearest zero, provided that all lie on one side of zero and most lie close to it.
+    """
     nearest = float(min(max(0, values.min()), values.max()))
     return (
         nearest if 0 < abs(nearest) < math.inf and _mostly_near(values[values < math.inf], nearest) else 0.0
@@ -72,7 +77,10 @@ def common_offset(values: Floats) -> float:
 def _without_offsets(
     description: Description, offset: float, at_base: Callable[[], list[Floats]]
 ) -> tuple[tuple[Stage, ...], tuple[float, ...]] | None:
-    """The stages and the offsets of their inputs. None if values with different offsets would meet."""
+    """Adjust the stages for inputs that lack `offset`, and list the offset of each stage's inputs.
+
+    Returns None if values with different offsets would meet.
+    """
     readers = [stage for stage in description.stages if isinstance(stage.primitive, Spiking)]
     heard = {block for stage in readers for block in stage.reads.blocks}
     by_block, stages, offsets = [offset], [], []
@@ -98,7 +106,7 @@ def _without_offsets(
 
 
 def _putting_back(linear: Linear, inputs: int, offset: float) -> Linear:
-    """What follows does not ignore the offset, so its share of the rounding stays."""
+    """Add the offset again in an affine stage whose readers need it. Its share of the rounding stays."""
     if not offset:
         return linear
     bias = linear.bias + offset * linear.product(np.ones(inputs))
@@ -109,6 +117,7 @@ def _putting_back(linear: Linear, inputs: int, offset: float) -> Linear:
 def _making_times(
     stage: Stage, linear: Linear, offset: float, at_base: Callable[[], list[Floats]]
 ) -> tuple[Linear, float]:
+    """Adjust an affine stage that feeds neurons, and choose the offset to take from its outputs."""
     bias = linear.bias + offset * linear.product(np.ones(len(stage.sources))) if offset else linear.bias
     if own := common_offset(bias):
         # Biases may only undo what the weights add. An offset taken for them would grow with depth.
@@ -125,7 +134,7 @@ def _mostly_near(values: Floats, offset: float) -> bool:
 
 
 def _values_by_stage(description: Description, x: Floats) -> list[Floats]:
-    """A forward pass. It ends where a silent neuron feeds an affine stage."""
+    """Evaluate one point and list each stage's values, until a silent neuron feeds an affine stage."""
     found = []
 
     def keeping(stage: Stage, sources: Tensor) -> Tensor:
@@ -138,7 +147,7 @@ def _values_by_stage(description: Description, x: Floats) -> list[Floats]:
 
 
 def _exact_bias(linear: Linear, offset: float, next_offset: float) -> Floats:
-    """The bias for inputs that lack `offset`, less the offset that the outputs will lack in turn.
+    """Compute the bias for inputs that lack `offset` and outputs that are to lack `next_offset`.
 
     Large terms cancel here, and what is left must not inherit their rounding.
     """

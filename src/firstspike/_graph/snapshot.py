@@ -1,4 +1,4 @@
-"""All that decides the function of a network in which only torch's layers and ours run.
+"""A snapshot holds all that decides the function of a network made only of torch's layers and ours.
 
 Reading a module takes longer than a small line or plane, and comparing two snapshots does not.
 """
@@ -20,7 +20,10 @@ class _NotWorthItError(Exception):
 
 
 def snapshot(network: object) -> list[Any] | None:
-    """It holds the values themselves, so that no write goes unnoticed. None if there is no telling."""
+    """Copy the network's values and settings, so that a comparison notices any later change.
+
+    Returns None if the network is too large for that, or runs other code.
+    """
     found: list[Any] = []
     room = _MOST_BYTES
 

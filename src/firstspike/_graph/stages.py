@@ -1,4 +1,4 @@
-"""A graph as numbered nodes: the network's inputs, and then the units of each stage in order."""
+"""Lowering turns a graph into numbered nodes: the network's inputs, and then the units of each stage."""
 
 from array import array
 from bisect import bisect_right
@@ -13,14 +13,14 @@ from firstspike._support.arrays import Floats, Indices
 
 
 class Gather(NamedTuple):
-    """Where some nodes lie. Block 0 holds the inputs, and block `k + 1` the units of stage `k`."""
+    """The location of some nodes. Block 0 holds the inputs, and block `k + 1` the units of stage `k`."""
 
     blocks: tuple[int, ...]
     picks: Indices | None
-    """Their places among those blocks side by side. None stands for all, in order."""
+    """The nodes' positions in those blocks laid side by side. None stands for all of them, in order."""
 
     def of(self, blocks: dict[int, Any]) -> Any:
-        """Their values, from tensors or arrays that have nodes on the last axis."""
+        """Collect the nodes' values from blocks that are tensors or arrays with nodes on the last axis."""
         values, *more = (blocks[block] for block in self.blocks)
         if more:
             values = (torch.cat if isinstance(values, torch.Tensor) else np.concatenate)([values, *more], -1)
@@ -29,24 +29,24 @@ class Gather(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """Units of one kind that read only earlier nodes. A layer has any number of stages."""
+    """A row of units of one kind that read only earlier nodes. A layer has any number of stages."""
 
     primitive: Primitive
     index: int
     layer: int
     sources: Indices
-    """The node behind each of its inputs."""
+    """The node behind each of the stage's inputs."""
     nodes: Indices
-    """The node of each of its units. They are consecutive."""
+    """The node of each of the stage's units. These numbers are consecutive."""
     rows: Indices
-    """Where its units lie among those of the layer."""
+    """The position of each of the stage's units among those of its layer."""
     columns: Indices
-    """Where its inputs lie among those of the layer."""
+    """The position of each of the stage's inputs among those of its layer."""
     reads: Gather
 
 
 class Lowering:
-    """Collects the stages that operations make."""
+    """A lowering collects the stages that the operations of a graph make, and numbers their nodes."""
 
     def __init__(self, inputs: int) -> None:
         self.stages: list[Stage] = []
@@ -60,7 +60,7 @@ class Lowering:
         rows: Indices | None = None,
         columns: Indices | None = None,
     ) -> Indices:
-        """Returns the nodes of the new units."""
+        """Append a stage that reads the nodes `sources`, and return the nodes of its units."""
         units, first = np.arange(primitive.units), self._starts[-1]
         places = units if rows is None else rows, np.arange(len(sources)) if columns is None else columns
         stage = Stage(
@@ -73,7 +73,10 @@ class Lowering:
     def add_in_order(
         self, primitive: Primitive, sources: Indices, order: Indices, columns: Any = None
     ) -> Indices:
-        """As `add`, where unit `j` is the layer's value `order[j]`. Returns the nodes of those values."""
+        """Append a stage whose unit `j` is the layer's value `order[j]`.
+
+        Returns the nodes in the layer's order.
+        """
         nodes = np.empty_like(order)
         nodes[order] = self.add(primitive, sources, order, columns)
         return nodes
@@ -81,7 +84,7 @@ class Lowering:
     def add_sums(
         self, terms: Indices, weights: Floats, bias: Floats, divisors: Floats | None = None
     ) -> Indices:
-        """A unit for each row of `terms`, which holds nodes or −1."""
+        """Append a weighted sum for each row of `terms`, which holds nodes, or −1 for no term."""
         order = like_sources(terms.max(1))
         sources, patches = distinct(terms[order])
         divisors = None if divisors is None else divisors[order]
@@ -113,12 +116,15 @@ class Lowering:
 
 
 def like_sources(nodes: Indices) -> Indices:
-    """The order for units that read these nodes, so that the engines go through both in step."""
+    """Order units by the nodes that they read, so that the engines go through both in step."""
     return nodes.argsort(kind="stable")
 
 
 def distinct(table: Indices) -> tuple[Indices, Indices]:
-    """The nodes of a table in order, and the table in terms of them. An entry of −1 stays."""
+    """List the distinct nodes of a table in order, and rewrite the table as positions in that list.
+
+    An entry of −1 stays as it is.
+    """
     present = table >= 0
     first = table.min(initial=table.max(initial=0), where=present)
     shifted = np.where(present, table - first, -1)

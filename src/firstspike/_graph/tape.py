@@ -1,4 +1,4 @@
-"""What the readers of operations write on. Each value that depends on the input is known by a number."""
+"""The readers of operations write on a tape, where each value that depends on the input has a number."""
 
 import math
 from collections.abc import Callable
@@ -16,25 +16,30 @@ _PLACE = (1 << _ENTRY) - 1
 
 
 class Traced(np.ndarray):
-    """The numbers of a tensor's values, in its shape. The batch holds one sample."""
+    """The numbers that stand for a tensor's values, in the tensor's shape. The batch holds one sample."""
 
     def __float__(self) -> float:
         raise NotImplementedError("is not piecewise linear, since one of its settings depends on the input")
 
 
 def constant(name: str, values: Any) -> Floats:
-    """A copy of an argument that must not depend on the input."""
+    """Copy an argument as float64, and refuse it if it depends on the input."""
     if isinstance(values, Traced):
         raise NotImplementedError(f"is not piecewise linear, since its {name} depends on the input")
     return as_array(name, values)
 
 
 def sample_shape(shape: Shape) -> Shape:
+    """Remove the batch axis of one from a shape, if it has one."""
     return shape[1:] or (1,) if shape[:1] == (1,) else shape or (1,)
 
 
 class Tape:
-    """Entry 0 is the input. Each other is an operation with the entries that it reads, or some constants."""
+    """The record of one call.
+
+    Entry 0 is the input. Every other entry holds some constants, or an operation and the entries that it
+    reads.
+    """
 
     def __init__(self, shape: Shape) -> None:
         self.entries: list[tuple[Operation, tuple[int, ...]] | Floats | None] = []
@@ -42,12 +47,15 @@ class Tape:
         self.input = self._append(None, shape)
 
     def add(self, operation: Operation, *operands: Any, shape: Shape | None = None) -> Traced:
-        """The values of an operation. Their shape is by default that of the first operand."""
+        """Record an operation and return its values, which by default have the shape of the first operand."""
         sources = tuple(self.entry(self.numbers(one)) for one in operands)
         return self._append((operation, sources), np.shape(operands[0]) if shape is None else shape)
 
     def add_windows(self, kind: Callable[..., Operation], windows: Indices, **fields: Any) -> Traced:
-        """An operation whose first field says what each unit reads. `windows` has numbers, or −1."""
+        """Record an operation, such as a pooling, whose first field says what each unit reads.
+
+        The last axis of `windows` holds the numbers of one unit's inputs, or −1 for padding.
+        """
         present = windows >= 0
         sources, places, constants = self._locate(windows[present])
         if len(constants):
@@ -58,21 +66,21 @@ class Tape:
         return self._append((kind(table, **fields), sources), windows.shape[:-1])
 
     def numbers(self, values: Any) -> Traced:
-        """Those of traced values, or new ones for constants."""
+        """Return traced values as they are, and give new numbers to constants."""
         if isinstance(values, Traced):
             return values
         values = constant("a constant", values)
         return self._append(values.ravel(), values.shape)
 
     def without(self, numbers: Indices, value: float) -> Indices:
-        """These numbers, with −1 in place of constants of this value."""
+        """Replace by −1 each of these numbers that stands for a constant of this value."""
         for index, entry in enumerate(self.entries):
             if isinstance(entry, np.ndarray) and len(places := np.flatnonzero(entry == value)):
                 numbers = np.where(np.isin(numbers, (index << _ENTRY) + places), -1, numbers)
         return numbers
 
     def entry(self, numbers: Indices) -> int:
-        """One that holds just these values, in this order."""
+        """Find an entry that holds just these values in this order, and record a selection if there is none."""
         flat = np.asarray(numbers).ravel()
         if not len(flat):
             raise NotImplementedError("works on an empty tensor")
@@ -89,7 +97,11 @@ class Tape:
         return len(self.entries) - 1
 
     def _locate(self, flat: Indices) -> tuple[tuple[int, ...], Indices, Floats]:
-        """The entries that hold some values, their places among those and constants, and the latter."""
+        """Find where some values are stored.
+
+        Returns the entries that hold them, each value's position among those entries followed by the
+        constants, and the distinct constants.
+        """
         owners, places = np.asarray(flat) >> _ENTRY, np.asarray(flat) & _PLACE
         used = np.unique(owners).tolist()
         stored = {one: entry for one in used if isinstance(entry := self.entries[one], np.ndarray)}
@@ -111,6 +123,6 @@ class Tape:
 
 
 def broadcast(*operands: Any) -> list[Any]:
-    """Traced values and constants, as arrays of one shape."""
+    """Broadcast traced values and constants to arrays of one shape."""
     arrays = [one if isinstance(one, Traced) else constant("a constant", one) for one in operands]
     return list(np.broadcast_arrays(*arrays, subok=True))

@@ -1,4 +1,4 @@
-"""The windows of convolutions and poolings, as tables of places with −1 for padding."""
+"""The windows of convolutions and poolings are tables of positions, with −1 for padding."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from firstspike._support.arrays import Indices
 
 
 def per_axis(value: Any, axes: int) -> Shape:
-    """One of torch's arguments, which is a number or has one for each axis."""
+    """Expand one of torch's arguments, such as a stride, to a number for each axis."""
     return tuple(np.broadcast_to(np.asarray(value, np.int64), axes).tolist())
 
 
@@ -24,20 +24,20 @@ def window_count(size: int, kernel: int, stride: int, padding: int, dilation: in
 def sliding(
     size: int, kernel: int, stride: int, padding: int, dilation: int = 1, ceil: bool = False
 ) -> Indices:
-    """`[windows, kernel]` along one axis. Places in the padding lie outside `range(size)`."""
+    """List the positions `[windows, kernel]` along one axis. Those in the padding lie outside `range(size)`."""
     starts = np.arange(window_count(size, kernel, stride, padding, dilation, ceil)) * stride - padding
     return starts[:, None] + np.arange(kernel) * dilation
 
 
 def pooling(sizes: Shape, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> list[Indices]:
-    """`sliding` on each axis, from the arguments of torch's poolings."""
+    """List the sliding windows of each axis, given the arguments of one of torch's poolings."""
     stride = kernel if stride is None or not np.size(stride) else stride
     settings = (per_axis(one, len(sizes)) for one in (kernel, stride, padding, dilation))
     return [sliding(*axis, ceil=ceil) for axis in zip(sizes, *settings, strict=True)]  # type: ignore[misc]
 
 
 def adaptive(sizes: Shape, counts: Any) -> list[Indices]:
-    """Windows that divide each axis as evenly as they can."""
+    """List the windows of an adaptive pooling, which divide each axis as evenly as they can."""
     tables = []
     for size, count in zip(sizes, np.broadcast_to(np.array(counts, object), len(sizes)), strict=True):
         edges = np.arange((count or size) + 1) * size
@@ -48,7 +48,7 @@ def adaptive(sizes: Shape, counts: Any) -> list[Indices]:
 
 
 def windows_of(values: Indices, tables: Sequence[Indices]) -> Indices:
-    """`[..., *windows, taps]` from the last axes of `values`, one for each table."""
+    """Gather windows `[..., *windows, taps]` from the last axes of `values`, with one table for each axis."""
     axes = len(tables)
     padded = np.pad(values, [(0, 0)] * (values.ndim - axes) + [(0, 1)] * axes, constant_values=-1)
     places: list[Any] = [...]
@@ -61,7 +61,7 @@ def windows_of(values: Indices, tables: Sequence[Indices]) -> Indices:
 
 
 def along(values: Indices, dim: Any) -> Indices:
-    """The windows of a reduction over some dimensions, `[*others, taps]`."""
+    """Arrange `values` as the windows `[*others, taps]` of a reduction over some dimensions."""
     every = dim is None or not np.size(dim)
     dims = list(range(values.ndim)) if every else sorted(one % values.ndim for one in np.ravel(dim).tolist())
     if 0 in dims and values.shape[0] == 1:

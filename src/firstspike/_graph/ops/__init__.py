@@ -1,4 +1,4 @@
-"""The operations, one to a file. Importing a file registers its operation and its readers."""
+"""Each operation has one file here. Importing the file registers the operation and its readers."""
 
 from importlib import import_module
 from pkgutil import iter_modules

@@ -1,4 +1,4 @@
-"""The absolute value."""
+"""The absolute value is a hinge with the slopes −1 and 1."""
 
 from dataclasses import dataclass
 

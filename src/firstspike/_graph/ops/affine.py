@@ -1,4 +1,4 @@
-"""A dense layer."""
+"""Dense layers, and products with a constant matrix, are read as `Affine`."""
 
 import math
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from firstspike._support.arrays import Floats, Indices
 
 @dataclass(frozen=True, eq=False)
 class Affine(Operation):
-    """`weight @ x + bias`, on each of `rows` equal parts of its source."""
+    """The layer computes `weight @ x + bias` on each of `rows` equal parts of its source."""
 
     weight: Floats
     bias: Floats

@@ -1,4 +1,4 @@
-"""Average pooling, and means and sums over dimensions."""
+"""Average pooling, and means and sums over dimensions, are read as `Average`."""
 
 import math
 from dataclasses import dataclass
@@ -19,7 +19,10 @@ from firstspike._support.arrays import Floats, Indices
 
 @dataclass(frozen=True, eq=False)
 class Average(Operation):
-    """The sum of each window over its divisor. `windows [..., taps]` has places as a selection has, or −1."""
+    """Each unit is the sum of its window over its divisor.
+
+    `windows [..., taps]` holds positions among the values of all sources, or −1 for padding.
+    """
 
     windows: Indices
     divisors: Floats

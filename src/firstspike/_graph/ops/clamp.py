@@ -1,4 +1,4 @@
-"""Clamping to a range, as Hardtanh and ReLU6 do."""
+"""`clamp`, `Hardtanh` and `ReLU6` limit values to a range, and are read as `Clamp`."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from firstspike._support.arrays import Indices
 
 @dataclass(frozen=True, eq=False)
 class Clamp(Operation):
-    """Its pattern is 0 up to `low`, 1 from there up to `high`, and 2 above."""
+    """The layer limits values to a range. A unit's state is 0 up to `low`, 1 up to `high`, and 2 above."""
 
     low: float | None = None
     high: float | None = None

@@ -1,4 +1,4 @@
-"""Convolution in one, two or three dimensions."""
+"""Convolutions in one, two or three dimensions are read as `Convolution`."""
 
 import math
 from dataclasses import dataclass, replace
@@ -31,7 +31,10 @@ MAX_PATCH_VALUES = 2**28
 
 
 class OnPatches(Operation):
-    """What convolutions share. They are as in torch, on each of `rows` images with channels of `size`."""
+    """The base of ordinary and spiking convolutions, whose settings mean what they do in torch.
+
+    A sample holds `rows` images, and each channel of an image has the shape `size`.
+    """
 
     weight: Floats
     size: Shape
@@ -68,7 +71,7 @@ class OnPatches(Operation):
 
     @property
     def counts(self) -> Shape:
-        """Of the positions along each axis."""
+        """The number of positions of the kernel along each axis."""
         return tuple(window_count(*axis) for axis in self._axes())
 
     @property
@@ -76,12 +79,16 @@ class OnPatches(Operation):
         return self.weight.shape[1] * self.groups, *self.size
 
     def patches(self, values: Indices) -> Indices:
-        """`[rows · positions · groups, taps]`, with −1 for padding."""
+        """Gather `values` into patches `[rows · positions · groups, taps]`, with −1 for padding."""
         windows = windows_of(values.reshape(self.rows, *self.view), [sliding(*axis) for axis in self._axes()])
         return np.moveaxis(windows, 1, -2).reshape(-1, self.weight[0].size)
 
     def channels_first(self, units: Indices) -> Indices:
-        """The channels of one position lie side by side, so that the engines take all of them at once."""
+        """Reorder a stage's units into torch's layout.
+
+        In a stage the channels of one position lie side by side, so that the engines take all of them at
+        once.
+        """
         return units.reshape(self.rows, -1, len(self.weight)).swapaxes(1, 2).ravel()
 
     def _axes(self) -> list[tuple[int, int, int, int, int]]:
@@ -92,7 +99,7 @@ class OnPatches(Operation):
 
 @dataclass(frozen=True, eq=False)
 class Convolution(OnPatches):
-    """The padding is zero."""
+    """An ordinary convolution, which pads with zeros."""
 
     weight: Floats
     bias: Floats

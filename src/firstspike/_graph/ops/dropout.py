@@ -1,4 +1,4 @@
-"""Dropout. In eval mode it does nothing, but a file keeps it for further training."""
+"""Dropout does nothing in eval mode, but a file keeps it for further training."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from firstspike._support.arrays import Indices
 
 @dataclass(frozen=True, eq=False)
 class Dropout(Operation):
-    """It drops runs of `positions` values together, as dropout of whole channels does."""
+    """The layer drops runs of `positions` values together, as dropout of whole channels does."""
 
     p: float
     positions: int = 1

@@ -1,4 +1,4 @@
-"""The piecewise-linear sigmoid."""
+"""The hard sigmoid is piecewise linear, unlike the smooth one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _RAMP = Clamp(-3.0, 3.0)
 
 @dataclass(frozen=True, eq=False)
 class Hardsigmoid(Operation):
-    """`clamp(x, −3, 3) / 6 + 1/2`, with that clamp's states."""
+    """The layer computes `clamp(x, −3, 3) / 6 + 1/2`, and has that clamp's states."""
 
     kind = "hardsigmoid"
     title = "hard sigmoid"

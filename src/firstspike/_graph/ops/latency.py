@@ -1,4 +1,4 @@
-"""The latency code."""
+"""The module `LatencyCode` and the function `latency_code` are both read as `Latency`."""
 
 import math
 from collections.abc import Sequence
@@ -29,7 +29,10 @@ from firstspike._support.coercion import as_floats
 
 @dataclass(frozen=True, eq=False)
 class Latency(Operation):
-    """A `LatencyCode` on each of `rows` equal parts of its source. Its pattern is that of a clamp."""
+    """The layer applies a `LatencyCode` to each of `rows` equal parts of its source.
+
+    Its states are a clamp's.
+    """
 
     low: Floats
     high: Floats

@@ -1,4 +1,4 @@
-"""ReLU with one fixed slope below zero."""
+"""A leaky ReLU has one fixed slope for inputs below zero."""
 
 import math
 from dataclasses import dataclass

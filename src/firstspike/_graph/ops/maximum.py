@@ -1,4 +1,4 @@
-"""Max pooling, and any other maximum or minimum."""
+"""Max pooling, and any other maximum or minimum, is read as `Maximum`."""
 
 import math
 from collections.abc import Sequence
@@ -20,9 +20,10 @@ from firstspike._support.arrays import Indices
 
 @dataclass(frozen=True, eq=False)
 class Maximum(Operation):
-    """The largest value of each window. `windows [..., taps]` has places as a selection has.
+    """Each unit passes on the largest value of its window, or the smallest.
 
-    Its pattern is the place of the value that wins, and of equal ones the first in the window.
+    `windows [..., taps]` holds positions among the values of all sources. A unit's state is the position of
+    the value that wins. Among equal values, the first in the window wins.
     """
 
     windows: Indices
@@ -55,11 +56,12 @@ class Maximum(Operation):
 
 
 def winning_places(stage: Stage, winners: Indices) -> Indices:
+    """Turn each winner's position in its window into its position among the layer's inputs."""
     return stage.columns.reshape(len(winners), -1)[np.arange(len(winners)), winners]
 
 
 def without_padding(windows: Indices) -> Indices:
-    """Padding repeats the window's first value, and so never wins in another's place."""
+    """Replace padding by the window's first value, so that it never wins in another value's place."""
     first = np.take_along_axis(windows, (windows >= 0).argmax(-1, keepdims=True), -1)
     return np.where(windows < 0, first, windows)
 
@@ -102,7 +104,7 @@ for _axes in (1, 2, 3):
 def extreme(
     smallest: bool, tape: Tape, input: Any, dim: Any = None, keepdim: bool = False, *, other: Any = None
 ) -> Traced:
-    """Along dimensions, or of two tensors."""
+    """Read a maximum or a minimum, either along dimensions or between two tensors."""
     other = dim if isinstance(dim, Traced | Tensor) else other
     if other is None:
         windows = along(input, dim)

@@ -1,4 +1,4 @@
-"""Batch normalisation in eval mode."""
+"""Batch normalisation is affine in eval mode, and is read as `Normalization`."""
 
 import math
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ from firstspike._support.coercion import as_floats
 
 @dataclass(frozen=True, eq=False)
 class Normalization(Diagonal):
-    """Its source is `[rows, channels, positions]`, and its arrays have one number for each channel."""
+    """The layer takes its source as `[rows, channels, positions]`. Each array has a number for each channel."""
 
     mean: Floats
     variance: Floats
@@ -74,7 +74,7 @@ class Normalization(Diagonal):
 
 @dataclass(frozen=True, eq=False)
 class _AsTorchDoes(Linear):
-    """It rounds as the module does, which matters to certificates in half precision."""
+    """This stage rounds as torch's batch normalisation does, which matters to certificates in half precision."""
 
     of: Normalization = field(kw_only=True)
 

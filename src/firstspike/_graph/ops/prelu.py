@@ -1,4 +1,4 @@
-"""ReLU with a learned slope below zero for each channel."""
+"""A PReLU has a learned slope for inputs below zero, one for each channel."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from firstspike._support.arrays import Floats, Indices
 
 @dataclass(frozen=True, eq=False)
 class Prelu(Operation):
-    """Its source is `[..., channels, positions]`."""
+    """The layer takes its source as `[..., channels, positions]`."""
 
     weight: Floats
     positions: int = 1

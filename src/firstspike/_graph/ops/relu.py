@@ -1,4 +1,4 @@
-"""ReLU."""
+"""A ReLU is a hinge with the slopes 0 and 1."""
 
 from dataclasses import dataclass
 

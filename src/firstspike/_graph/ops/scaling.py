@@ -1,4 +1,4 @@
-"""Arithmetic with constants."""
+"""Arithmetic between values and constants is read as `Scaling`."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -17,16 +17,19 @@ from firstspike._support.coercion import as_floats
 
 
 class Diagonal(Operation):
-    """`scale · x + shift` for each value. It folds into its neighbours."""
+    """The base of layers that compute `scale · x + shift` for each value, and so fold into their neighbours."""
 
     is_affine = True
 
     @abstractmethod
     def factors(self) -> tuple[Floats, Floats]:
-        """The scale and the shift of each value."""
+        """Return the scale and the shift of each value."""
 
     def by_channel(self, rows: int, channels: int) -> tuple[Floats, Floats] | None:
-        """The factors of each channel, if they are the same all over it in values `[rows, channels, ...]`."""
+        """Return the scale and the shift of each channel, for values `[rows, channels, ...]`.
+
+        Returns None if they vary within a channel.
+        """
         scale, shift = (one.reshape(rows, channels, -1) for one in self.factors())
         is_even = all((one == one[:1, :, :1]).all() for one in (scale, shift))
         return (scale[0, :, 0], shift[0, :, 0]) if is_even else None

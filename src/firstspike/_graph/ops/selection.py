@@ -1,4 +1,4 @@
-"""Indexing, concatenation, padding and any other rearrangement of values."""
+"""Indexing, concatenation, padding and any other rearrangement of values is read as `Selection`."""
 
 import math
 from dataclasses import dataclass
@@ -18,12 +18,12 @@ MOVES_VALUES = frozenset(
     repeat_interleave tile flip fliplr flipud roll rot90 pad pixel_shuffle pixel_unshuffle channel_shuffle
     interpolate where masked_fill index_put index_copy fill zero unfold tril triu""".split()  # noqa: SIM905
 )
-"""The torch functions that are read by running them on the numbers of the values. Views need no entry."""
+"""These torch functions are read by running them on the numbers of the values. Views need no entry."""
 
 
 @dataclass(frozen=True, eq=False)
 class Selection(Operation):
-    """`places` counts through the values of its sources, one after another, and then through `constants`."""
+    """The layer picks the values at `places`, which count through its sources and then through `constants`."""
 
     places: Indices
     constants: Floats | None = None
@@ -54,5 +54,5 @@ class Selection(Operation):
 
 
 def picked(sources: tuple[Tensor, ...], places: Indices) -> Tensor:
-    """From batches `[rows, values]` side by side."""
+    """Lay batches `[rows, values]` side by side, and pick the columns at `places`."""
     return torch.cat(sources, 1)[:, torch.from_numpy(places).to(sources[0].device)]

@@ -1,4 +1,4 @@
-"""A final softmax, log-softmax or sigmoid. It keeps the outputs' order, so the geometry leaves it out."""
+"""A final softmax, log-softmax or sigmoid keeps the outputs in order, so the geometry leaves it out."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ Function = Literal["softmax", "log_softmax", "sigmoid"]
 
 @dataclass(frozen=True, eq=False)
 class Softmax(Operation):
-    """Its source is `[..., classes, positions]`."""
+    """The layer takes its source as `[..., classes, positions]`, and must be the last."""
 
     function: Function
     classes: int = 1

@@ -1,4 +1,4 @@
-"""A layer of spiking neurons."""
+"""A fully connected layer of spiking neurons is read as `Spike`."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from firstspike.neuron._responses import response_of
 
 
 class SpikingOperation(Operation):
-    """What layers, convolutions and graphs share. A time constant of None is infinite."""
+    """The base of spiking layers, convolutions and graphs. A time constant of None is infinite."""
 
     weight: Floats
     threshold: Floats
@@ -55,7 +55,10 @@ class SpikingOperation(Operation):
 
 @dataclass(frozen=True, eq=False)
 class Spike(SpikingOperation):
-    """The same neurons on each of `rows` equal parts of its source. Its pattern is their causal sets."""
+    """The same neurons hear each of `rows` equal parts of the source.
+
+    The layer's pattern is their causal sets.
+    """
 
     weight: Floats
     threshold: Floats
@@ -88,7 +91,7 @@ class Spike(SpikingOperation):
         return SpikeLayer.from_values(*values, signed=signed, dtype=dtype, **self.response.constants)
 
     def new_module(self, **options: Any) -> nn.Module:
-        """One of the same sizes, from the module's own constructor."""
+        """Make an untrained layer of the same sizes, with these options of its constructor."""
         return SpikeLayer(*self.weight.shape[::-1], **options)
 
 
@@ -101,7 +104,7 @@ def neuron_fields(
     tau_mem: Any = None,
     tau_syn: Any = None,
 ) -> dict[str, Any]:
-    """Those of a `SpikingOperation`, from the arguments of a call."""
+    """Turn the arguments of a call into the fields of a `SpikingOperation`."""
     return {
         "weight": constant("weight", weight),
         "threshold": constant("threshold", threshold),

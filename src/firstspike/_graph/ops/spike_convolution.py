@@ -1,4 +1,4 @@
-"""The same spiking neurons on each patch of a signal or an image."""
+"""A spiking convolution puts the same neurons on each patch of a signal or an image."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,10 @@ from firstspike._support.arrays import Floats, Indices
 
 @dataclass(frozen=True, eq=False)
 class SpikeConvolution(OnPatches, SpikingOperation):
-    """Padding never spikes. Its pattern is `[*positions, out, taps]`, with taps as in `weight.flatten(1)`."""
+    """A spiking convolution, whose padding never spikes.
+
+    The layer's pattern is `[*positions, out, taps]`, with the taps in the order of `weight.flatten(1)`.
+    """
 
     weight: Floats
     threshold: Floats
@@ -49,7 +52,7 @@ class SpikeConvolution(OnPatches, SpikingOperation):
         return shape
 
     def lower(self, lowering: Lowering, *sources: Indices) -> Indices:
-        """A stage for each position. Those that overlap the padding alike share their neurons."""
+        """Add a stage for each position. Positions that overlap the padding alike share their neurons."""
         weight = self.weight.reshape(len(self.weight), -1)
         delay = None if self.delay is None else self.delay.reshape(weight.shape)
         by_overlap: dict[bytes, Spiking] = {}

@@ -1,4 +1,4 @@
-"""Dropout that silences spikes."""
+"""Dropout of spikes silences them in training, and does nothing in eval mode."""
 
 from dataclasses import dataclass
 

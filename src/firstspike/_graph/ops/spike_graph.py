@@ -1,4 +1,4 @@
-"""An acyclic graph of spiking neurons."""
+"""An acyclic graph of spiking neurons is one layer, with a stage for each level of the graph."""
 
 import math
 from collections.abc import Sequence
@@ -19,9 +19,10 @@ from firstspike._support.arrays import Floats, Indices
 
 @dataclass(frozen=True, eq=False)
 class Graph(SpikingOperation):
-    """Its nodes are its inputs and then its neurons.
+    """A `SpikeGraph` as a layer. The graph's nodes are its inputs and then its neurons.
 
-    `weight`, `delay` and its pattern are `[neurons, nodes]`, and `outputs` lists the nodes that it returns.
+    `weight`, `delay` and the pattern are `[neurons, nodes]`, and `outputs` lists the nodes that the layer
+    returns.
     """
 
     weight: Floats
@@ -70,7 +71,7 @@ class Graph(SpikingOperation):
         return None if self.rows == 1 else (self.inputs,)
 
     def module(self, dtype: torch.dtype, *, signed: bool = False, edges: Any = None) -> nn.Module:
-        """It has the given `edges`, or else one for each weight that is not zero."""
+        """Make a `SpikeGraph` with the given `edges`, or else with one for each weight that is not zero."""
         if edges is None:
             rows, sources = np.nonzero(self.weight)
         elif edges.shape[1:] == (2,) and 0 <= edges.min() <= edges.max() < self.weight.shape[1]:

@@ -1,4 +1,4 @@
-"""Pooling that passes on each window's earliest spike."""
+"""Pooling of spikes passes on the earliest spike of each window."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from firstspike._support.arrays import Indices
 
 @dataclass(frozen=True, eq=False)
 class SpikePool(Operation):
-    """On `rows` images of `channels` each. Its pattern is that of a minimum."""
+    """The layer pools `rows` images of `channels` each. Its states are those of a minimum."""
 
     channels: int
     size: Shape

@@ -1,4 +1,4 @@
-"""Sums of layers, as in a residual connection."""
+"""Sums of layers, as in a residual connection, are read as `Sum`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +16,7 @@ from firstspike._support.arrays import Floats, Indices
 
 @dataclass(frozen=True, eq=False)
 class Sum(Operation):
-    """Each source times its factor, added up value by value."""
+    """The layer multiplies each source by its factor, and adds them up value by value."""
 
     factors: Floats
 
@@ -44,7 +44,7 @@ class Sum(Operation):
 
 
 def weighted_sum(tape: Tape, first: tuple[float, Any], second: tuple[float, Any]) -> Traced:
-    """Of two terms with their factors. One of them may be a constant."""
+    """Record the sum of two terms, each given as a factor and its values. One term may be constant."""
     (factor, x), (other_factor, other) = (first, second) if isinstance(first[1], Traced) else (second, first)
     factor, other_factor = float(factor), float(other_factor)
     if isinstance(other, Traced):

@@ -1,1 +1,1 @@
-"""From a torch module to a graph, by recording one ordinary call."""
+"""Tracing turns a torch module into a graph, by recording an ordinary call on made-up values."""

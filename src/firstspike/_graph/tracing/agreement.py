@@ -1,4 +1,4 @@
-"""The check that a graph computes what its module does, however it was made."""
+"""The last check of tracing is that the graph computes what its module does."""
 
 from contextlib import nullcontext
 from functools import partial
@@ -29,7 +29,7 @@ _MOST_TYPICAL_ERRORS = 256
 
 
 def check_agreement(subject: Subject, trace: Trace, description: Description, arithmetic: Arithmetic) -> None:
-    """Run both on a few inputs, and refuse a difference that rounding cannot explain.
+    """Run the module and its graph on a few inputs, and refuse a difference that rounding cannot explain.
 
     Args:
         trace: Its steps are not folded, so they show where the module rounds.
@@ -71,7 +71,7 @@ def check_agreement(subject: Subject, trace: Trace, description: Description, ar
 
 
 class _AsTraced(TorchFunctionMode):
-    """Widens dtypes where layers would not run together, and keeps what goes into each softmax."""
+    """This mode runs a module as the tracer does: it widens mixed dtypes, and keeps each softmax's input."""
 
     reads_networks = True
 
@@ -100,7 +100,10 @@ class _AsTraced(TorchFunctionMode):
 
 
 def _run(subject: Subject, description: Description, batch: Tensor, name: str) -> tuple[Tensor, Any] | None:
-    """A batch on which the module runs, and its outputs. None if it rightly has none."""
+    """Find a batch on which the module runs, and return it with the outputs.
+
+    Returns None if the module raises, and its layers have no outputs for these inputs either.
+    """
     failure, has_softmax = None, isinstance(description.layers[-1], Softmax)
     # An honest module may have no output for some inputs, as when a silent neuron feeds an affine layer or it
     # checks their range. A hook may need a gradient.
@@ -129,7 +132,7 @@ def _rows(x: Tensor) -> Tensor:
 
 
 def _probes(description: Description) -> Floats:
-    """Inputs of three sizes, in the first layer's unit of time if it spikes."""
+    """Make up inputs of three magnitudes, in the first layer's unit of time if that layer spikes."""
     shares = _SHARES[:, np.arange(description.inputs) % _SHARES.shape[1]]
     if description.box is not None:
         low, high = description.box.T
@@ -154,7 +157,7 @@ def _enclosure(steps: Description, rows: Tensor, arithmetic: Arithmetic) -> Floa
 
 
 def _errors(steps: Description, rows: Tensor, arithmetic: Arithmetic) -> Floats:
-    """Far more than the module's rounding moves each output."""
+    """Give a generous estimate of how far the module's rounding can move each sample's outputs."""
     offsets = (0.0,) * len(steps.stages)
     sizes = [
         typical(measure(Slice(steps, steps.stages, row[:, None], offsets)).errors) for row in rows.numpy()

@@ -1,4 +1,4 @@
-"""Finding the shape of a network's input, from what the user passed and what the network shows."""
+"""The shape of a network's input is found from what the user passed and from what the network shows."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,24 +17,27 @@ _MOST_GUESSES = 8
 
 
 def shapes_of_input(shape: Shape) -> list[Shape]:
-    """How a network might take one input that came in this shape."""
+    """List the shapes in which a network might take one input that came in this shape."""
     bare = shape[1:] if shape[:1] == (1,) else ()
     return [one for one in (shape, bare, (math.prod(shape),), (1, *shape)) if one]
 
 
 def shapes_of_point(shape: Shape) -> list[Shape]:
-    """Likewise, where a single row is most likely a batch of one."""
+    """List the shapes in which a network might take a point. A single row is most likely a batch of one."""
     return [shape[1:]] * (len(shape) == 2 and shape[0] == 1) + shapes_of_input(shape)
 
 
 def shapes_of_samples(shape: Shape) -> list[Shape]:
-    """Likewise for a batch, or a single input."""
+    """List the shapes that one input might have, given the shape of a batch or of a single input."""
     ends = shape[1:], shape, *(shape[start:] for start in range(2, len(shape)))
     return [one for end in ends if end for one in shapes_of_input(end)]
 
 
 def trace_any(subject: Subject, given: Sequence[Shape], size: int | None = None) -> Trace:
-    """The trace for the first shape on which the network runs. `size` is an input's, if it is certain."""
+    """Trace the network with the first shape on which it runs.
+
+    `size` is the number of values in one input, if that is certain.
+    """
     failures: list[DoesNotRunError] = []
 
     def traces(shapes: Iterable[Shape]) -> Iterator[Trace]:
@@ -71,7 +74,7 @@ def trace_any(subject: Subject, given: Sequence[Shape], size: int | None = None)
 
 
 def _stated(network: nn.Module) -> list[Shape]:
-    """The shapes that a loaded network or a chain of dense layers takes, whatever the points look like."""
+    """List the shapes that a loaded network or a chain of dense layers takes, whatever the points look like."""
     width = network.inputs if isinstance(network, Network) else None
     width = width or input_width(chain_of(network) or ())
     # A Flatten may need more dimensions.
@@ -79,13 +82,13 @@ def _stated(network: nn.Module) -> list[Shape]:
 
 
 def _joins_rows(network: nn.Module) -> bool:
-    """Whether a chain flattens after a layer that takes rows, which then belong to one sample."""
+    """Say whether a chain flattens after a layer that takes rows, which then belong to one sample."""
     layers = dropwhile(lambda layer: input_width([layer]) is None, chain_of(network) or ())
     return any(isinstance(layer, nn.Flatten) for layer in layers)
 
 
 def _images(network: nn.Module, shape: Shape) -> list[Shape]:
-    """The images that a flat point could be to the first convolution."""
+    """List the image shapes that a flat point could have for the first convolution."""
     kinds = nn.Conv1d, nn.Conv2d, SpikeConvolution
     first = next((one for one in network.modules() if isinstance(one, kinds)), None)
     if first is None or len(shape) > 1 or shape[0] % first.in_channels:
@@ -100,6 +103,7 @@ def _images(network: nn.Module, shape: Shape) -> list[Shape]:
 
 
 def _widths(network: nn.Module) -> list[int]:
+    """List the numbers of inputs that the network's layers and matrices suggest."""
     modules = list(network.modules())
     widths = [math.prod(one.unflattened_size) for one in modules if isinstance(one, nn.Unflatten)]
     widths += [width for one in modules if (width := getattr(one, "inputs", None) or input_width([one]))]

@@ -1,6 +1,6 @@
-"""The number of each traced value, kept beside the memory that holds it.
+"""The tracer keeps the number of each traced value beside the memory that holds the value.
 
-So views need no attention, and a write in place is seen through all of them.
+Views therefore need no attention, and a write in place is seen through all of them.
 """
 
 from typing import Any
@@ -16,10 +16,12 @@ _CONSTANT = -1
 
 
 class Unreadable(Exception):
-    """It stands for values that no operation describes, and matters only if they reach the outputs."""
+    """This error stands for values that no operation describes. It is raised only if they reach the outputs."""
 
 
 class Memory:
+    """For each tensor that depends on the input, an array of numbers with the same layout."""
+
     def __init__(self, tape: Tape) -> None:
         self._tape = tape
         self._faults: list[Unreadable] = []
@@ -30,7 +32,10 @@ class Memory:
         return isinstance(value, Tensor) and address(value) in self._numbers
 
     def read(self, value: Any) -> Any:
-        """`Traced` for a tensor that depends on the input, and anything else as it is. Faults are raised."""
+        """Return `Traced` numbers for a tensor that depends on the input, and anything else as it is.
+
+        If one of the tensor's values is unreadable, its error is raised.
+        """
         if type(value) in (list, tuple):
             return type(value)(map(self.read, value))
         if isinstance(value, slice):
@@ -49,7 +54,7 @@ class Memory:
         return numbers.view(Traced)
 
     def write(self, tensor: Tensor, values: Indices | Unreadable | None) -> None:
-        """None stands for constants."""
+        """Note what a tensor now holds: traced numbers, unreadable values or, for None, constants."""
         if (
             not tensor.numel()
             or tensor.layout != torch.strided

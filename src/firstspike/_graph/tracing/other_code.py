@@ -1,4 +1,4 @@
-"""Running a network in which code of the user's runs too, without leaving a trace of it."""
+"""A network may run the user's own code. This module runs it so that it leaves no trace."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,6 +21,7 @@ _KNOWN_CODE = ("torch.nn.modules.", "firstspike.")
 
 
 def runs_other_code(network: nn.Module) -> bool:
+    """Say whether a call runs anything besides torch's layers and ours, such as a hook or a subclass."""
     return has_global_hooks() or any(
         not type(module).__module__.startswith(_KNOWN_CODE)
         or has_forward_hooks(module)
@@ -32,7 +33,10 @@ def runs_other_code(network: nn.Module) -> bool:
 
 @contextmanager
 def trial(network: nn.Module, seed: int | None) -> Iterator[None]:
-    """For one call on made-up values. Without a `seed`, the network is known to change nothing."""
+    """Prepare for one call on made-up values, and undo its effects afterwards.
+
+    Random draws come from `seed`. Without a seed, the network is known to draw and change nothing.
+    """
     with ExitStack() as stack:
         if seed is not None:
             for context in (uncompiled(), Stream(seed).drawing(), left_as_it_was(network), numbers_in_logs()):

@@ -1,4 +1,4 @@
-"""Watching the torch functions that one call of a network runs, and putting them on a tape."""
+"""The recorder watches the torch functions that one call of a network runs, and puts them on a tape."""
 
 import math
 from collections.abc import Callable
@@ -25,11 +25,11 @@ _CASTS = frozenset("to type type_as float double half bfloat16 cpu cuda tensor a
 _KEEP_VALUES = frozenset("squeeze unsqueeze t transpose swapaxes swapdims detach requires_grad".split())  # noqa: SIM905
 _AUGMENTED = frozenset("iadd isub imul idiv itruediv ifloordiv imod ipow imatmul setitem".split())  # noqa: SIM905
 _ASK_NO_VALUES = frozenset(["__get__", "dim", "size", "numel", "__len__", "is_floating_point"])
-"""Properties are views at the most."""
+"""These functions tell nothing about values. A property gives a view at the most."""
 _MAY_BE_SILENT = ("spike_times", "spike_convolution", "graph_times", "latency", "code_shares")
 _ALIASES = {"axis": "dim", "keepdims": "keepdim"}
 _MARK = -(2.0**52)
-"""Less a value's number, it is an exact float that no constant will be."""
+"""This constant less a value's number is an exact float, which no constant of a network will be."""
 
 
 class Recorder(TorchFunctionMode):
@@ -204,7 +204,7 @@ class Recorder(TorchFunctionMode):
                 self._refuse_escape(spelled)
 
     def notice_operator(self, operator: Any, arguments: list[Any]) -> None:
-        """One of torch's operators is about to run. That is fine within a function that is being followed."""
+        """Refuse an operator that gets traced values outside any function that is being followed."""
         if self._busy or operator.is_view:
             return
         self._busy = True
@@ -217,10 +217,11 @@ class Recorder(TorchFunctionMode):
         self._busy = False
 
     def left_values_behind(self) -> bool:
-        """Whether the network now holds something that came from the input."""
+        """Say whether the network now holds a tensor that came from the input."""
         return any(map(self.memory.knows, held_tensors(self.where.network)))
 
     def _share(self, written: Any, twins: list[tuple[Tensor, Tensor]]) -> None:
+        """Repeat a write in each tensor that would share the written memory in an unwatched call."""
         for index, pair in enumerate(twins if isinstance(written, Tensor) else ()):
             for one, other in (pair, pair[::-1]):
                 if address(one) == address(written):
@@ -246,7 +247,7 @@ class Recorder(TorchFunctionMode):
         )
 
     def _read(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Indices | Unreadable | None:
-        """The numbers of the call's result. None stands for constants."""
+        """Put a call on the tape, and return the numbers of its result, or None if that is constant."""
         takes_only_a_shape = name.endswith("_like") or name.partition("_")[0] == "new"
         others = (*args[1:], *(one for key, one in kwargs.items() if key != "input"))
         if takes_only_a_shape and not any(map(self.memory.knows, _leaves(others))):
@@ -306,6 +307,8 @@ class Recorder(TorchFunctionMode):
 
 
 class _Underneath(ThreadMode):
+    """This mode reports torch's low-level operators, which TorchScript runs without any Python function."""
+
     watches_only_draws = True
 
     def __init__(self, notice: Callable[[Any, list[Any]], None]) -> None:
@@ -318,7 +321,10 @@ class _Underneath(ThreadMode):
 
 
 def call_widening(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """Layers of several dtypes may not run together. They still have a function, which float64 gives."""
+    """Call a function, and call it again in float64 if it refuses a mixture of dtypes.
+
+    Layers of several dtypes may not run together, but they still define a function.
+    """
     try:
         return func(*args, **kwargs)
     except RuntimeError:

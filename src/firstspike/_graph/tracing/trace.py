@@ -1,4 +1,4 @@
-"""The steps that a network takes on an input of one shape."""
+"""A trace holds the steps that a network takes on an input of one shape."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -32,22 +32,24 @@ class DoesNotRunError(ValueError):
 
 
 class Trace(NamedTuple):
+    """The steps of a network, with where and in which dtypes it computes them."""
+
     steps: Description
     places: tuple[Place, ...]
-    """Of each step."""
+    """Where in the network each step is computed."""
     input_shape: Shape
     dtypes: frozenset[torch.dtype]
     sample: tuple[Tensor, Tensor] | None
-    """The batch on which it was taken, and the outputs, if one such pair is all that needs checking."""
+    """The batch that was recorded and its outputs, if checking that one pair is enough."""
 
 
 @dataclass(frozen=True)
 class Subject:
-    """A network that is ready to be called on made-up values."""
+    """A network that has been checked, and is ready to be called on made-up values."""
 
     network: nn.Module
     floats: list[Tensor]
-    """Its parameters and buffers, or else one made-up float64."""
+    """The network's floating parameters and buffers, or one made-up float64 if it has none."""
     runs_other_code: bool
 
     @classmethod
@@ -159,7 +161,7 @@ def _check_same(found: _Steps, again: _Steps, escape: Unreadable | None) -> None
 
 
 def _check_forgetful(earlier: Recorder, outputs: int, x: Tensor) -> None:
-    """Call the network once more. What it uses of the earlier call then shows as other weights."""
+    """Call the network once more. Whatever it uses of the earlier call then shows as other weights."""
     shape = tuple(x.shape[1:])
     later = Recorder(earlier.where.network, shape, earlier.stored)
     again = _steps(later, later.record(x)[0], shape)
@@ -179,7 +181,7 @@ def _faults(module: nn.Module, tensors: list[Tensor]) -> Iterator[str]:
 
 
 def _steps(recorder: Recorder, outputs: int, shape: Shape) -> _Steps:
-    """The entries on which the outputs depend."""
+    """Turn the entries on which the outputs depend into a description, with the place of each."""
     needed, entries = {outputs}, list[tuple[int, Operation, tuple[int, ...]]]()
     for index in range(outputs, 0, -1):
         if index in needed and isinstance(entry := recorder.tape.entries[index], tuple):
