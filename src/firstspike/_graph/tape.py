@@ -80,7 +80,7 @@ class Tape:
         return numbers
 
     def entry(self, numbers: Indices) -> int:
-        """Find an entry that holds just these values in this order, and record a selection if there is none."""
+        """Find an entry that holds just these values in this order, or else record a selection."""
         flat = np.asarray(numbers).ravel()
         if not len(flat):
             raise NotImplementedError("works on an empty tensor")

@@ -24,7 +24,10 @@ def window_count(size: int, kernel: int, stride: int, padding: int, dilation: in
 def sliding(
     size: int, kernel: int, stride: int, padding: int, dilation: int = 1, ceil: bool = False
 ) -> Indices:
-    """List the positions `[windows, kernel]` along one axis. Those in the padding lie outside `range(size)`."""
+    """List the positions `[windows, kernel]` along one axis.
+
+    Those in the padding lie outside `range(size)`.
+    """
     starts = np.arange(window_count(size, kernel, stride, padding, dilation, ceil)) * stride - padding
     return starts[:, None] + np.arange(kernel) * dilation
 

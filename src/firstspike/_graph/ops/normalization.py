@@ -21,7 +21,7 @@ from firstspike._support.coercion import as_floats
 
 @dataclass(frozen=True, eq=False)
 class Normalization(Diagonal):
-    """The layer takes its source as `[rows, channels, positions]`. Each array has a number for each channel."""
+    """The layer takes its source as `[rows, channels, positions]`. Arrays have a number per channel."""
 
     mean: Floats
     variance: Floats
@@ -74,7 +74,7 @@ class Normalization(Diagonal):
 
 @dataclass(frozen=True, eq=False)
 class _AsTorchDoes(Linear):
-    """This stage rounds as torch's batch normalisation does, which matters to certificates in half precision."""
+    """This stage rounds as torch's module does, which matters to certificates in half precision."""
 
     of: Normalization = field(kw_only=True)
 

@@ -17,7 +17,7 @@ from firstspike._support.coercion import as_floats
 
 
 class Diagonal(Operation):
-    """The base of layers that compute `scale · x + shift` for each value, and so fold into their neighbours."""
+    """The base of layers that compute `scale · x + shift` for each value. They fold into neighbours."""
 
     is_affine = True
 

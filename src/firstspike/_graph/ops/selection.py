@@ -23,7 +23,7 @@ MOVES_VALUES = frozenset(
 
 @dataclass(frozen=True, eq=False)
 class Selection(Operation):
-    """The layer picks the values at `places`, which count through its sources and then through `constants`."""
+    """The layer picks the values at `places`, which count through its sources and then `constants`."""
 
     places: Indices
     constants: Floats | None = None

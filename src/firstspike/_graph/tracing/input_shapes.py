@@ -74,7 +74,9 @@ def trace_any(subject: Subject, given: Sequence[Shape], size: int | None = None)
 
 
 def _stated(network: nn.Module) -> list[Shape]:
-    """List the shapes that a loaded network or a chain of dense layers takes, whatever the points look like."""
+    """List the shapes that a loaded network or a chain of dense layers takes, whatever the
+    points look like.
+    """
     width = network.inputs if isinstance(network, Network) else None
     width = width or input_width(chain_of(network) or ())
     # A Flatten may need more dimensions.

@@ -16,7 +16,10 @@ _CONSTANT = -1
 
 
 class Unreadable(Exception):
-    """This error stands for values that no operation describes. It is raised only if they reach the outputs."""
+    """This error stands for values that no operation describes.
+
+    It is raised only if they reach the outputs.
+    """
 
 
 class Memory:
