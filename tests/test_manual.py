@@ -58,7 +58,7 @@ def readers_folder(tmp_path, monkeypatch):
         for part, half in zip(("train", "t10k"), np.split(array.astype(np.uint8), 2), strict=True):
             header = struct.pack(f">3sB{half.ndim}I", b"\0\0\x08", half.ndim, *half.shape)
             (mnist / f"{part}-{name}-ubyte").write_bytes(header + half.tobytes())
-    monkeypatch.setattr("firstspike.lab._data.sources._download", {"mnist": mnist}.__getitem__)
+    monkeypatch.setattr("firstspike.lab._data.sources.downloaded_folder", {"mnist": mnist}.__getitem__)
 
 
 @pytest.mark.usefixtures("readers_folder")
