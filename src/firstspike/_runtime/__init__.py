@@ -1,1 +1,1 @@
-"""Compiling, caching and running kernels, and every use of Numba's or torch's internals."""
+"""This package compiles, caches and runs kernels. It alone may use the internals of Numba and torch."""

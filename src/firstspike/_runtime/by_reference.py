@@ -1,4 +1,4 @@
-"""Passing a named tuple between compiled functions by its address.
+"""Compiled functions can pass a named tuple to each other by its address.
 
 Numba copies every array descriptor of a tuple at each call. For the geometry's state that took half of the
 running time, and much of the compile time.
@@ -16,6 +16,8 @@ from firstspike._runtime.simd import intrinsic
 
 
 class Reference(types.Type):
+    """The Numba type of a pointer to a named tuple."""
+
     def __init__(self, target: Any) -> None:
         self.target = target
         super().__init__(f"Reference({target})")
@@ -29,7 +31,10 @@ class _ReferenceModel(models.PrimitiveModel):
 
 @intrinsic
 def by_reference(_: Any, value: Any) -> Any:
-    """A stand-in with the same fields, valid until the kernel that received `value` returns."""
+    """Make a stand-in with the fields of `value`.
+
+    It is valid until the kernel that received `value` returns.
+    """
     return Reference(value)(value), lambda context, builder, _, values: cgutils.alloca_once_value(
         builder, *values
     )

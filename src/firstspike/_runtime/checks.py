@@ -1,4 +1,4 @@
-"""Checks of a tensor's values that also run under `torch.compile` and `torch.func`.
+"""These checks of a tensor's values also run under `torch.compile` and `torch.func`.
 
 Python cannot branch on values there. Only an operator gets to see them, so the check is an operator.
 """

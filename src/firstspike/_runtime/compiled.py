@@ -1,4 +1,4 @@
-"""The decorators that build compiled code, and what they do where Numba's compiler is switched off."""
+"""These decorators turn Python functions into compiled kernels and their subroutines."""
 
 import functools
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from firstspike._runtime.kernel_cache import cached
 from firstspike._runtime.whole_kernels import SubroutineCompiler, subroutines
 
 IS_COMPILED = not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
-"""False under `NUMBA_DISABLE_JIT=1`. Layers then use plain torch."""
+"""Kernels are compiled unless `NUMBA_DISABLE_JIT=1` is set. Layers then use plain torch."""
 
 
 def _refusing(function: Callable[..., Any]) -> Callable[..., NoReturn]:
@@ -27,14 +27,14 @@ def _refusing(function: Callable[..., Any]) -> Callable[..., NoReturn]:
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 kernel: Any = cached(numba.njit(nogil=True, **_OPTIONS)) if IS_COMPILED else _refusing
-"""A function that Python calls. It may rely on vector lanes and on integers that wrap around."""
+"""A kernel is a compiled function that Python calls."""
 
 portable_kernel: Any = kernel if IS_COMPILED else lambda function: function
-"""A kernel that gives the same results as plain Python, and so also runs without the compiler."""
+"""A portable kernel gives the same results as plain Python, and so also runs without the compiler."""
 
 LEAN: dict[str, Any] = {"_nrt": False, **_OPTIONS}
 lean_kernel: Any = cached(numba.njit(nogil=True, **LEAN)) if IS_COMPILED else _refusing
-"""A kernel that cannot allocate. It is spared the atomic counting of references to each slice."""
+"""A lean kernel cannot allocate, which spares it the atomic counting of references to each slice."""
 
 subroutine: Any = subroutines(SubroutineCompiler, **LEAN)
-"""A function that only kernels call. It cannot allocate either."""
+"""A subroutine is a compiled function that only kernels call. It cannot allocate."""

@@ -1,4 +1,4 @@
-"""A digest of the code that a module of this package depends on."""
+"""A fingerprint is a digest of all the code of this package on which one of its modules depends."""
 
 import hashlib
 import time
@@ -14,9 +14,10 @@ _ROOT = Path(__file__).parents[1]
 
 
 def fingerprint(module: Path) -> str | None:
-    """Covers the file and all that it imports from this package, directly or not.
+    """Digest a file and all that it imports from this package, directly or not.
 
-    It is None if one of them has changed while this process ran, since either version may be in memory.
+    Returns None if one of those files has changed while this process ran, since either version may be in
+    memory.
     """
     digests, waiting = {}, [module]
     while waiting:
@@ -47,7 +48,7 @@ def _names(code: CodeType) -> Iterator[str]:
 
 
 def _imports(names: set[str]) -> Iterator[Path]:
-    """The files that these names can import. The linter allows only absolute imports."""
+    """Find the files that these names can import. The linter allows only absolute imports."""
     for name in names:
         package, *parts = name.split(".")
         if package == _ROOT.name:
@@ -59,7 +60,7 @@ def _imports(names: set[str]) -> Iterator[Path]:
 
 
 def _meaning(value: object) -> object:
-    """A constant without file names, line numbers and the order of sets, which differs between runs."""
+    """Strip a constant of file names, line numbers and the order of sets, which differs between runs."""
     if isinstance(value, CodeType):
         arguments = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount, value.co_flags
         names = value.co_qualname, value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars

@@ -1,4 +1,4 @@
-"""Machine code on disk, in place of Numba's own cache, whose internals only this file uses.
+"""This cache keeps machine code on disk. It replaces Numba's own, whose internals only this file uses.
 
 Numba watches only a kernel's own file, and numbers its entries in an index that processes overwrite. Here an
 entry is one file, named by everything that decides its content and checked before use. So processes need no
@@ -29,12 +29,12 @@ from firstspike._support.compile_notice import NOTICE
 _DAY = 86_400
 _UNUSED_DAYS = 30
 _VERSIONS_KEPT = 3
-"""Installations on different machines can have one path, and so one folder."""
+"""Several versions of a kernel are kept, since installations on different machines can share a folder."""
 _SEAL_BYTES = hashlib.sha256().digest_size
 
 
 def cached(compiler: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """The decorator `compiler`, with its results kept on disk."""
+    """Extend the decorator `compiler`, so that the machine code of each function is kept on disk."""
 
     def decorate(function: Any) -> Any:
         dispatcher = compiler(function)
@@ -93,7 +93,7 @@ class _KernelCache(NullCache):
 
     @cached_property
     def _format(self) -> Any:
-        """Numba's serialisation and its choice of a folder, or None if no folder can be written."""
+        """Numba's object for serialising code and choosing a folder, or None if no folder can be written."""
         try:
             return CompileResultCacheImpl(self._function)
         except RuntimeError:
@@ -109,7 +109,11 @@ class _KernelCache(NullCache):
         return Path(self._format.locator.get_cache_path(), name)
 
     def _forget_old_entries(self, new: Path) -> None:
-        """The folder serves one folder of our sources. A reader takes an entry whole, or compiles it."""
+        """Delete the entries beside `new` that are long unused, or that belong to old versions of this
+        kernel.
+
+        Other processes are not harmed, since each takes an entry whole or else compiles it.
+        """
         last_used = {}
         for path in new.parent.glob("*.nb[ic]"):
             with suppress(OSError):

@@ -1,4 +1,4 @@
-"""What an `nn.Module` keeps to itself: its slots, its hooks and its compiled code."""
+"""These functions reach what an `nn.Module` keeps private: its parameters' table, hooks and compiled code."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,7 +12,10 @@ DEPEND_ON_THE_MODE = (nn.modules.batchnorm._BatchNorm, nn.modules.dropout._Dropo
 
 
 def slots(module: nn.Module) -> dict[str, Any]:
-    """The table of its own parameters, with the empty places. A write to it passes no check."""
+    """Return the table of a module's own parameters, including empty entries.
+
+    A write to it passes no check.
+    """
     return module._parameters
 
 
@@ -33,17 +36,17 @@ def has_global_hooks() -> bool:
 
 
 def has_own_call(module: nn.Module) -> bool:
-    """Whether this very instance was given other code to run."""
+    """Say whether this very instance, and not its class, was given other code to run."""
     return not vars(module).keys().isdisjoint({"forward", "_call_impl", "_compiled_call_impl"})
 
 
 def before_compiling(module: nn.Module) -> nn.Module:
-    """The module that `torch.compile` wrapped, or this one."""
+    """Return the module that `torch.compile` wrapped, or this module if it is no such wrapper."""
     return getattr(module, "_orig_mod", module)
 
 
 def held_tensors(network: nn.Module) -> list[torch.Tensor]:
-    """Its parameters and buffers, and those in plain attributes or in lists and dicts there."""
+    """List a network's parameters and buffers, and the tensors in its plain attributes, lists and dicts."""
     found = {}
     for value in chain.from_iterable(vars(module).values() for module in network.modules()):
         values = value.values() if isinstance(value, dict) else value
@@ -55,7 +58,10 @@ def held_tensors(network: nn.Module) -> list[torch.Tensor]:
 
 @contextmanager
 def left_as_it_was(network: nn.Module) -> Iterator[None]:
-    """Undo what a call does to attributes, hooks and tensors. Meanwhile nothing is compiled."""
+    """Undo what the block does to a network's attributes, hooks and tensors.
+
+    Within the block, modules that were compiled in place run uncompiled.
+    """
     attributes = [vars(module) for module in network.modules()]
     tables = [
         *attributes,

@@ -1,4 +1,4 @@
-"""The threads that firstspike starts itself, which draw no random numbers."""
+"""This module keeps track of the threads that firstspike starts itself, which draw no random numbers."""
 
 import threading
 from weakref import WeakSet
@@ -14,6 +14,6 @@ def register_own_thread() -> None:
 
 
 def has_other_threads() -> bool:
-    """Whether any thread exists besides this one, firstspike's own and that of the progress bars."""
+    """Say whether any thread exists besides this one, firstspike's own and that of the progress bars."""
     others = (thread for thread in threading.enumerate() if thread is not threading.current_thread())
     return any(thread not in _own and not isinstance(thread, TMonitor) for thread in others)

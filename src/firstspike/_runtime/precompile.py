@@ -1,4 +1,4 @@
-"""Compiling the plane's kernel into Numba's cache in a second process, while the first does other work."""
+"""A second process can compile the plane's kernel into the cache, while the first does other work."""
 
 import subprocess
 import sys
@@ -10,9 +10,10 @@ _PATIENCE_SECONDS = 300
 
 @contextmanager
 def compiling_planes() -> Iterator[Callable[[], None]]:
-    """Yield a function that waits for the other process. Leaving the block ends that process.
+    """Start the second process, and yield a function that waits for it. Leaving the block ends it.
 
-    Its failure costs only time: the first call of `regions.plane` then compiles as it always does.
+    If that process fails, only time is lost: the first call of `regions.plane` then compiles as it always
+    does.
     """
     quiet = subprocess.DEVNULL
     try:

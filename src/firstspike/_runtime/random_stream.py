@@ -1,4 +1,4 @@
-"""Random numbers for one run, whatever other threads draw.
+"""A stream gives one run its own random numbers, whatever other threads draw.
 
 Dropout and users' modules draw from torch's global generator, which all threads share. A run gives them the
 numbers of its own seed in one of two ways, with the same result:
@@ -49,7 +49,7 @@ class Stream:
 
     @classmethod
     def of(cls, *keys: int, device: torch.device | None = None, must_borrow: bool = False) -> "Stream":
-        """A stream that is independent of those of all other keys."""
+        """Make a stream that is independent of the streams of all other keys."""
         return cls(int(np.random.SeedSequence(keys).generate_state(1)[0]), device, must_borrow)
 
     @contextmanager
@@ -71,7 +71,9 @@ class Stream:
             yield
 
     def backward(self, loss: Tensor) -> None:
-        """`loss.backward()`, refused if it draws while redirected: it would not repeat the forward pass."""
+        """Call `loss.backward()`, and refuse a redirected draw in it, which would not repeat the forward
+        pass.
+        """
         before = self.generator.get_state()
         try:
             loss.backward()
@@ -119,7 +121,7 @@ class Stream:
 
 
 class _Redirected(ThreadMode):
-    """Passes one generator to each operation of this thread that draws on the CPU and names no other."""
+    """This mode passes one generator to each operation that draws on the CPU and names no other."""
 
     watches_only_draws = True
 
@@ -156,7 +158,7 @@ class _Redirected(ThreadMode):
 
 
 def _dropout_and_mask(x: Tensor, share: float, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """The dropout of compiled code, `torch.native_dropout`, which takes no generator."""
+    """Stand in for `torch.native_dropout`, which compiled code calls and which takes no generator."""
     mask = torch.empty_like(x, dtype=torch.bool).bernoulli_(1 - share, generator=generator)
     return x * mask * (1 / (1 - share) if share < 1 else 0), mask
 

@@ -1,4 +1,4 @@
-"""Functions of ours that a tracer sees as one call, as it sees those of torch."""
+"""The tracer sees some of our functions as single calls, as it sees those of torch."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -12,14 +12,17 @@ from torch.overrides import _pop_mode_temporarily
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 LISTENER: ContextVar[Callable[..., Any] | None] = ContextVar("listener", default=None)
-"""While it is set, it gets each such function and its arguments in place of the call."""
+"""While a listener is set, it gets each such function with its arguments, and makes the call itself."""
 
 
 def is_recorded() -> bool:
+    """Say whether the tracer is recording this thread's calls."""
     return not torch.compiler.is_compiling() and LISTENER.get() is not None
 
 
 def recorded_whole(function: Function) -> Function:
+    """Mark a function that the tracer reads as one operation, without looking inside it."""
+
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if not torch.compiler.is_compiling() and (listener := LISTENER.get()) is not None:

@@ -1,4 +1,4 @@
-"""Compiling functions whose loops run only a few times, such as those over a polygon's vertices.
+"""These decorators compile functions whose loops run only a few times, such as over a polygon's vertices.
 
 LLVM unrolls and vectorises each loop as if it were long. The branches that then choose between the copies are
 mispredicted, and the copies take time to compile.
@@ -47,6 +47,6 @@ class _ShortLoops(SubroutineCompiler):
 
 
 short_subroutine: Any = subroutines(_ShortLoops, **LEAN)
-"""A subroutine whose loops run only a few times."""
+"""A short subroutine is compiled without unrolling or vectorising its loops."""
 inlined_subroutine: Any = subroutines(_ShortLoops, forceinline=True, **LEAN)
-"""Likewise, where a call would cost as much as its work."""
+"""An inlined subroutine is a short one for which a call would cost as much as its work."""

@@ -1,4 +1,4 @@
-"""Explicit SIMD for Numba: a `Lanes` value is 128 or 256 bytes of floats that stay in registers.
+"""This module gives Numba explicit SIMD: a `Lanes` value is 128 or 256 bytes of floats held in registers.
 
 LLVM splits it into the processor's own vectors (four under AVX2), so one value is a register tile and the
 same source runs everywhere. Nothing here relaxes IEEE arithmetic beyond fusing a multiply with an add.
@@ -15,15 +15,17 @@ from numba.extending import models, overload, register_model
 
 _HAS_AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 LANES = {4: 64 if _HAS_AVX512 else 32, 8: 16}
-"""By the bytes of an element. Four vectors side by side hide the wait for each sum."""
+"""The number of lanes, by the bytes of one element. Four vectors side by side hide the wait for each sum."""
 SHORT_LANES = 8
-"""For rows that seldom hold more, such as the vertices of a polygon."""
+"""Short lanes suit rows that seldom hold more elements than this, such as the vertices of a polygon."""
 
 # Callers leave out the first parameter of an intrinsic, which its declared type does not say.
 intrinsic: Any = extending.intrinsic
 
 
 class Lanes(types.Type):
+    """The Numba type of a fixed number of floats on which arithmetic acts all at once."""
+
     def __init__(self, dtype: Any, count: int | None = None) -> None:
         self.dtype = dtype
         self.count = count or LANES[dtype.bitwidth // 8]
@@ -40,9 +42,10 @@ class _LanesModel(models.PrimitiveModel):
 def address(
     context: Any, builder: Any, kind: Any, array: Any, offset: Any, count: int, used: Any = None
 ) -> Any:
-    """A pointer to `count` lanes at a flat offset into a contiguous array. The first `used` are touched.
+    """Emit a pointer to `count` lanes at a flat offset into a contiguous array.
 
-    Their bounds are checked when Numba checks its own, and otherwise no code is made for it.
+    Only the first `used` lanes will be touched. Their bounds are checked if Numba checks its own, and
+    otherwise the check makes no code.
     """
     view = context.make_array(kind)(context, builder, array)
     if context.enable_boundscheck:
@@ -79,7 +82,7 @@ def _broadcast(context: Any, builder: Any, value: Any, source: Any, lanes: Lanes
 
 
 def _lanewise(operands: tuple[Any, ...], emit: Any, result: Any = None) -> Any:
-    """Signature and code for an operation on lanes, in which scalar operands are broadcast."""
+    """Return the signature and the code of an operation on lanes. Scalar operands are broadcast."""
     lanes = next(operand for operand in operands if isinstance(operand, Lanes))
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -102,13 +105,13 @@ def _loading(count: int | None) -> Any:
 
 
 load = _loading(None)
-"""The lanes at a flat offset into a contiguous array."""
+"""`load(array, offset)` reads the lanes at a flat offset into a contiguous array."""
 load_short = _loading(SHORT_LANES)
 
 
 @intrinsic
 def load_widened(_: Any, array: Any, offset: Any) -> Any:
-    """Float64 lanes from an array of either precision."""
+    """Read float64 lanes from an array of either precision."""
     lanes = Lanes(types.float64)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -142,13 +145,13 @@ def _filling(count: int | None) -> Any:
 
 
 full = _filling(None)
-"""A value in every lane, with the dtype of an array."""
+"""`full(array, value)` puts a value in every lane, with the dtype of the array."""
 full_short = _filling(SHORT_LANES)
 
 
 @intrinsic
 def lane_count(_: Any, array: Any) -> Any:
-    """How many of the array's elements make one `Lanes` value, as a constant."""
+    """Give, as a constant, the number of the array's elements that make one `Lanes` value."""
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, Lanes(array.dtype).count)
 
 
@@ -189,7 +192,7 @@ where_equal = _selection("==")
 
 @intrinsic
 def multiply_add_where_at_most(_: Any, a: Any, b: Any, factor: Any, finite: Any, total: Any) -> Any:
-    """`total + factor · finite` where `a <= b`, and elsewhere `total`."""
+    """Compute `total + factor · finite` in the lanes where `a <= b`, and keep `total` in the others."""
 
     def emit(builder: Any, a: Any, b: Any, factor: Any, finite: Any, total: Any) -> Any:
         holds = builder.fcmp_ordered("<=", a, b)
@@ -219,7 +222,7 @@ all_less = _across_lanes("==", -1)
 
 @intrinsic
 def bits_where_less(_: Any, a: Any, b: Any) -> Any:
-    """A uint64 with a bit for each lane."""
+    """Return a uint64 in which bit `k` is set if `a < b` in lane `k`."""
 
     def emit(builder: Any, a: Any, b: Any) -> Any:
         bits = builder.bitcast(builder.fcmp_ordered("<", a, b), ir.IntType(a.type.count))
@@ -230,7 +233,7 @@ def bits_where_less(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
-    """The place of the lowest bit that is set."""
+    """Return the position of the lowest bit that is set."""
     return types.intp(types.uint64), lambda _, builder, __, values: builder.cttz(values[0], ir.IntType(1)(0))
 
 
@@ -246,7 +249,10 @@ def maximum(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def negative_part(_: Any, lanes: Any) -> Any:
-    """`minimum(lanes, 0)` for all but NaN. It is done on the bits, since more pipes take integers."""
+    """Compute `minimum(lanes, 0)`, except for NaN.
+
+    The comparison is made on the bits, since more of the processor's units take integers.
+    """
 
     def emit(builder: Any, value: Any) -> Any:
         bits = _as_integers(builder, value, lanes)
@@ -256,27 +262,20 @@ def negative_part(_: Any, lanes: Any) -> Any:
     return _lanewise((lanes,), emit)
 
 
-def _choosing_by_bits(relation: str) -> Any:
-    @intrinsic
-    def choose(_: Any, a: Any, b: Any) -> Any:
-        def emit(builder: Any, first: Any, second: Any) -> Any:
-            bits = _as_integers(builder, first, a), _as_integers(builder, second, a)
-            return builder.bitcast(builder.select(builder.icmp_signed(relation, *bits), *bits), first.type)
+@intrinsic
+def lesser_or_negative(_: Any, a: Any, b: Any) -> Any:
+    """Compute `minimum(a, b)` on the bits, which may give either value where both are negative."""
 
-        return _lanewise((a, b), emit)
+    def emit(builder: Any, first: Any, second: Any) -> Any:
+        bits = _as_integers(builder, first, a), _as_integers(builder, second, a)
+        return builder.bitcast(builder.select(builder.icmp_signed("<", *bits), *bits), first.type)
 
-    return choose
-
-
-unless_both_negative = _choosing_by_bits(">")
-"""`maximum(a, b)`, but either one where both are negative. This too is done on the bits."""
-lesser_or_negative = _choosing_by_bits("<")
-"""`minimum(a, b)`, likewise."""
+    return _lanewise((a, b), emit)
 
 
 @intrinsic
 def low_bits_as_exponent(_: Any, lanes: Any) -> Any:
-    """Powers of two, whose biased exponents are the lowest bits of `lanes`."""
+    """Make the powers of two whose biased exponents are the lowest bits of `lanes`."""
 
     def emit(builder: Any, value: Any) -> Any:
         bits = _as_integers(builder, value, lanes)

@@ -1,4 +1,4 @@
-"""The exponential function on lanes, to a unit or two of the last place."""
+"""This module computes the exponential function on lanes, to a unit or two of the last place."""
 
 import math
 from typing import Any
@@ -20,14 +20,17 @@ _FIRST_TERM = 1 / math.factorial(13)
 
 @subroutine
 def exp(x: Any) -> Any:
-    """Exactly one at zero, and zero below the normal floats. It must not overflow."""
+    """Compute `e^x`, which is exactly one at zero, and zero below the normal floats. It must not overflow."""
     scale, rest, series = exp_parts(x)
     return multiply_add(series, rest, 1.0) * scale
 
 
 @subroutine
 def decay_and_rise(rate: float, s: Any) -> tuple[Any, Any]:
-    """`e^(−rate · s)` and its integral from zero to `s`, which keeps its digits however small the rate is."""
+    """Compute `e^(−rate · s)` and its integral from zero to `s`.
+
+    The integral keeps its digits however small the rate is.
+    """
     scale, rest, series = exp_parts(s * -rate)
     decay = multiply_add(series, rest, 1.0) * scale
     return decay, where_equal(scale, 1, s * series, (1 - decay) * (1 / rate))
@@ -35,7 +38,7 @@ def decay_and_rise(rate: float, s: Any) -> tuple[Any, Any]:
 
 @subroutine
 def exp_parts(x: Any) -> tuple[Any, Any, Any]:
-    """`e^x = scale · (1 + rest · series)`, where the scale is a power of two. NaN passes through."""
+    """Split `e^x` into `scale · (1 + rest · series)`, where the scale is a power of two. NaN passes through."""
     is_single = lane_count(x) == _SINGLE_LANES
     bias, rounds_to_whole = (127.0, 1.5 * 2**23) if is_single else (1023.0, 1.5 * 2**52)
     x = maximum(-bias * math.log(2), x)

@@ -1,4 +1,4 @@
-"""Moving parts of matrices in and out of register tiles: a row's ragged end, and transposition."""
+"""These functions move parts of matrices in and out of lanes: a row's ragged end, or a transposed block."""
 
 from typing import Any
 
@@ -15,13 +15,16 @@ _SQUARE_BYTES = 32
 
 
 def empty_tiles(dtype: np.dtype, *shape: int) -> np.ndarray:
-    """An array with one more axis, for the lanes. Unlike NumPy, torch aligns its memory to cache lines."""
+    """Allocate an array with one more axis, for the lanes. Unlike NumPy, torch aligns it to cache lines."""
     size = LANES[dtype.itemsize] * dtype.itemsize
     return torch.empty(*shape, size, dtype=torch.uint8, device="cpu").numpy().view(dtype)
 
 
 def _whole_or_copied(builder: Any, place: Any, count: Any, move: Any, reads: bool) -> None:
-    """`move` a vector at `place` if all its lanes count, and else at a buffer that holds those that do."""
+    """Emit `move` for the vector at `place`.
+
+    If only its first `count` lanes may be touched, `move` acts on a buffer that holds those.
+    """
     vector = ir.VectorType(place.type.pointee.element, place.type.pointee.count)
     with builder.if_else(builder.icmp_signed(">=", count, count.type(vector.count)), likely=True) as branches:
         with branches[0]:
@@ -38,7 +41,7 @@ def _whole_or_copied(builder: Any, place: Any, count: Any, move: Any, reads: boo
 
 @intrinsic
 def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
-    """As `load`, but reads at most `count` elements. The other lanes are zero."""
+    """Read lanes as `load` does, but at most `count` elements. The other lanes are zero."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         lanes = cgutils.alloca_once(builder, context.get_value_type(signature.return_type))
@@ -53,7 +56,7 @@ def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
 
 @intrinsic
 def store_first(_: Any, array: Any, offset: Any, count: Any, lanes: Any) -> Any:
-    """As `store`, but writes at most `count` elements."""
+    """Write lanes as `store` does, but at most `count` elements."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         place = address(context, builder, array, values[0], values[1], Lanes(array.dtype).count, values[2])

@@ -1,4 +1,4 @@
-"""Sorting indices by time, for compiled code."""
+"""Compiled code gets its spike times sorted here, together with their indices."""
 
 import numpy as np
 
@@ -22,7 +22,9 @@ _WORTH_SHORTENING = 0.75
 
 
 def sort(t: np.ndarray, padding: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Each row of `t` in order, and its indices as uint32, with `padding` more columns of infinity.
+    """Sort each row of `t`, and return the times and their uint32 indices.
+
+    Both have `padding` more columns, in which the time is infinite.
 
     Every infinity has the index 0. Where they are many, they take no part in the sorting.
 
@@ -39,7 +41,10 @@ def sort(t: np.ndarray, padding: int = 0) -> tuple[np.ndarray, np.ndarray]:
 
 @lean_kernel
 def _pack(t: np.ndarray, index_bits: int, keys: np.ndarray, counts: np.ndarray) -> int:
-    """Count each row's keys. Returns how many columns hold them all."""
+    """Fill `keys` with a key for each time, and `counts` with each row's number of finite times.
+
+    Returns the number of columns that hold the keys of all finite times.
+    """
     lanes, inputs, most = lane_count(t), t.shape[1], 0
     top = t.dtype.type((1 << min(23, 31 - index_bits)) - 1)
     for b in range(len(t)):
@@ -74,7 +79,7 @@ def _pack(t: np.ndarray, index_bits: int, keys: np.ndarray, counts: np.ndarray) 
 
 @subroutine
 def bits_of_spikes(t: np.ndarray, row: int, left: int) -> np.uint64:
-    """A bit for each finite time among a row's lanes from the column `left`."""
+    """Return a bit for each of a row's lanes from the column `left`, which is set if its time is finite."""
     used = t.shape[1] - left
     bits = bits_where_less(load_first(t, row * t.shape[1] + left, used), np.inf)
     return bits & ((np.uint64(1) << np.uint64(used)) - np.uint64(1)) if used < lane_count(t) else bits
@@ -102,7 +107,10 @@ def _unpack(
 
 @subroutine
 def _mend(times: np.ndarray, mask: np.uint32, wrong: int, keys: np.ndarray, ordered: np.ndarray) -> None:
-    """Sort each run of keys with one coarse time in which one of the `wrong` neighbours lies."""
+    """Sort in full each run of keys that share a coarse time and are out of order.
+
+    `wrong` is the number of neighbouring pairs that are out of order.
+    """
     k, later = 0, ordered[1:]
     while wrong:
         while not later[np.uintp(k)] < ordered[np.uintp(k)]:
@@ -122,7 +130,11 @@ def _mend(times: np.ndarray, mask: np.uint32, wrong: int, keys: np.ndarray, orde
 
 @subroutine
 def sort_indices(members: np.ndarray, key: np.ndarray) -> None:
-    """Shell's sort: insertion for the usual handful, and not quadratic when an outlier crowds the rest."""
+    """Sort `members` in place by their `key`, with Shell's sort.
+
+    That is an insertion sort for the usual handful, and is not quadratic when an outlier crowds the rest
+    together.
+    """
     stride = 1
     while stride < len(members) // 9:
         stride = 3 * stride + 1

@@ -1,4 +1,4 @@
-"""What it takes for a subclass of `Tensor` to pass for a plain one."""
+"""A subclass of `Tensor` needs these internals of torch to pass for a plain tensor."""
 
 import sys
 from collections.abc import Callable
@@ -17,10 +17,11 @@ set_own_grad = torch._C.TensorBase.grad.__set__  # type: ignore[union-attr]
 
 
 class PlainLooking(Tensor):
-    """It prints, copies, pickles and compiles as a plain tensor does."""
+    """A tensor subclass that prints, copies, pickles and compiles as a plain tensor does."""
 
     @classmethod
     def alias(cls, tensor: Tensor) -> Self:
+        """Return a tensor of this class that shares the memory and the gradient of `tensor`."""
         if _COMPILER_NEEDS_TELLING and "torch._dynamo" in sys.modules:
             torch._dynamo.config.traceable_tensor_subclasses.add(cls)
         return tensor.as_subclass(cls)
@@ -58,7 +59,7 @@ class PlainLooking(Tensor):
 
 
 def torch_asks() -> bool:
-    """Whether torch itself reads an attribute. The compiler reads every attribute of its inputs."""
+    """Say whether torch itself is reading an attribute. The compiler reads every attribute of its inputs."""
     return CompileContext.try_get() is not None or not torch._C._is_torch_function_enabled()
 
 

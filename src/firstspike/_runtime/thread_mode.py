@@ -1,4 +1,4 @@
-"""Watching the operations that one thread runs."""
+"""A thread mode watches the torch operators that one thread runs."""
 
 import sys
 import threading
@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
 GLOBAL_STATE = threading.RLock()
-"""Held while a setting that all threads share is changed."""
+"""This lock is held while a setting that all threads share is changed."""
 
 
 class ThreadMode(TorchDispatchMode):

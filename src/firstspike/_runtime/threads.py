@@ -1,4 +1,4 @@
-"""Spreading work over as many threads as torch uses."""
+"""These functions spread work over as many threads as torch uses."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -84,7 +84,7 @@ def in_turns(work: Callable[[Any], Result], shares: Sequence[Any]) -> list[Resul
 
 
 def in_chunks(work: Callable[[slice], Result], total: int, size: int, label: str) -> list[Result]:
-    """`in_turns` on consecutive slices of `range(total)`, with a progress bar."""
+    """Call `work` on consecutive slices of `range(total)`, as `in_turns` does, with a progress bar."""
     chunks = list(pieces(range(total), max(1, size)))
     if len(chunks) == 1:
         return [work(chunks[0])]

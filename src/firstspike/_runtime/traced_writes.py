@@ -1,4 +1,4 @@
-"""Noticing a write to a layer's values in code that `torch.compile` traces, where it would reach only a copy.
+"""This module notices a write to a layer's values in compiled code, where it would reach only a copy.
 
 A tensor subclass would keep some reads from compiling. So the values are plain, and the finished graph is
 searched for writes to their memory. Dynamo's `comptime` interface hands out that graph, and `torch.fx` tells
@@ -19,7 +19,7 @@ _WRITES = re.compile(r"(?!requires_grad).*[^_]_|(__)?(setitem|i(add|sub|mul|(tru
 
 
 def name_and_target(func: Callable[..., Any] | str, args: Any, kwargs: Any) -> tuple[str, Any]:
-    """What the function is called, and what it writes to."""
+    """Return the name of a torch function, and the tensor or tensors to which this call of it writes."""
     name = (func if isinstance(func, str) else getattr(func, "__name__", "")).partition(".")[0]
     if _WRITES.fullmatch(name) or kwargs.get("inplace"):
         return name, args[0] if args else kwargs.get("tensor", kwargs.get("input"))
@@ -40,7 +40,7 @@ def watch(values: Tensor) -> None:
 
 
 def _search_when_finished(context: Any) -> None:
-    """Runs while the compiler traces. The graph is complete once its code is generated."""
+    """Arrange, while the compiler traces, to search its graph when that is complete and becomes code."""
     graph, memory = context.graph(), memory_of(context.get_local("values").as_fake())
 
     pending = [(memory, graph)]
@@ -78,6 +78,7 @@ def _example(node: Node) -> Any:
 
 
 def memory_of(example: Any) -> int | None:
+    """Return a number that identifies a tensor's memory, or None for anything that has none."""
     example = unwrapped(example)
     has_memory = isinstance(example, Tensor) and example.layout == torch.strided
     return example.untyped_storage()._cdata if has_memory else None

@@ -1,4 +1,4 @@
-"""Whether torch is compiling, tracing or transforming this thread's operations, and working with it if so."""
+"""These functions tell whether torch is compiling, tracing or transforming this thread's operations."""
 
 from typing import Any
 
@@ -16,7 +16,10 @@ tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
 
 
 def is_plain_cpu(*tensors: Tensor | None) -> bool:
-    """True for ordinary CPU tensors that nothing watches. Kernels may take them without the dispatcher."""
+    """Say whether these are ordinary CPU tensors that nothing watches.
+
+    Kernels may take such tensors directly.
+    """
     return not (
         torch.compiler.is_compiling()
         or torch.jit.is_tracing()
@@ -42,7 +45,10 @@ def _is_ordinary(x: Tensor) -> bool:
 
 
 def needs_plain_torch() -> bool:
-    """Forward mode takes a custom operator for a constant, and `torch.func.grad` refuses its gradient."""
+    """Say whether the neuron must be computed by torch's own operations, and not by our operator.
+
+    Forward mode takes a custom operator for a constant, and `torch.func.grad` refuses its gradient.
+    """
     if forward_ad._current_level >= 0:
         return True
     if not is_under_torch_func():
@@ -53,7 +59,7 @@ def needs_plain_torch() -> bool:
 
 
 def unwrapped(value: Any) -> Any:
-    """The tensor beneath the wrappers of `torch.func`. Anything else stays as it is."""
+    """Return the tensor beneath the wrappers of `torch.func`. Anything else stays as it is."""
     while isinstance(value, Tensor) and _functorch.is_functorch_wrapped_tensor(value):
         value = _functorch.get_unwrapped(value)
     return value

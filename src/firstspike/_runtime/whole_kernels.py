@@ -1,4 +1,4 @@
-"""Optimising a kernel once, together with all its subroutines.
+"""This compiler optimises a kernel once, together with all its subroutines.
 
 Numba optimises each function with everything that it calls and makes machine code of it, so the innermost
 are compiled again at every level above them. Nothing runs a subroutine but through a kernel.
@@ -39,7 +39,7 @@ class _OnlyLinked(JITCodeLibrary):
 
 
 class SubroutineCompiler(Compiler):
-    """The `pipeline_class` of a subroutine, which is linked into kernels and not optimised alone."""
+    """Passed to Numba as `pipeline_class`, this compiler makes no machine code for the function itself."""
 
     def define_pipelines(self) -> Any:
         codegen = _WithoutMachineCode(self.state.targetctx.codegen())
@@ -48,7 +48,10 @@ class SubroutineCompiler(Compiler):
 
 
 def subroutines(compiler: type[SubroutineCompiler], **options: Any) -> Callable[[Any], Any]:
-    """A decorator that compiles a subroutine once for each type, where Numba would for each constant."""
+    """Make a decorator for subroutines, which are compiled once for each type of argument.
+
+    Numba would otherwise compile a function again for each constant that it is called with.
+    """
     options["no_cpython_wrapper"] = True
 
     def decorate(function: Any) -> Any:

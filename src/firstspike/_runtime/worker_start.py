@@ -1,4 +1,4 @@
-"""Worker processes on this machine. This file imports little, so a worker is set up before torch loads."""
+"""This module starts worker processes on this machine. It imports little, so they start before torch."""
 
 import multiprocessing
 import os
@@ -23,7 +23,7 @@ number: int | None = None
 
 @contextmanager
 def local_processes(count: int, advice: str) -> Iterator[Executor]:
-    """A pool of silent processes that open no port. They end with the block, or if this process is killed.
+    """Yield a pool of silent processes that open no port. They end with the block, or with this process.
 
     `advice` tells the user how to go on if one of them dies.
     """
