@@ -96,6 +96,7 @@ NODES = {
         IMAGE,
         lambda g, x: g.Clip(x, mean := g.ReduceMean(x, keepdims=0), g.Add(mean, 1.0)),
     ),
+    "wrapped weights": (13, IMAGE, lambda g, x: g.Mul(x, g.Cast(g.Cast([300], to=2), to=1))),
     "rounded weights": (13, IMAGE, lambda g, x: g.Mul(x, g.Cast(g.Cast(floats(6), to=10), to=1))),
     "clip, crossed": (13, IMAGE, lambda g, x: g.Add(x, g.Clip(x, 2.0, 1.0))),
     "hard sigmoid": (6, IMAGE, lambda g, x: g.HardSigmoid(x)),
@@ -333,6 +334,7 @@ REFUSED = [
     (r"\(Relu\): its attribute 'alpha'", IMAGE, lambda g, x: g.Relu(x, alpha=0.5)),
     (r"\(Pad\): mode: .*'mirror'", IMAGE, lambda g, x: g.Pad(x, [0] * 8, mode="mirror")),
     (r"\(Pad\): value must not depend", IMAGE, lambda g, x: g.Pad(x, [0] * 8, g.ReduceMean(x, keepdims=0))),
+    (r"\(CastLike\).*float16", IMAGE, lambda g, x: g.Cast(g.CastLike(x, g.Neg(g.Cast([1.0], to=10))), to=1)),
     (r"node 'n0' \(Cast\).*bfloat16", IMAGE, lambda g, x: g.Cast(g.Cast(x, to=16), to=1)),
     (
         r"\(Cast\): it reads",

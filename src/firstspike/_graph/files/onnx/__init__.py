@@ -1,1 +1,1 @@
-"""Reading `.onnx` files. Their nodes run as torch functions, which the tracer turns into operations."""
+"""An `.onnx` file is read by running its nodes as torch functions, which the tracer turns into operations."""

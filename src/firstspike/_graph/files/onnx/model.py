@@ -1,4 +1,4 @@
-"""What an `.onnx` file holds, as plain values and tensors."""
+"""This module reads what an `.onnx` file holds into plain values and tensors."""
 
 import math
 from collections import Counter
@@ -23,31 +23,38 @@ _STANDARD = ("", "ai.onnx")
 _TYPES = onnx.TensorProto
 HALVES: dict[int, torch.dtype] = {_TYPES.FLOAT16: torch.float16, _TYPES.BFLOAT16: torch.bfloat16}
 FLOATS = (_TYPES.FLOAT, _TYPES.DOUBLE, *HALVES)
-WHOLE = tuple(getattr(_TYPES, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64))
 BOOL = _TYPES.BOOL
+_WHOLE = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+DTYPES: dict[int, torch.dtype] = {
+    **{_TYPES.FLOAT: torch.float32, _TYPES.DOUBLE: torch.float64, **HALVES, BOOL: torch.bool},
+    **{getattr(_TYPES, name.upper()): getattr(torch, name) for name in _WHOLE},
+}
+"""The torch dtype of each ONNX type that can be read."""
 
 
 class Node(NamedTuple):
     operator: str
-    """With its domain, unless that is the standard one."""
+    """The operator's name, preceded by its domain unless that is the standard one."""
     label: str
     inputs: tuple[str, ...]
-    """An empty name leaves an input out."""
+    """The names of the node's inputs. An empty name leaves an input out."""
     outputs: tuple[str, ...]
     attributes: dict[str, Any]
 
 
 class Model(NamedTuple):
-    """It has only the nodes and constants on which the output depends."""
+    """The part of an ONNX graph on which its output depends."""
 
     opset: int
     nodes: list[Node]
     constants: dict[str, Tensor]
     input: str
     shape: tuple[int | None, ...]
-    """Of the input. Only the first size may be open."""
+    """The shape of the input. Only its first size may be open, as None."""
     output: str
     dtype: torch.dtype
+    halves: dict[str, int]
+    """The ONNX type of each value that the file holds in half precision, by the value's name."""
     stored_types: frozenset[int]
     """The ONNX types of the input, the output and the weights."""
 
@@ -83,8 +90,28 @@ def read_model(path: Path) -> Model:
         opsets[0],
         [_node(index, node, tensors) for index, node in reversed(nodes)],
         {name: tensors.read(one) for name, one in stored.items()},
-        *(given.name, shape, output.name, tensors.dtype, frozenset(types)),
+        *(given.name, shape, output.name, tensors.dtype, _halves(graph), frozenset(types)),
     )
+
+
+def _halves(graph: Any) -> dict[str, int]:
+    """Follow the half precisions through a graph.
+
+    A node gives the type that it names, or else one it gets.
+    """
+    types = {one.name: one.type.tensor_type.elem_type for one in graph.input}
+    types |= {one.name: one.data_type for one in graph.initializer}
+    for node in graph.node:
+        named = [
+            one.i if one.name == "to" else one.t.data_type
+            for one in node.attribute
+            if one.name in ("to", "value")
+        ]
+        inputs = node.input[1:] if node.op_type == "CastLike" else node.input
+        # The `value` of a Pad is a plain number, whose type reads as zero.
+        if found := [*filter(None, named), *(types[one] for one in inputs if types.get(one) in HALVES)]:
+            types |= dict.fromkeys(node.output, found[0])
+    return {name: kind for name, kind in types.items() if kind in HALVES}
 
 
 def _the_only(what: str, values: Any) -> Any:
@@ -127,7 +154,7 @@ def _node(index: int, node: Any, tensors: "_Tensors") -> Node:
 
 
 class _Tensors:
-    """Reads floats in one dtype, and whole numbers as int64."""
+    """This reader gives all of a file's floats one dtype, and its whole numbers int64."""
 
     def __init__(self, folder: Path, dtype: torch.dtype) -> None:
         self.folder, self.dtype = folder.resolve(), dtype
@@ -135,7 +162,7 @@ class _Tensors:
 
     def read(self, tensor: Any) -> Tensor:
         try:
-            if tensor.data_type not in (*FLOATS, *WHOLE, BOOL) or min(tensor.dims, default=0) < 0:
+            if tensor.data_type not in DTYPES or min(tensor.dims, default=0) < 0:
                 raise ValueError("it has a type that is not supported, or a negative size")
             if tensor.data_location == _TYPES.EXTERNAL:
                 content = self._external({one.key: one.value for one in tensor.external_data})

@@ -1,4 +1,4 @@
-"""From an `.onnx` file to a network over flat samples, whatever batch the file was made for."""
+"""An `.onnx` file becomes a network over flat samples, whatever batch the file was made for."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _FAR_ABOVE_ROUNDING = 1e-3
 
 
 class OnnxGraph(nn.Module):
-    """It gives the steps one sample at a time, in the shape that they take."""
+    """This module runs a file's nodes on one sample at a time, in the shape that they take."""
 
     def __init__(self, model: Model, steps: Sequence[NodeStep], shape: Shape) -> None:
         super().__init__()
@@ -101,7 +101,7 @@ def _check_samples_stay_apart(model: Model, alone: Run) -> None:
 
 
 def _narrowed(step: NodeStep, run: Run, batch: int) -> NodeStep:
-    """The step without the size of the batch, which exporters write into shapes and constants."""
+    """Rewrite a node for a batch of one, since exporters write the batch's size into shapes and constants."""
     result, given = run.values[step.node.outputs[0]], list(step.given)
     if step.node.operator in ("Reshape", "Squeeze", "Expand"):
         # Squeeze may take every axis of size 1, which the batch now is.
@@ -118,7 +118,10 @@ def _narrowed(step: NodeStep, run: Run, batch: int) -> NodeStep:
 
 
 def _runs_alone(steps: Sequence[NodeStep], run: Run, input: str, row: int) -> bool:
-    """Whether every value is its part of the batch's. The output alone may hide what a ReLU turned off."""
+    """Say whether one row, run alone, gives its part of every value of the batch.
+
+    The output alone would not show it, since a ReLU that is off hides a difference.
+    """
     batch, cost = len(run.values[input]), Cost()
     values = {input: run.values[input][row : row + 1]}
     for step in steps:

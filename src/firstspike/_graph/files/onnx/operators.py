@@ -1,9 +1,10 @@
-"""ONNX's operators as torch functions.
+"""Each of ONNX's operators is written here as a torch function.
 
 Parameters take a node's inputs in order and its attributes by name, so one that moved from the attributes to
 the inputs needs no attention. A parameter that is no `Tensor` is a setting, which must be constant. A
-`Tensor | float` gets a constant as a float. `opset`, `outputs` (their number), `floats` (the dtype) and
-`stored_types` are filled in.
+`Tensor | float` gets a constant as a float. `opset`, `outputs` (their number), `floats` (the dtype),
+`half` (the half precision of the last input, if it has one) and `unrounded` (the types whose rounding a cast
+leaves out) are filled in.
 """
 
 import math
@@ -18,7 +19,7 @@ from torch.nn import functional
 
 from firstspike._graph.files.limits import check_onnx_values
 from firstspike._graph.files.onnx import windows
-from firstspike._graph.files.onnx.model import BOOL, FLOATS, HALVES, WHOLE
+from firstspike._graph.files.onnx.model import BOOL, DTYPES, FLOATS
 from firstspike._graph.files.onnx.windows import Ints
 
 
@@ -61,18 +62,27 @@ def _cast(
     saturate: int = 1,
     round_mode: str = "",
     floats: torch.dtype,
-    stored_types: frozenset[int],
+    unrounded: frozenset[int],
 ) -> Tensor:
-    if to not in (*FLOATS, *WHOLE, BOOL):
+    """Round or wrap as the type does. The tracer refuses coarse rounding of what depends on the input."""
+    if to not in DTYPES:
         raise ValueError(f"a cast to type {to} is not supported")
-    if to in HALVES and to not in stored_types:
-        # This rounds a constant. The tracer refuses it for a value that depends on the input.
-        x = x.to(HALVES[to])
+    x = x if to in unrounded else x.to(DTYPES[to])
     return x.to(floats if to in FLOATS else torch.bool if to == BOOL else torch.int64)
 
 
-def _cast_like(x: Tensor, other: Tensor, *, saturate: int = 1, round_mode: str = "") -> Tensor:
-    return x.to(other.dtype)
+def _cast_like(
+    x: Tensor,
+    other: Tensor,
+    *,
+    saturate: int = 1,
+    round_mode: str = "",
+    half: int | None,
+    unrounded: frozenset[int],
+) -> Tensor:
+    if half is None or not other.is_floating_point():
+        return x.to(other.dtype)
+    return _cast(x, to=half, floats=other.dtype, unrounded=unrounded)
 
 
 def _dropout(

@@ -1,4 +1,4 @@
-"""Running the nodes of a model: what is constant is computed, and the rest becomes steps of a module."""
+"""This module runs a model's nodes. Constant ones are computed once, and the others become torch modules."""
 
 import inspect
 import math
@@ -17,20 +17,20 @@ from firstspike._graph.legend import listing
 from firstspike._runtime.transforms import tree_map_only
 
 FAULTS = ValueError, TypeError, RuntimeError, LookupError, ArithmeticError, AssertionError
-"""What torch and NumPy raise for arguments that do not fit."""
+"""Torch and NumPy raise these errors for arguments that do not fit."""
 _LONGEST_SETTING = 2**16
 _READS_NO_VALUES = {"Shape": 0, "Size": 0, "CastLike": 1}
-"""The input of which only the shape or the type counts."""
+"""For each of these operators, only the shape or the type of the input with this number counts."""
 
 
 class Link(NamedTuple):
-    """A value that depends on the input."""
+    """The name of a value that depends on the input."""
 
     name: str
 
 
 class NodeStep(nn.Module):
-    """A node, with the values of its constants and settings."""
+    """This module computes one node, and holds the values of that node's constants and settings."""
 
     def __init__(self, node: Node, given: list[Any], named: dict[str, Any]) -> None:
         super().__init__()
@@ -46,11 +46,14 @@ class NodeStep(nn.Module):
 class Run(NamedTuple):
     steps: list[NodeStep]
     values: dict[str, Tensor]
-    """Of the input and the steps."""
+    """The tensors of the model's input and of every node that depends on it, by name."""
 
 
 def run_model(model: Model, x: Tensor) -> Run:
-    """Each node is first run on shapes alone, so that nothing past the limits is ever computed."""
+    """Run a model on `x`.
+
+    Each node is first run on shapes alone, so that nothing past the limits is computed.
+    """
     for node in model.nodes:
         if node.operator not in OPERATORS:
             raise ValueError(f"{node.label} is not piecewise linear, or not supported")
@@ -94,7 +97,9 @@ def _step(node: Node, model: Model, constants: dict[str, Tensor], values: dict[s
         else:
             raise ValueError(f"it reads {listing([name])}, which no earlier node gives, or none can")
     known = {"opset": model.opset, "outputs": len(list(filter(None, node.outputs))), "floats": model.dtype}
-    known["stored_types"] = model.stored_types
+    known["half"] = model.halves.get(node.inputs[-1]) if node.inputs else None
+    # Values may be cast to the precision of the weights, as in any network. Constants are always rounded.
+    known["unrounded"] = model.stored_types if given and isinstance(given[0], Link) else frozenset()
     named = {name: value for name, value in known.items() if name in parameters}
     for name, value in node.attributes.items():
         if name not in parameters or name in known:
@@ -131,7 +136,7 @@ def _first_line(error: Exception) -> str:
 
 
 class Cost(TorchFunctionMode):
-    """Counts the values and the multiplications of steps, from their run on the meta device."""
+    """This mode counts the values and the multiplications of nodes, by running them on the meta device."""
 
     def __init__(self, values: int = 0) -> None:
         super().__init__()

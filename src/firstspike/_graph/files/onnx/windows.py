@@ -1,4 +1,4 @@
-"""ONNX's convolution and poolings, whose two ends of an axis may be padded differently."""
+"""ONNX's convolution and poolings may pad the two ends of an axis differently, which torch's cannot."""
 
 import math
 from functools import reduce
