@@ -96,3 +96,8 @@ def test_the_losses_compile_whole_and_map(options):
         with pytest.raises(ValueError, match="NaN"):
             run(times * 0, labels)
     assert torch.vmap(first_spike_loss)(torch.full((2, 3), INF), labels[:2]).tolist() == [10, 10]
+
+
+def test_the_accuracy_maps():
+    times = torch.tensor([[[1, 2], [2, 1]], [[1, 1], [INF, INF]]])
+    assert torch.vmap(first_spike_accuracy)(times, torch.zeros(2, 2, dtype=torch.long)).tolist() == [0.5, 0]

@@ -16,6 +16,11 @@ def build(description: Description, dtype: torch.dtype = torch.float64) -> Netwo
     """Turn a description into a trainable module over `[..., inputs]`.
 
     The module is in eval mode, and has one child for each layer.
+
+    >>> from firstspike.network import describe
+    >>> network = build(describe(nn.Sequential(nn.Linear(3, 2), nn.ReLU())))
+    >>> network(torch.ones(5, 3)).shape
+    torch.Size([5, 2])
     """
     return wired(description, [layer.module(dtype) for layer in description.layers])
 

@@ -1,4 +1,4 @@
-"""The one rule that turns a network's outputs into its class.
+"""One rule turns a network's outputs into its class, and this module holds it.
 
 The largest output names the class, or the smallest if the outputs are spike times. A single output that is
 not a spike time stands for two classes: class 1 above zero, and class 0 otherwise. The rule treats it as the
@@ -19,7 +19,7 @@ Array = TypeVar("Array", np.ndarray, Tensor)
 
 @dataclass(frozen=True)
 class Decider:
-    """How a network's outputs name a class. Its methods take arrays or tensors `[..., outputs]`."""
+    """A decider knows how a network's outputs name a class. It takes arrays or tensors `[..., outputs]`."""
 
     outputs: int
     smallest_wins: bool = False
@@ -37,7 +37,7 @@ class Decider:
         return 2 if self.has_boundary else self.outputs
 
     def per_class(self, outputs: Array) -> Array:
-        """One value for each class: the outputs, with the boundary in front of a single logit."""
+        """Give one value for each class: the outputs, with the boundary in front of a single logit."""
         if not self.has_boundary:
             return outputs
         library = _library(outputs)
@@ -46,12 +46,12 @@ class Decider:
         )
 
     def scores(self, outputs: Array) -> Array:
-        """One value for each class, of which the largest wins."""
+        """Give one score for each class, of which the largest wins."""
         values = self.per_class(outputs)
         return -values if self.smallest_wins else values
 
     def classes(self, outputs: Array) -> Array:
-        """The class of each sample, or `NO_CLASS` where the best outputs tie or none fires.
+        """Find the class of each sample, or `NO_CLASS` where the best outputs tie or none fires.
 
         A single logit that lies on its boundary is no tie: it is not above zero, so its class is 0.
         """

@@ -1,4 +1,4 @@
-"""The one graph: layers of operations, each of which reads the input or earlier layers."""
+"""A `Description` is the graph of a network: layers that each read the input or earlier layers."""
 
 import math
 from collections.abc import Iterator
@@ -43,9 +43,10 @@ class Description:
     decision: Decision | None = None
     dtype: torch.dtype = torch.float64
     shapes: dict[int, Shape] = field(init=False)
+    """The shape of one sample at each layer's output, with the input's under `INPUT`."""
 
     coordinates: ClassVar[CoordinateSystem] = "time"
-    """Those in which its stages work."""
+    """The stages work in these coordinates: spike times, or their exponentials."""
 
     def __post_init__(self) -> None:
         if self.inputs < 1:
@@ -85,6 +86,7 @@ class Description:
             check_within(self.box, points, name)
 
     def wiring(self) -> Iterator[tuple[int, Operation, tuple[int, ...]]]:
+        """Go through the layers, each with its number and the numbers of its sources."""
         return zip(range(len(self.layers)), self.layers, self.sources, strict=True)
 
     def name(self, index: int) -> str:
@@ -115,12 +117,12 @@ class Description:
 
     @property
     def decider(self) -> Decider:
-        """The rule for the values that the stages compute, which leave a final softmax or sigmoid out."""
+        """The decider for the values that the stages compute, which leave a final softmax or sigmoid out."""
         return Decider(self.outputs, self.smallest_wins, self.gives_times)
 
     @property
     def module_decider(self) -> Decider:
-        """The rule for what the network returns as a module, after a final softmax or sigmoid."""
+        """The decider for what the network returns as a module, after a final softmax or sigmoid."""
         last = self.layers[-1]
         return replace(self.decider, after_sigmoid=isinstance(last, Softmax) and last.function == "sigmoid")
 
@@ -130,6 +132,7 @@ class Description:
 
     @property
     def nodes(self) -> dict[int, Indices]:
+        """The node behind each value of each layer, by the layer's number."""
         return self._lowered[1]
 
     @property
@@ -142,6 +145,7 @@ class Description:
 
     @property
     def size(self) -> int:
+        """The number of nodes: the inputs and the units of all stages."""
         return int(self.stages[-1].nodes[-1]) + 1 if self.stages else self.inputs
 
     @cached_property

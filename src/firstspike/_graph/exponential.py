@@ -1,4 +1,4 @@
-"""A purely spiking network with one finite time constant, restated in `z = exp(t / τ)`."""
+"""A purely spiking network with one finite time constant is piecewise linear in `z = exp(t / τ)`."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -24,7 +24,7 @@ from firstspike._support.arrays import Floats, Indices
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Exponential(Description):
-    """It has the same layers, stages and nodes as the network in time, and so the same patterns."""
+    """A network restated in `z`. Its layers, stages, nodes and patterns are those of the network in time."""
 
     in_time: Description = field(kw_only=True)
     tau: float = field(kw_only=True)
@@ -33,7 +33,7 @@ class Exponential(Description):
 
     @classmethod
     def of(cls, network: Description) -> "Exponential":
-        """The network must have no `obstacle`."""
+        """Restate a network for which `obstacle` finds nothing."""
         tau = _spiking_stages(network)[0][1].response.exponential_tau
         assert tau is not None
         box = None if network.box is None else exponential(network.box, tau)
@@ -42,7 +42,7 @@ class Exponential(Description):
 
     @cached_property
     def fixed_times(self) -> Floats:
-        """Deadlines and constants."""
+        """The times that no input moves: the deadlines and the constant spikes."""
         constants = [one.primitive.times for one in self.stages if isinstance(one.primitive, FixedTimes)]
         ends = [
             neurons.deadline for _, neurons in _spiking_stages(self.in_time) if neurons.deadline is not None
@@ -55,7 +55,7 @@ class Exponential(Description):
 
     @cached_property
     def longest_delay(self) -> float:
-        """No less than the delays along any path add up to."""
+        """An upper bound on the sum of the delays along any path through the network."""
         by_block = [0.0]
         for stage in self.in_time.stages:
             own, neurons = 0.0, stage.primitive
@@ -80,7 +80,7 @@ class Exponential(Description):
 
 
 def obstacle(network: Description) -> str | None:
-    """Why a network is not piecewise linear in any `z`, if it is not."""
+    """Say why a network is not piecewise linear in any `z`, or return None if it is."""
     for stage in network.stages:
         is_constant = isinstance(network.layers[stage.layer], Selection)
         if not (is_constant or isinstance(stage.primitive, Spiking | Extreme)):

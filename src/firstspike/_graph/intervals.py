@@ -56,7 +56,10 @@ class Arithmetic:
 
     @property
     def unit_of_transforms(self) -> float:
-        """The same within the transforms of a fast convolution. Only oneDNN's direct sums have none."""
+        """The largest relative error of one rounding within the transforms of a fast convolution.
+
+        Only oneDNN's direct sums have no transforms.
+        """
         if not self.winograd_taps:
             return self.accumulator.eps / 2
         return max(self.unit, _eps(self.factors or torch.float64) / 2)
@@ -76,7 +79,10 @@ def _eps(dtype: torch.dtype) -> float:
 
 
 def _winograd_taps(device: torch.device) -> float:
-    """On x86 torch leaves convolutions to oneDNN's direct sums. Its other CPU backends transform 3 taps."""
+    """Give the longest side of a kernel for which this backend may use Winograd's method.
+
+    On x86 torch leaves convolutions to oneDNN's direct sums. Its other CPU backends transform 3 taps.
+    """
     if device.type != "cpu":
         return math.inf
     has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
@@ -84,7 +90,7 @@ def _winograd_taps(device: torch.device) -> float:
 
 
 def _precisions_of_convolutions(device: torch.device) -> list[str]:
-    """The settings that can lower a float32 convolution, beyond that of matrix products."""
+    """List the settings that can lower a float32 convolution, beyond that of matrix products."""
     if device.type == "cuda":
         return ["tf32"] if torch.backends.cudnn.allow_tf32 else []
     # Older versions of torch have no such setting.

@@ -1,4 +1,4 @@
-"""What a network's inputs and outputs stand for."""
+"""A legend says what a network's inputs and outputs stand for."""
 
 import base64
 import math
@@ -16,15 +16,15 @@ CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 class Column(NamedTuple):
-    """What training made of a column of its table."""
+    """One column of the training table, with the way in which training used it."""
 
     name: str
-    """Or its number from 1."""
+    """The column's name, or its number from 1 if it has none."""
     role: Literal["numbers", "categories", "label", "ignored"] = "numbers"
     fill: float | None = None
-    """What stands in for a missing number."""
+    """The value that stands in for a missing number."""
     categories: tuple[str, ...] = ()
-    """Each has an input, which is 1 where the cell names it and otherwise 0."""
+    """Each category has an input, which is 1 where the cell names that category and otherwise 0."""
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -43,21 +43,21 @@ class Column(NamedTuple):
 
 
 class HeldOutRows(NamedTuple):
-    """What a network keeps of its training table, to know it again and to find its test rows."""
+    """A network keeps this record of its training table, to know the table again and find its test rows."""
 
     rows: int
     digest: str
     """One digest of the whole table, whatever the order of its rows."""
     bits: str
-    """In Base64, one bit for each row that says whether it was held out."""
+    """This Base64 text has one bit for each row, which says whether the row was held out."""
 
 
 @dataclass(frozen=True, repr=False)
 class Legend:
-    """The names that travel with a data set, a network and its file. None is unknown."""
+    """A legend holds the names that travel with a data set, a network and its file. None means unknown."""
 
     input_kind: InputKind | None = None
-    """`pixels` (divided by 255), `features` (in the user's own units) or spike `times`."""
+    """The inputs are `pixels` (divided by 255), `features` (in the user's own units) or spike `times`."""
     feature_names: tuple[str, ...] | None = None
     """The column behind each input."""
     class_names: tuple[str, ...] | None = None
@@ -109,7 +109,7 @@ class Legend:
         return f"Legend({'; '.join(known)})"
 
     def input_columns(self, inputs: int) -> list[Column]:
-        """The columns from which a network's `inputs` come. `feature_names` may have renamed some."""
+        """List the columns from which a network's `inputs` come. `feature_names` may have renamed some."""
         names = self.feature_names or tuple(str(place + 1) for place in range(inputs))
         found, place = [], 0
         for column in self.columns or map(Column, names):
@@ -120,7 +120,7 @@ class Legend:
         return found
 
     def names_of_classes(self, count: int) -> tuple[str, ...]:
-        """The name of each class, or its number. A single logit's one name is that of class 1."""
+        """Give the name of each class, or its number. A single logit's one name is that of class 1."""
         names = self.class_names or tuple(map(str, range(count)))
         return (f"not {names[0]}", *names) if (len(names), count) == (1, 2) else names
 
@@ -139,18 +139,28 @@ class Legend:
 
 
 def legend_of(network: object) -> Legend:
-    """The legend that `load`, training or `set_legend` gave a network, or else an empty one."""
+    """Return the legend that `load`, training or `set_legend` gave a network, or else an empty one.
+
+    >>> legend_of(nn.Linear(2, 2)).class_names is None
+    True
+    """
     legend = getattr(network, "legend", None)
     return legend if isinstance(legend, Legend) else Legend()
 
 
 def set_legend(network: nn.Module, legend: Legend) -> None:
-    """Name the inputs and outputs of any module, so that `save` writes the names too."""
+    """Name the inputs and outputs of any module, so that `save` writes the names too.
+
+    >>> network = nn.Linear(4, 2)
+    >>> set_legend(network, Legend(class_names=("cat", "dog")))
+    >>> legend_of(network).class_names
+    ('cat', 'dog')
+    """
     vars(network)["legend"] = legend
 
 
 def listing(names: tuple[str, ...] | list[str], most: int = 8) -> str:
-    """The first few names, quoted, for a message."""
+    """Quote the first few names for a message."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(repr(name[:60]) for name in names[:most]) + rest
 

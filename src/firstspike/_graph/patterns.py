@@ -24,7 +24,7 @@ States = dict[int, Any]
 
 
 class AffineMap(NamedTuple):
-    """`outputs = weight @ x + bias`. A silent output has weights zero and bias `+inf`.
+    """On a region, `outputs = weight @ x + bias`. A silent output has weights zero and bias `+inf`.
 
     An input that never spikes has weights zero. Leave it out of the product.
     """

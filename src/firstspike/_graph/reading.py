@@ -1,4 +1,4 @@
-"""From a torch module to its graph, with what that leaves out about the module."""
+"""Reading a torch module gives its graph, together with what the graph leaves out about the module."""
 
 import math
 import warnings
@@ -48,34 +48,37 @@ _CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
-    """It can be evaluated itself, and then takes the module's own steps."""
+class TracedNetwork:
+    """A module's graph, with its unfolded steps, dtypes and device.
+
+    Like a description it can be evaluated, and it then takes the module's own steps.
+    """
 
     description: Description
     steps: Description
-    """The same function before folding."""
+    """The same function as `description`, before folding."""
     layer_of: tuple[int | None, ...]
-    """For each step, the layer of the description into which it went."""
+    """The layer of the description into which each step went."""
     input_shape: Shape
     flatten: nn.Flatten | None = None
     """The first layer of a chain, if it flattens."""
     dtypes: frozenset[torch.dtype] = frozenset([torch.float64])
     dtype: torch.dtype = torch.float64
-    """That of the first stored float."""
+    """The dtype of the module's first stored float."""
     device: torch.device = _CPU
     places: tuple[Place, ...] = ()
-    """Of each step, if the network is a module."""
+    """Where in the module each step is computed. A description has no places."""
     image_shape: Shape | None = None
     """The shape of the images that the network takes, if its legend states one."""
 
     @cached_property
     def stages(self) -> tuple[Stage, ...]:
-        """Those of the steps, under the numbers of the description's layers."""
+        """The stages of the steps, each under the number of its layer in the description."""
         return tuple(replace(stage, layer=self.layer_of[stage.layer] or 0) for stage in self.steps.stages)
 
     @property
     def modules(self) -> tuple[nn.Module, ...]:
-        """For each step, the innermost module that was running."""
+        """The innermost module that was running at each step."""
         return tuple(place.module for place in self.places) or (nn.Identity(),) * len(self.layer_of)
 
     @property
@@ -83,22 +86,22 @@ class Reading:
         return self.steps.result
 
     def refusal(self, layer: int, cause: str) -> ValueError:
-        """An error about a layer of the description, with where the module computes it."""
+        """Make an error about a layer of the description, which says where the module computes it."""
         place = self.places[self.layer_of.index(layer)] if self.places else None
         known = place is not None and (place.line or place.path not in ("", str(layer)))
         return ValueError(f"{cause}. In the module it is {place}" if known else cause)
 
     def arithmetic(self) -> Arithmetic:
-        """How the module rounds under torch's present settings."""
+        """Describe how the module rounds under torch's present settings."""
         convolves = any(isinstance(step, Convolution) for step in self.steps.layers)
         return Arithmetic.now(self.dtypes, self.device, convolves)
 
     def inner_boxes(self) -> list[tuple[int, Floats]]:
-        """The box of each converted network that comes after other steps, with its first step."""
+        """List the first step and the box of each converted network that comes after other steps."""
         return [(index, box) for index, source, box in _boxes(self.steps, self.places) if source != INPUT]
 
     def checked_samples(self, x: Any) -> Tensor:
-        """`x` as float64 `[..., inputs]`, if the network takes it."""
+        """Convert `x` to float64 `[..., inputs]`, and refuse it if the network does not take it."""
         x, inputs = self._flattened(as_floats("x", x, torch.float64)), self.description.inputs
         if x.shape[-1:] != (inputs,):
             raise ValueError(
@@ -132,7 +135,7 @@ class Reading:
 
 
 def describe(network: nn.Module | Description, input_shape: Sequence[int] | None = None) -> Description:
-    """A network as a graph of operations on float64 arrays, checked against its outputs.
+    """Describe a network as a graph of operations on float64 arrays, checked against its outputs.
 
     It may be any module in eval mode that takes one batch, has a fixed flow of control and is piecewise
     linear. Normalisation is folded into a neighbouring layer where there is one. Every other value is the
@@ -141,12 +144,15 @@ def describe(network: nn.Module | Description, input_shape: Sequence[int] | None
 
     Args:
         input_shape: That of one input, such as `(3, 32, 32)`, where the network does not show it.
+
+    >>> describe(nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.ReLU()).eval())
+    Description(3 inputs: affine, relu)
     """
     return network if isinstance(network, Description) else _noted(_within_boxes(read(network, input_shape)))
 
 
 def describe_at(network: nn.Module | Description, shape: Shape) -> Description:
-    """`describe`, for a point that came in this shape. The caller checks its size."""
+    """Describe a network that is to take a point of this shape. The caller checks the point's size."""
     if isinstance(network, Description):
         return network
     if (state := snapshot(network)) is None:
@@ -157,8 +163,8 @@ def describe_at(network: nn.Module | Description, shape: Shape) -> Description:
     return _noted(known[2])
 
 
-def read_at(network: nn.Module | Description, shape: Shape) -> Reading:
-    """For a network that may take one input in this shape."""
+def read_at(network: nn.Module | Description, shape: Shape) -> TracedNetwork:
+    """Read a network that is to take a point of this shape."""
     if other_layout_in(shape, stated := legend_of(network).image_shape):
         raise ValueError(
             f"the input has shape {list(shape)}, but the network takes images of shape {list(stated or ())}; "
@@ -167,7 +173,8 @@ def read_at(network: nn.Module | Description, shape: Shape) -> Reading:
     return _read(network, shapes_of_point(shape))
 
 
-def read(network: nn.Module | Description, input_shape: Sequence[int] | None = None) -> Reading:
+def read(network: nn.Module | Description, input_shape: Sequence[int] | None = None) -> TracedNetwork:
+    """Read a network, given the shape of one input where the network does not show it."""
     if input_shape is None:
         return _read(network, [])
     shape = np.atleast_1d(input_shape)
@@ -183,17 +190,19 @@ def read(network: nn.Module | Description, input_shape: Sequence[int] | None = N
     return reading
 
 
-def read_for(network: nn.Module | Description, x: Any) -> Reading:
-    """For a network that takes the samples `x`, or one such sample."""
+def read_for(network: nn.Module | Description, x: Any) -> TracedNetwork:
+    """Read a network that is to take `x`, which is a batch or a single sample."""
     return _read(
         network, shapes_of_samples(tuple(x.shape if hasattr(x, "shape") else as_floats("x", x).shape))
     )
 
 
-def _read(network: nn.Module | Description, shapes: Sequence[Shape], size: int | None = None) -> Reading:
+def _read(
+    network: nn.Module | Description, shapes: Sequence[Shape], size: int | None = None
+) -> TracedNetwork:
     if isinstance(network, Description):
         description, layer_of = fold(network, network.box, network.decision)
-        return Reading(description, network, layer_of, (network.inputs,))
+        return TracedNetwork(description, network, layer_of, (network.inputs,))
     with _ONE_AT_A_TIME, torch.inference_mode(False), torch.no_grad(), boxes_unchecked():
         subject = Subject.of(network)
         like = subject.floats[0]
@@ -207,13 +216,15 @@ def _read(network: nn.Module | Description, shapes: Sequence[Shape], size: int |
                 (one for one in (chain_of(network) or [])[:1] if isinstance(one, nn.Flatten)), None
             )
             fields = trace.input_shape, flatten, trace.dtypes, like.dtype, like.device, trace.places
-            reading = Reading(description, trace.steps, layer_of, *fields, legend_of(network).image_shape)
+            reading = TracedNetwork(
+                description, trace.steps, layer_of, *fields, legend_of(network).image_shape
+            )
             check_agreement(subject, trace, description, reading.arithmetic())
     return reading
 
 
 def _boxes(steps: Description, places: Sequence[Place]) -> list[tuple[int, int, Floats]]:
-    """Each box that a module checks, with the module's first step and the step that it reads."""
+    """List each box that a module checks, after the module's first step and the step that feeds it."""
     found, modules = [], [place.module for place in places]
     for index, (module, (source, *_)) in enumerate(zip(modules, steps.sources, strict=False)):
         if (box := box_of(module)) is not None and (source == INPUT or modules[source] is not module):
@@ -233,7 +244,7 @@ def _noted(description: Description) -> Description:
     return description
 
 
-def _within_boxes(reading: Reading) -> Description:
+def _within_boxes(reading: TracedNetwork) -> Description:
     description = reading.description
     boxes = [
         _before(reading.steps, reading.steps.sources[index][0], box) for index, box in reading.inner_boxes()
@@ -245,7 +256,7 @@ def _within_boxes(reading: Reading) -> Description:
 
 
 def _before(steps: Description, index: int, box: Floats) -> Floats:
-    """The inputs that the steps up to `index` take into the box, which must be a box too."""
+    """Find the box of inputs that the steps up to `index` map into `box`. Other shapes are refused."""
     while index != INPUT:
         step, (index, *_) = steps.layers[index], steps.sources[index]
         if isinstance(step, Dropout):

@@ -11,7 +11,7 @@ from firstspike._support.arrays import Floats, Indices
 from firstspike._support.coercion import as_array
 
 _ENTRY = 32
-"""A value's number is its entry, shifted by so many bits, plus its place in that."""
+"""A value's number is that of its entry, shifted left by this many bits, plus its position in the entry."""
 _PLACE = (1 << _ENTRY) - 1
 
 

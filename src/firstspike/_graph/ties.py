@@ -18,18 +18,18 @@ from firstspike._support.arrays import Floats, Mask
 ROUNDING = 2.0**-48
 """The share of a size that is put down to rounding: 32 roundings of a float64."""
 CHANNELS = 8
-"""With so many, one measure in a million is eight times too small, which `ROUNDING` has room for."""
+"""With this many channels, one measure in a million is eight times too small. `ROUNDING` allows for that."""
 CLOSE = 2.0**-40
 """A difference under this share of its layer's values is worth measuring."""
 
 
 def exceeds(difference: Floats, size: Floats) -> Mask:
-    """Whether a difference is above zero, and no tie."""
+    """Say whether a difference is above zero, and is no tie."""
     return difference > ROUNDING * size
 
 
 def draws(count: int) -> Floats:
-    """Random numbers of variance one, `[count, CHANNELS]`. Row `k` is always the same."""
+    """Return random numbers of variance one, `[count, CHANNELS]`. Row `k` is always the same."""
     return _table(1 << count.bit_length())[:count]
 
 
@@ -39,5 +39,5 @@ def _table(count: int) -> Floats:
 
 
 def typical(errors: Floats) -> Floats:
-    """The size that the channels, on the last axis, measure."""
+    """Combine the channels on the last axis into the size that they measure."""
     return np.hypot.reduce(errors, axis=-1) / CHANNELS**0.5

@@ -16,7 +16,7 @@ from firstspike.neuron._convolution import PerAxis, per_axis, spike_convolution
 from firstspike.neuron._responses import response_of
 
 
-class SpikeConvolution(SpikeParameters):
+class SpikeConvNd(SpikeParameters):
     axes: ClassVar[int]
 
     def __init__(
@@ -115,13 +115,13 @@ class SpikeConvolution(SpikeParameters):
         return f"{sizes}{layout}{super().extra_repr()}"
 
 
-class SpikeConv1d(SpikeConvolution):
+class SpikeConv1d(SpikeConvNd):
     """`SpikeConv2d` for spike times `[batch, in_channels, length]`."""
 
     axes = 1
 
 
-class SpikeConv2d(SpikeConvolution):
+class SpikeConv2d(SpikeConvNd):
     """The neurons of a `SpikeLayer` on each patch of spike times `[batch, in_channels, height, width]`.
 
     The sizes, and the shape of `.weight` and `.delay`, are those of `Conv2d`. `.threshold` has a value for
@@ -135,7 +135,7 @@ class SpikeConv2d(SpikeConvolution):
 
 
 class FirstSpikePool2d(nn.Module):
-    """Passes on the earliest spike of each window. Of equal ones the first wins, and gets the gradient.
+    """Passes on the earliest spike of each window. Among equal ones the first wins, and gets the gradient.
 
     The sizes are those of `MaxPool2d`: by default the windows lie side by side.
     """

@@ -47,7 +47,7 @@ def refusal(name: str, action: str) -> RuntimeError:
 
 
 @dataclass(frozen=True, eq=False)
-class _Source:
+class _LayerValues:
     layer: "SpikeParameters"
     name: str
     masked: bool
@@ -73,18 +73,18 @@ class LiveValues(PlainLooking):
     Every other operation gives a plain tensor.
     """
 
-    _source: _Source
+    _source: _LayerValues
     _is_whole = False
     """Whether it stands for a parameter, and not for a view or the `.data` of one."""
 
     @classmethod
     def of(cls, layer: "SpikeParameters", name: str, masked: bool, values: Tensor) -> "LiveValues":
-        live = cls._view(_Source(layer, name, masked, values), values)
+        live = cls._view(_LayerValues(layer, name, masked, values), values)
         live._is_whole = True
         return live
 
     @classmethod
-    def _view(cls, source: _Source, values: Tensor) -> "LiveValues":
+    def _view(cls, source: _LayerValues, values: Tensor) -> "LiveValues":
         view = cls.alias(values)
         view._source = source
         return view
@@ -262,7 +262,7 @@ def _write_through(name: str, targets: list[LiveValues], operation: Callable[[],
     return result
 
 
-def _one_draw_for_each_column(source: _Source) -> Tensor:
+def _one_draw_for_each_column(source: _LayerValues) -> Tensor:
     drawn = (source.values != source.read()).all(0)
     return source.values[:1].where(drawn, source.values)
 

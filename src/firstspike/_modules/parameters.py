@@ -67,7 +67,7 @@ class Conditions:
 
 
 class SpikeParameters(RecordsSettings):
-    """What spiking layers, convolutions and graphs share.
+    """The base of spiking layers, convolutions and graphs, which holds their values.
 
     A positive value is stored as `base · exp(log_gain)`, where the gain is learned and starts at
     one. So given values are held bit for bit, zeros stay zero and no step can change a sign. The
@@ -109,7 +109,7 @@ class SpikeParameters(RecordsSettings):
         signed: bool,
         shared: bool = False,
     ) -> None:
-        """Thresholds of one and all else zero, with the dtype and device of `like`."""
+        """Start with thresholds of one and all else zero, in the dtype and on the device of `like`."""
         super().__init__()
         if deadline is not None and not math.isfinite(deadline):
             raise ValueError(f"deadline must be finite, not {deadline}")
@@ -136,7 +136,7 @@ class SpikeParameters(RecordsSettings):
         response: Response,
         signed: bool,
     ) -> Self:
-        """One with these values, and with none of its class's own attributes yet."""
+        """Make a layer with these values, which has none of its subclass's own attributes yet."""
         layer, signed = cls.__new__(cls), signed or bool((weight < 0).any())
         SpikeParameters.__init__(
             layer, weight, weight.shape, len(weight), delay is not None, deadline, response, signed
@@ -146,12 +146,12 @@ class SpikeParameters(RecordsSettings):
 
     @property
     def synapse_shape(self) -> tuple[int, ...]:
-        """That of the weights and the delays."""
+        """The shape of the weights and of the delays."""
         first, *others = getattr(self, self._stored_as("weight")).shape
         return len(self.threshold_base) if self.shared else first, *others
 
     def neuron_of_synapses(self) -> Tensor:
-        """The number of each one's neuron, in a shape that broadcasts to the weights."""
+        """Give the number of each synapse's neuron, in a shape that broadcasts to the weights."""
         neurons = torch.arange(len(self.threshold_base), device=self.threshold_base.device)
         return neurons.view(-1, *[1] * (len(self.synapse_shape) - 1))
 

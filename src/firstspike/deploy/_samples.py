@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from firstspike._graph.primitives import Spiking
-from firstspike._graph.reading import Reading
+from firstspike._graph.reading import TracedNetwork
 from firstspike._graph.stages import Stage
 
 
@@ -17,7 +17,7 @@ def spiking_stages(stages: tuple[Stage, ...]) -> list[tuple[Stage, Spiking]]:
     return found
 
 
-def as_rows(reading: Reading, x: Any) -> tuple[Tensor, tuple[int, ...]]:
+def as_rows(reading: TracedNetwork, x: Any) -> tuple[Tensor, tuple[int, ...]]:
     """The samples as checked float64 rows, and the shape of their batch."""
     x = reading.checked_samples(x)
     return x.reshape(-1, x.shape[-1]), tuple(x.shape[:-1])

@@ -22,7 +22,7 @@ _SHARE_OF_PIXELS_THAT_SPIKE = 0.25
 _OUTLIERS = 0.005
 
 
-class Start(NamedTuple):
+class FirstValues(NamedTuple):
     """A neuron's first values. Its weights are normal, with a variance of one in all."""
 
     weight_sum: float
@@ -32,12 +32,12 @@ class Start(NamedTuple):
 
 
 # These were chosen on held-out training images.
-_WIDE_FIRST = Start(1.5, 1.5, 0.75)
-"""Its sum is over the share of the inputs that spike."""
-_NARROW_FIRST = Start(1.0, 0.5, 0.6)
-_AFTER_CONVOLUTION = Start(6.0, 1.0, 0.4)
-_HIDDEN = Start(2.0, 0.3, 0.3)
-_LAST = Start(2.0, 1.0, 0.2)
+_WIDE_FIRST = FirstValues(1.5, 1.5, 0.75)
+"""For a wide first layer, the sum of weights is divided by the share of the inputs that spike."""
+_NARROW_FIRST = FirstValues(1.0, 0.5, 0.6)
+_AFTER_CONVOLUTION = FirstValues(6.0, 1.0, 0.4)
+_HIDDEN = FirstValues(2.0, 0.3, 0.3)
+_LAST = FirstValues(2.0, 1.0, 0.2)
 _WIDE, _SPARSEST = 256, 0.05
 _PACE, _FASTEST = 5.0, 3.0
 _RELAYED_SHARE, _RELAY_PACE = 0.7, 0.15
@@ -148,7 +148,7 @@ def _initialize(network: nn.Sequential, x: Tensor, unit: float) -> None:
         t = layer(t)
 
 
-def _start(layer: SpikeParameters, before: nn.Module | None, is_last: bool, t: Tensor) -> Start:
+def _start(layer: SpikeParameters, before: nn.Module | None, is_last: bool, t: Tensor) -> FirstValues:
     if not (share := float(t.isfinite().double().mean())):
         raise ValueError("no spike reaches a layer of the new network; check that the inputs spike")
     if before is not None:
@@ -158,7 +158,7 @@ def _start(layer: SpikeParameters, before: nn.Module | None, is_last: bool, t: T
     return _WIDE_FIRST._replace(weight_sum=_WIDE_FIRST.weight_sum / max(share, _SPARSEST))
 
 
-def _draw(layer: SpikeParameters, start: Start, unit: float) -> None:
+def _draw(layer: SpikeParameters, start: FirstValues, unit: float) -> None:
     outputs, *taps = layer.synapse_shape
     noise = torch.randn(outputs, inputs := math.prod(taps))
     weight = (noise - noise.mean(1, keepdim=True)) / inputs**0.5 + start.weight_sum / inputs

@@ -21,6 +21,13 @@ def causal_sets(network: nn.Module | Description, x: Any) -> list[Tensor]:
     A `SpikeGraph` gives `[..., neurons, nodes]`. A convolution gives `[..., *positions, out, taps]`, with the
     taps of a patch in the order of `weight.flatten(1)`; padding is never causal. Like all geometry, this
     is computed in float64.
+
+    This neuron fires at 0.75, before its third input arrives:
+
+    >>> from firstspike import SpikeLayer
+    >>> layer = SpikeLayer.from_values(weight=[[1, 1, 1]], threshold=[1])
+    >>> causal_sets(layer, [0.0, 0.5, 9.0])
+    [tensor([[ True,  True, False]])]
     """
     reading = read_for(network, x)
     description, device = reading.description, x.device if isinstance(x, Tensor) else "cpu"

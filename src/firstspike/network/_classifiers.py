@@ -88,6 +88,10 @@ def classifier(
         image_shape: For convolutions, that of a sample before it was flattened, such as `(3, 32, 32)`.
         input_kind: What an all-spiking network takes: `"pixels"` from 0 to 1, of which a zero never spikes,
             `"features"` in any unit, or spike `"times"`. By default pixels, unless `calibration` is not.
+
+    >>> network = classifier(64, [32, 32], 10)
+    >>> network(torch.rand(5, 64)).shape
+    torch.Size([5, 10])
     """
     widths = list(widths) if isinstance(widths, Sequence) else [widths]
     for name, value, choices in (("model", model, get_args(Model)), ("init", init, get_args(Init))):

@@ -17,6 +17,12 @@ def with_hidden_spikes(network: nn.Module, x: Any) -> tuple[Tensor, Tensor]:
     """One pass: the network's outputs, and the times `[batch, neurons]` of all its other spiking neurons.
 
     The outputs must be spike times. Those of the spiking layer that runs last are taken for them.
+
+    >>> from firstspike import SpikeLayer
+    >>> network = nn.Sequential(SpikeLayer(4, 6), SpikeLayer(6, 3))
+    >>> times, hidden = with_hidden_spikes(network, torch.rand(5, 4))
+    >>> times.shape, hidden.shape
+    (torch.Size([5, 3]), torch.Size([5, 6]))
     """
     outputs, hidden = watched(network, x)
     if hidden is None:
@@ -27,7 +33,7 @@ def with_hidden_spikes(network: nn.Module, x: Any) -> tuple[Tensor, Tensor]:
 
 
 def watched(network: nn.Module, x: Any) -> tuple[Tensor, Tensor | None]:
-    """The same, with None if it does not show its spikes sample by sample."""
+    """Run the network as `with_hidden_spikes` does, but give None for hidden spikes that it does not show."""
     calls: list[tuple[Tensor, Tensor]] = []
 
     def keep(layer: nn.Module, args: tuple, kwargs: dict, times: Tensor) -> None:
@@ -59,6 +65,11 @@ def early_spike_loss(times: Tensor, hidden: Tensor, temperature: float = 0.05) -
     Args:
         times, hidden: From `with_hidden_spikes`.
         temperature: The time over which a spike goes from counting to not counting.
+
+    Here one of four hidden neurons fires before the first output:
+
+    >>> early_spike_loss(torch.tensor([[2.0, 3.0]]), torch.tensor([[1.0, 4.0, 5.0, math.inf]]))
+    tensor(0.2500)
     """
     if not 0 < temperature < math.inf:
         raise ValueError(f"temperature must be above zero and finite, not {temperature}")
@@ -72,20 +83,21 @@ class DecisionCost:
     """For each sample, the time of the first output spike, and the hidden spikes strictly before it."""
 
     times: Tensor
-    """`+inf` where no output fires. Then every hidden spike counts."""
+    """The time of each sample's decision. Where no output fires it is `+inf`, and every hidden spike counts.
+    """
     spikes: Tensor
     neurons: int
-    """The hidden ones."""
+    """The number of hidden neurons."""
 
     @classmethod
     def of(cls, times: Tensor, hidden: Tensor) -> "DecisionCost":
-        """From what `with_hidden_spikes` returns."""
+        """Compute the cost from what `with_hidden_spikes` returns."""
         decision = times.detach().amin(1)
         return cls(decision.cpu(), (hidden < decision[:, None]).sum(1).cpu(), hidden.shape[1])
 
     @classmethod
     def joined(cls, parts: "Iterable[DecisionCost]") -> "DecisionCost":
-        """That of several batches."""
+        """Join the costs of several batches."""
         parts = list(parts)
         return cls(
             torch.cat([one.times for one in parts]),

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from firstspike._graph.decider import Decider
-from firstspike._modules.convolution import SpikeConvolution
+from firstspike._modules.convolution import SpikeConvNd
 from firstspike._modules.layer import SpikeLayer
 from firstspike._modules.parameters import SpikeParameters
 from firstspike._modules.silence import is_readable, unguarded
@@ -18,7 +18,7 @@ _SILENCE_COST = 10.0
 _LEAST_WEIGHT_SUM = 0.1
 _REVIVAL = 0.1
 _LONGEST_LEAD = 30.0
-"""In temperatures. Under label smoothing a later rival, or a silent one, counts as no later."""
+"""Under label smoothing, a rival counts as at most this many temperatures late, even if it is silent."""
 
 
 def first_spike_loss(
@@ -47,6 +47,12 @@ def first_spike_loss(
 
     Raises:
         ValueError: Every output is silent, and nothing has a gradient that could change that.
+
+    The loss is small if the label's output leads, and large if it trails:
+
+    >>> times = torch.tensor([[1.0, 1.3]])
+    >>> first_spike_loss(times, [0]), first_spike_loss(times, [1])
+    (tensor(0.0486), tensor(3.0486))
     """
     times = unguarded(times)
     labels = _checked_labels(times, labels)
@@ -86,14 +92,23 @@ def _may_be_nonzero(value: Tensor) -> bool:
 
 
 def first_spike_accuracy(times: Tensor, labels: Any) -> float:
-    """The share of samples whose label's output fires strictly first. Silence and ties are wrong."""
+    """The share of samples whose label's output fires strictly first. Silence and ties are wrong.
+
+    Under `torch.vmap`, which cannot give a float, the share is a tensor.
+
+    >>> first_spike_accuracy(torch.tensor([[1.0, 2.0], [1.0, 1.0]]), [0, 0])
+    0.5
+    """
+    times = unguarded(times)
     labels = _checked_labels(times, labels)
     wins = Decider(times.shape[-1], smallest_wins=True, are_times=True).classes(times) == labels
+    if is_under_torch_func():
+        return wins.sum() / wins.numel()
     return int(wins.sum()) / wins.numel()
 
 
 def _may_fall_silent(network: nn.Module) -> list[SpikeParameters]:
-    layers = (one for one in network.modules() if isinstance(one, (SpikeLayer, SpikeConvolution)))
+    layers = (one for one in network.modules() if isinstance(one, (SpikeLayer, SpikeConvNd)))
     return [layer for layer in layers if layer.signed or layer.response.saturates]
 
 

@@ -1,1 +1,1 @@
-"""Network files. docs/file-format.md defines them."""
+"""This package reads and writes network files, which docs/file-format.md defines."""

@@ -1,4 +1,4 @@
-"""The fields of a network file, and the way of their arrays in and out. docs/file-format.md defines them."""
+"""These classes are the fields of a network file, which docs/file-format.md defines."""
 
 import dataclasses
 from collections.abc import Callable
@@ -31,7 +31,10 @@ class FileEntry(msgspec.Struct, tag_field="type", forbid_unknown_fields=True, om
 
 
 def _entry_class(kind: type[Operation], wired: bool) -> type[FileEntry]:
-    """Its fields are the operation's. In format 1 a layer reads the last one as a vector, and has no leak."""
+    """Make the class of an operation's entry, which has the operation's fields.
+
+    In format 1, which is not `wired`, a layer reads the one before it as a vector, and has no leak.
+    """
     in_files: dict[Any, Any] = {Floats: Numbers, Floats | None: Numbers | None, Indices: WholeNumbers}
     fields: list[Any] = [
         (
@@ -50,7 +53,7 @@ LAYER_ENTRIES = {
     1: {kind.kind: _entry_class(kind, False) for kind in (ops.Affine, ops.Relu, ops.Spike, ops.Graph)},
     2: {name: _entry_class(kind, True) for name, kind in OPERATIONS.items()},
 }
-"""By format and kind."""
+"""The class of each layer's entry, by the file's format and the layer's kind."""
 
 
 class ModuleEntry(FileEntry, kw_only=True):
@@ -145,7 +148,10 @@ def arrays_of(entry: FileEntry) -> dict[str, np.ndarray]:
 
 
 def written(entry: FileEntry, prefix: str, store: Callable[[str, np.ndarray], Any]) -> bytes:
-    """One line of the file. `store` turns a named array of floats into what stands for it."""
+    """Encode an entry as one line of the file.
+
+    `store` turns a named array of floats into what stands for it.
+    """
     fields = {
         name: values.tolist() if name in _ALWAYS_IN_THE_TEXT else store(f"{prefix}.{name}", values)
         for name, values in arrays_of(entry).items()
@@ -154,6 +160,7 @@ def written(entry: FileEntry, prefix: str, store: Callable[[str, np.ndarray], An
 
 
 def with_arrays(entry: AnyEntry, where: str, tensors: dict[str, Tensor]) -> AnyEntry:
+    """Replace an entry's nested lists and names of tensors by arrays."""
     fields = {}
     for field in msgspec.structs.fields(entry):
         kinds = [kind for kind in (field.type, *get_args(field.type)) if kind in (Numbers, WholeNumbers)]

@@ -1,4 +1,4 @@
-"""Checks on a network file that come before memory is allocated for it, or for running it."""
+"""These checks of a network file come before any memory is allocated to hold it or to run it."""
 
 import math
 import re
@@ -47,7 +47,7 @@ def check_layer_count(layers: int) -> None:
 
 
 def check_safetensors_sizes(start: bytes, size: int) -> None:
-    """`start` is the first eight bytes of a file of `size` bytes: the length of its header."""
+    """Check a file of `size` bytes. `start` is its first eight bytes, which give the length of its header."""
     if size > MAX_SAFETENSORS_BYTES:
         raise ValueError(f"a .safetensors file is limited to {MAX_SAFETENSORS_BYTES >> 30} GiB")
     header = int.from_bytes(start, "little")
@@ -90,7 +90,10 @@ def check_products(count: int) -> None:
 
 
 def check_work(description: Description) -> None:
-    """A few bytes can ask for the same source or the same weights any number of times."""
+    """Refuse a network that would take too long to run.
+
+    A few bytes can ask for the same source or the same weights any number of times.
+    """
     sizes = {index: math.prod(shape) for index, shape in description.shapes.items()}
     reads = products = spiking_rows = 0
     for index, layer, sources in description.wiring():

@@ -1,4 +1,4 @@
-"""Writing a file's `modules`: how the network behind its `layers` learns."""
+"""This module writes a file's `modules`, which say how the network behind its `layers` learns."""
 
 from collections import Counter
 from typing import Any
@@ -20,11 +20,11 @@ from firstspike._graph.files.entries import (
     arrays_of,
 )
 from firstspike._graph.operation import Operation
-from firstspike._graph.ops import Dropout, SpikeDropout
+from firstspike._graph.ops import Dropout, Silencing
 from firstspike._graph.ops.normalization import Normalization
 from firstspike._graph.ops.scaling import Diagonal
 from firstspike._graph.ops.spike import SpikingOperation
-from firstspike._graph.reading import Reading
+from firstspike._graph.reading import TracedNetwork
 from firstspike._modules.learned_gains import base_and_gain
 from firstspike._modules.parameters import SpikeParameters
 from firstspike._modules.spike_graph import SpikeGraph
@@ -45,8 +45,8 @@ _ATTRIBUTES: dict[Role, tuple[str, ...]] = {
 _STORED_FORMS = ("{}_v", "{}_orig", "parametrizations.{}.original1", "parametrizations.{}.original", "{}")
 
 
-def module_entries(reading: Reading, dtype: torch.dtype, folded: bool) -> list[ModuleEntry]:
-    """None at all if the layers say everything.
+def module_entries(reading: TracedNetwork, dtype: torch.dtype, folded: bool) -> list[ModuleEntry]:
+    """Make an entry for each step of the network, or none at all if the layers say everything.
 
     Args:
         dtype: That in which the file will be loaded.
@@ -77,7 +77,7 @@ def module_entries(reading: Reading, dtype: torch.dtype, folded: bool) -> list[M
 
 
 def stored_tensors(module: nn.Module) -> dict[Role, tuple[str, Tensor]]:
-    """The attribute and the tensor behind each role, also under pruning or a parametrisation."""
+    """Find the attribute and the tensor behind each role, even under pruning or a parametrisation."""
     tensors = dict(module.named_parameters(remove_duplicate=False)) | dict(module.named_buffers())
     return {
         role: (name, tensors[key])
@@ -89,7 +89,7 @@ def stored_tensors(module: nn.Module) -> dict[Role, tuple[str, Tensor]]:
 
 
 def _holds(entry: ModuleEntry, step: Operation, role: Role) -> bool:
-    """Whether the loaded module will have a tensor in this role."""
+    """Say whether the loaded module will have a tensor in this role."""
     if isinstance(entry, LayerModule):
         left_out = (role == "bias" and not entry.biased) or (role == "weight" and not entry.weighted)
         has_role = getattr(step, role, None) is not None or (
@@ -100,7 +100,11 @@ def _holds(entry: ModuleEntry, step: Operation, role: Role) -> bool:
 
 
 def _entry(module: nn.Module, step: Any, index: int | None, dtype: torch.dtype) -> ModuleEntry:
-    """`index` is that of the layer which is this step alone. `module` was running when the step was taken."""
+    """Make the entry of one step.
+
+    `module` was running when the step was taken. `index` is the number of the layer that is this step alone,
+    if there is one.
+    """
     has = stored_tensors(module)
     biased = not hasattr(step, "bias") or "bias" in has or bool(step.bias.any())
     if step.kind == Normalization.kind and (index is not None or step.view is None):
@@ -125,7 +129,7 @@ def _entry(module: nn.Module, step: Any, index: int | None, dtype: torch.dtype) 
         )
         return _spiking_entry(module, step, index, dtype) if is_own else LayerModule(index, biased)  # type: ignore[arg-type]
     if isinstance(step, Dropout):
-        return (SpikeDropoutModule if isinstance(step, SpikeDropout) else DropoutModule)(step.p)
+        return (SpikeDropoutModule if isinstance(step, Silencing) else DropoutModule)(step.p)
     if isinstance(step, Diagonal):
         return RescaleModule(*step.factors())  # type: ignore[arg-type]
     return LinearModule(step.weight, step.bias if biased else None)
@@ -151,7 +155,7 @@ def _spiking_entry(
 
 
 def _gain_fields(module: SpikeParameters, role: str, values: Floats, dtype: torch.dtype) -> dict[str, Floats]:
-    """The gain if it has moved, and the base if the values and the gain leave its last bit open."""
+    """Store the gain if it has moved, and the base if the values and the gain leave its last bit open."""
     name, step = module.gain_of(role)
     gain = dict(stored_tensors(module).values()).get(name)
     if gain is None or gain.numel() != values.size or not gain.any() or values.min() < 0:

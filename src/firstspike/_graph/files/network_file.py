@@ -1,4 +1,4 @@
-"""The network file, as JSON or safetensors. docs/file-format.md defines it."""
+"""This module reads and writes network files as JSON or safetensors. docs/file-format.md defines them."""
 
 import codecs
 import os
@@ -34,7 +34,7 @@ from firstspike._graph.folding import plain_chain
 from firstspike._graph.image_layout import layout_of
 from firstspike._graph.legend import Legend, legend_of, set_legend
 from firstspike._graph.operation import OPERATIONS
-from firstspike._graph.reading import Reading, read
+from firstspike._graph.reading import TracedNetwork, read
 from firstspike._modules.parameters import GAINS
 from firstspike._modules.sequence import Network
 from firstspike._support.atomic import check_writable, write_bytes
@@ -50,6 +50,13 @@ def load(path: str | os.PathLike[str]) -> Network:
     It takes `[..., inputs]`, flat, and has the trainable structure of the network that was saved. The names
     of its inputs and classes, if the file has any, are in its attribute `legend`. `.onnx` needs the extra
     `firstspike[onnx]`.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     save(nn.Linear(3, 2), f"{folder}/model.json")
+    ...     network = load(f"{folder}/model.json")
+    >>> network([1, 2, 3]).shape
+    torch.Size([2])
     """
     return load_with_format(Path(path))[0]
 
@@ -96,6 +103,14 @@ def save(
 
     Args:
         input_shape: That of one input, such as `(3, 32, 32)`, where the network does not show it.
+
+    A convolution does not show the size of its images, so it needs `input_shape`:
+
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     save(nn.Conv2d(1, 2, 3), f"{folder}/model.safetensors", input_shape=(1, 8, 8))
+    ...     load(f"{folder}/model.safetensors").inputs
+    64
     """
     reading = read(network, input_shape)
     legend = replace(legend_of(network), decision=reading.description.decision)
@@ -152,8 +167,8 @@ class _Contents(NamedTuple):
     modules: Sequence[FileEntry]
 
 
-def _contents(reading: Reading, dtype: torch.dtype) -> _Contents:
-    """Format 1 holds the folded layers of a plain chain, and format 2 the steps of any other network."""
+def _contents(reading: TracedNetwork, dtype: torch.dtype) -> _Contents:
+    """Choose the format: 1 for the folded layers of a plain chain, and 2 for any other network's steps."""
     chain = plain_chain(reading.description)
     number, stored = (2, reading.steps) if chain is None else (1, chain)
     _check_graph(stored)
@@ -243,7 +258,7 @@ def _parse(text: bytes) -> Document:
 
 
 def _place(text: bytes, message: str) -> str:
-    """The line and the text at the byte that msgspec names, since editors show no byte numbers."""
+    """Quote the line and the text at the byte that msgspec names, since editors show no byte numbers."""
     if not (found := re.search(r"\(byte (\d+)\)", message)):
         return ""
     at = int(found[1])

@@ -1,4 +1,4 @@
-"""Reading a file's `modules` into a network that learns as the saved one did."""
+"""This module reads a file's `modules` into a network that learns as the saved one did."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from firstspike._graph.files.entries import (
 from firstspike._graph.files.modules import stored_tensors
 from firstspike._graph.folding import fold
 from firstspike._graph.operation import Operation
-from firstspike._graph.ops import Affine, Dropout, Graph, Scaling, Spike, SpikeConvolution, SpikeDropout
+from firstspike._graph.ops import Affine, Dropout, Graph, Scaling, Silencing, Spike, SpikeConvolution
 from firstspike._graph.ops.normalization import Normalization
 from firstspike._graph.ops.scaling import Diagonal
 from firstspike._modules.box import box_of, check_box, set_box
@@ -39,7 +39,7 @@ from firstspike._support.coercion import as_floats
 def network_from(
     entries: Sequence[ModuleEntry], description: Description, dtype: torch.dtype, folded: bool
 ) -> Network:
-    """The modules, once it is certain that they compute the description's layers."""
+    """Build the modules, and refuse them unless they compute the description's layers."""
     steps: list[Operation] = []
     modules: list[nn.Module] = []
     due = 0
@@ -82,7 +82,7 @@ def _step(entry: Any, layers: Sequence[Operation]) -> Operation:
     if isinstance(entry, LayerModule):
         return layers[entry.index]
     if isinstance(entry, DropoutModule):
-        return (SpikeDropout if isinstance(entry, SpikeDropoutModule) else Dropout)(entry.p)
+        return (Silencing if isinstance(entry, SpikeDropoutModule) else Dropout)(entry.p)
     given: Any = entry
     if isinstance(entry, RescaleModule):
         return Scaling(given.scale, given.shift)

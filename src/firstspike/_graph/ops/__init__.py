@@ -10,7 +10,7 @@ from firstspike._graph.ops.relu import Relu
 from firstspike._graph.ops.scaling import Scaling
 from firstspike._graph.ops.spike import Spike
 from firstspike._graph.ops.spike_convolution import SpikeConvolution
-from firstspike._graph.ops.spike_dropout import SpikeDropout
+from firstspike._graph.ops.spike_dropout import Silencing
 from firstspike._graph.ops.spike_graph import Graph
 
 __all__ = [
@@ -20,9 +20,9 @@ __all__ = [
     "Latency",
     "Relu",
     "Scaling",
+    "Silencing",
     "Spike",
     "SpikeConvolution",
-    "SpikeDropout",
 ]
 
 for _module in iter_modules(__path__):

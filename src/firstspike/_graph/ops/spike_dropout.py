@@ -8,11 +8,11 @@ from torch import nn
 from firstspike._graph.operation import Shape, reads
 from firstspike._graph.ops.dropout import Dropout, check_not_random
 from firstspike._graph.tape import Tape, Traced
-from firstspike._modules import coding
+from firstspike._modules.coding import SpikeDropout
 
 
 @dataclass(frozen=True, eq=False)
-class SpikeDropout(Dropout):
+class Silencing(Dropout):
     kind = "spike_dropout"
 
     def output_shape(self, *shapes: Shape) -> Shape:
@@ -21,10 +21,10 @@ class SpikeDropout(Dropout):
         return super().output_shape(*shapes)
 
     def module(self, dtype: torch.dtype) -> nn.Module:
-        return coding.SpikeDropout(self.p)
+        return SpikeDropout(self.p)
 
 
 @reads("drop_spikes")
 def _drop(tape: Tape, t: Traced, p: float, training: bool) -> Traced:
     check_not_random(p, training)
-    return tape.add(SpikeDropout(float(p)), t)
+    return tape.add(Silencing(float(p)), t)

@@ -1,4 +1,4 @@
-"""The kinds of unit to which every operation is lowered. They are all that an engine has to know."""
+"""Primitives are the kinds of unit to which every operation is lowered. An engine needs to know no more."""
 
 from firstspike._graph.primitives.base import Primitive
 from firstspike._graph.primitives.coder import Coder

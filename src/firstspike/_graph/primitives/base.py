@@ -1,4 +1,4 @@
-"""What a kind of unit must be able to do."""
+"""`Primitive` says what each kind of unit must be able to do."""
 
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -16,16 +16,19 @@ if TYPE_CHECKING:
 
 
 class Observed(NamedTuple):
-    """Of a batch, in plain float64."""
+    """The values and the states of a stage's units on a batch, computed in plain float64."""
 
     values: Tensor
     states: Any = None
     close: Any = None
-    """The rows in which a difference is not zero, but so small that it might be a tie."""
+    """This mask marks the rows in which a difference is not zero, but so small that it might be a tie."""
 
 
 class Measured(NamedTuple):
-    """Of one point, with `errors [units, CHANNELS]` as in `ties`."""
+    """The values and the states of a stage's units at one point.
+
+    `errors [units, CHANNELS]` measures their rounding, in the way that `ties` describes.
+    """
 
     values: Floats
     errors: Floats
@@ -33,7 +36,7 @@ class Measured(NamedTuple):
 
 
 class Primitive(ABC):
-    """A row of units of one kind. Inputs and units lie on the last axis of each batch."""
+    """A primitive is a row of units of one kind. Inputs and units lie on the last axis of each batch."""
 
     is_affine: ClassVar[bool] = False
 
@@ -43,49 +46,56 @@ class Primitive(ABC):
 
     @property
     def room(self) -> int:
-        """How many numbers `forward` holds for each row of a batch."""
+        """The number of values that `forward` holds for each row of a batch."""
         return self.units
 
     @property
     def synapses(self) -> int:
-        """How many products or comparisons it takes."""
+        """The number of products or comparisons that one sample takes."""
         return self.room
 
     @property
     def may_jump(self) -> bool:
-        """Whether its values can be discontinuous, and so its regions not convex."""
+        """Whether the units' values can be discontinuous, so that regions need not be convex."""
         return False
 
     @abstractmethod
     def forward(self, x: Tensor) -> Tensor:
-        """The values, in the dtype and on the device of `x`."""
+        """Compute the units' values, in the dtype and on the device of `x`."""
 
     @abstractmethod
     def bounds(self, x: Interval, arithmetic: Arithmetic) -> Interval:
-        """What inputs `[rows, in]` within `x` can give, in exact arithmetic and in a module's own."""
+        """Bound the values for all inputs `[rows, in]` within `x`, with or without a module's rounding."""
 
     @abstractmethod
     def observe(self, x: Tensor) -> Observed: ...
 
     @abstractmethod
     def measure(self, x: Floats, errors: Floats, drawn: Floats) -> Measured:
-        """`drawn` holds random numbers for each unit's own rounding."""
+        """Evaluate one point with its rounding errors.
+
+        `drawn` holds random numbers for each unit's own rounding.
+        """
 
     @abstractmethod
     def piece(self, states: Any) -> "Linear":
-        """The affine map that it is while the states hold. A silent unit has the bias `+inf`."""
+        """Return the units' affine map while these states hold. A silent unit has the bias `+inf`."""
 
     def without_offset(self, offset: float) -> tuple["Primitive", float]:
-        """Itself for inputs that lack `offset`, and what its values then lack."""
+        """Adjust the units for inputs from which `offset` was taken.
+
+        Also returns the offset that their values lack.
+        """
         return self, offset
 
 
 def like(x: Tensor, values: Floats) -> Tensor:
+    """Convert an array to a tensor with the dtype and the device of `x`."""
     return torch.from_numpy(values).to(x.dtype).to(x.device)
 
 
 def closeness(earliest: Floats, latest: Floats) -> Floats:
-    """For each row `[rows, 1]`, the largest difference that is worth measuring among values between these."""
+    """Give, as `[rows, 1]`, the largest difference between a row's values that might still be a tie."""
     largest = np.maximum(abs(earliest.min(1, keepdims=True)), abs(latest.max(1, keepdims=True)))
     if largest.max(initial=0) == np.inf:
         both = np.hstack([earliest, latest])

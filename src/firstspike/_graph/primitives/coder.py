@@ -1,4 +1,4 @@
-"""Units that turn a value into a spike time."""
+"""A coder's units turn values into spike times."""
 
 import math
 from dataclasses import dataclass

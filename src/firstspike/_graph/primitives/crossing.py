@@ -1,4 +1,4 @@
-"""Spike times and causal sets at one point, with ties up to rounding taken for ties."""
+"""This module finds spike times and causal sets at one point, and takes a tie up to rounding for a tie."""
 
 import numpy as np
 
@@ -17,7 +17,10 @@ def first_crossings(
     drains: Floats,
     factors: Floats | None,
 ) -> Measured:
-    """`weights`, `arrivals` and `factors` are `[out, in]`, and `errors` are those of the inputs."""
+    """Find where each neuron's potential first reaches its threshold, with the rounding error of that time.
+
+    `weights`, `arrivals` and `factors` are `[out, in]`, and `errors` are those of the inputs.
+    """
     end, inputs = np.inf if deadline is None else deadline, len(errors)
     comes = (weights != 0) & (arrivals < end)
     order = np.where(comes, arrivals, np.inf).argsort(1)
@@ -38,7 +41,7 @@ def first_crossings(
     left_size = charge_size + magnitude * np.where(more, np.roll(size, -1, 1), end_size)
 
     def potential_errors(units: Indices, ranks: Indices, moments: Floats) -> tuple[Floats, Floats]:
-        """What the arrivals up to `ranks` pass on to the potential at `moments`, and its own rounding."""
+        """Give the error that arrivals up to `ranks` pass on to the potential, and its own rounding."""
         heard = weight[units] * (np.arange(inputs) <= ranks[:, None])
         by_input = np.empty_like(heard)
         np.put_along_axis(by_input, order[units], heard * factor[units], 1)

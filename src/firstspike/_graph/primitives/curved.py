@@ -1,4 +1,4 @@
-"""Neurons whose response is curved. They are not piecewise linear in time, so no engine takes them."""
+"""Neurons with a curved response are not piecewise linear in time, so no engine takes them."""
 
 import math
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _MOST_DOUBT = 30.0
 class CurvedNeurons(Spiking):
     @property
     def may_jump(self) -> bool:
-        """Even positive weights can leave a neuron silent, which it is not a hair away."""
+        """These neurons can always jump, since a potential that just misses its threshold stays silent."""
         return True
 
     def piece(self, states: Any) -> NoReturn:

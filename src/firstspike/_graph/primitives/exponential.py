@@ -1,4 +1,4 @@
-"""Neurons with one finite time constant, in `z = exp(t / τ)`, where they are piecewise linear.
+"""Neurons with one finite time constant are piecewise linear in `z = exp(t / τ)`.
 
 With `factor = exp(delay / τ)` and `drain = threshold / τ`, the potential is at the threshold where
 `Σ w·max(0, z − factor·z_i) = drain·z`. That is a ramp neuron of threshold zero whose slope starts lower.
@@ -23,7 +23,7 @@ from firstspike._support.arrays import Floats, Mask
 
 
 def exponential(times: Any, tau: float) -> Floats:
-    """`exp(times / τ)`. The exponent's rounding is magnified, so it is taken in the widest type."""
+    """Compute `exp(times / τ)`. The exponent's rounding is magnified, so it is taken in the widest type."""
     with np.errstate(over="ignore"):
         return np.exp(np.asarray(times, np.longdouble) / tau).astype(np.float64)
 
@@ -56,7 +56,7 @@ class ExponentialNeurons(Neurons):
         return (self.in_time.forward(self.tau * x.log()) / self.tau).exp()
 
     def observe(self, x: Tensor) -> Observed:
-        """The layer's own kernels do the work, in time."""
+        """Convert the inputs to times, so that the layer's own kernels can do the work."""
         times, causes, close = self.in_time.observe(self.tau * x.log())
         # Near time zero, the rounding of `z` is far larger than that of its logarithm.
         to_spike, to_deadline = times.numpy() - causes.last, self.in_time.end - causes.last
@@ -91,7 +91,7 @@ class _CausesInTime(Causes):
 
 @dataclass(frozen=True, eq=False)
 class FixedTimes(Linear):
-    """Constant spike times, with their `z` as the bias."""
+    """These units are constant spike times, whose `z` is their bias."""
 
     _: KW_ONLY
     times: Floats

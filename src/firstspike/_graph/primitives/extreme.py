@@ -1,4 +1,4 @@
-"""Units that pass on the largest, or the smallest, of a few inputs."""
+"""Each of these units passes on the largest, or the smallest, of a few inputs."""
 
 from dataclasses import dataclass
 
@@ -14,12 +14,12 @@ from firstspike._support.arrays import Floats, Indices
 
 @dataclass(frozen=True, eq=False)
 class Extreme(Primitive):
-    """Each unit reads the next `window` inputs. Its state is the place among them of the one that wins."""
+    """Each unit reads the next `window` inputs. Its state is the winner's position among them."""
 
     count: int
     window: int
     sign: int = 1
-    """−1 if the smallest wins."""
+    """The sign is 1 if the largest input wins, and −1 if the smallest does."""
 
     @property
     def units(self) -> int:
@@ -57,6 +57,6 @@ class Extreme(Primitive):
         return Linear.picking(self.inputs_of(states), np.ones(self.count), np.zeros(self.count))
 
     def margins(self, states: Indices) -> Linear:
-        """What stays at or above zero while the states hold: each winner's lead on each input."""
+        """Return each winner's lead on each input, which stays at or above zero while the states hold."""
         pairs = np.column_stack([self.inputs_of(states).repeat(self.window), np.arange(self.room)])
         return Linear(self.sign * np.array([[[1.0, -1.0]]]), np.zeros(self.room), pairs)

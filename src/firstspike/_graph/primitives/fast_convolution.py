@@ -1,4 +1,4 @@
-"""A bound on the rounding of a convolution that a backend computes by FFT or by Winograd's method.
+"""This module bounds the rounding of a convolution that a backend computes by FFT or by Winograd's method.
 
 Both methods transform the image, multiply, and transform back. So a large pixel disturbs outputs whose
 patches do not hold it, and the bound rests on norms of the whole image, not on the terms of one sum.
@@ -25,15 +25,17 @@ It is 39.6 for 3 taps on tiles of 8, and 5,240 for 5 taps on tiles of 13. Smalle
 
 @dataclass(frozen=True, eq=False)
 class ConvolvedImages:
-    """Where the images of a convolution lie among the inputs of its `Linear`."""
+    """This table says where the images of a convolution lie among the inputs of its `Linear`."""
 
     pixels: Indices
-    """`[images, groups, values]`: the inputs that each group of each image reads."""
+    """The inputs that each group of each image reads, as `[images, groups, values]`."""
     padded_size: tuple[int, ...]
     kernel_size: tuple[int, ...]
 
     def rounding(self, sizes: Tensor, kernels: Floats, arithmetic: Arithmetic) -> Tensor:
-        """The most that either method moves a channel, `[rows, images, groups, width]`, or `inf` on overflow.
+        """Bound how far either method moves each channel, as `[rows, images, groups, width]`.
+
+        The bound is `inf` where a transform may overflow.
 
         Args:
             sizes: The largest absolute value of each input, `[rows, inputs]`.

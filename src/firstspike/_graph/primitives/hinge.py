@@ -1,4 +1,4 @@
-"""Units with two slopes."""
+"""A hinge is a unit with two slopes, such as a ReLU."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,7 @@ from firstspike._graph.primitives.kink import Kink
 
 @dataclass(frozen=True, eq=False)
 class Hinge(Kink):
-    """It is continuous. `on_slope` is 0 or 1, and the knot is zero unless each slope is."""
+    """A hinge is continuous. `on_slope` is 0 or 1, and the knot is zero unless each slope is 0 or 1."""
 
     @cached_property
     def is_leaky(self) -> bool:

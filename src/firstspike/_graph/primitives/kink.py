@@ -1,4 +1,4 @@
-"""What units share whose state is the side of a knot on which their input lies."""
+"""Hinges and coders share a base, since the state of each is the side of a knot on which its input lies."""
 
 from dataclasses import dataclass, replace
 
@@ -13,16 +13,16 @@ from firstspike._support.arrays import Floats, Mask
 
 @dataclass(frozen=True, eq=False)
 class Kink(Primitive):
-    """Unit `j` reads input `j`, and is on where that is above the knot.
+    """Unit `j` reads input `j`, and is on where that input is above the knot.
 
-    Its value is `slope · x + lift`, or `rest` where the slope is zero.
+    The unit's value is `slope · x + lift`, or `rest` where the slope is zero.
     """
 
     off_slopes: Floats
     knot: float = 0.0
     on_slope: float = 1.0
     offset: float = 0.0
-    """What its inputs lack."""
+    """The offset that was taken from the inputs, and that the units add again."""
 
     @property
     def lift(self) -> float:
@@ -57,7 +57,7 @@ class Kink(Primitive):
         return Linear.picking(np.arange(self.units), slopes, slopes * self.offset + self._constants(slopes))
 
     def margins(self, states: Mask) -> Linear:
-        """What stays at or above zero while the states hold."""
+        """Return each input's distance from the knot, which stays at or above zero while the states hold."""
         signs = np.where(states, 1.0, -1.0)
         return Linear.picking(np.arange(self.units), signs, signs * (self.offset - self.knot))
 

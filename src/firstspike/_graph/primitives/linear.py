@@ -1,4 +1,4 @@
-"""Weighted sums, from a dense layer to a convolution."""
+"""These units are weighted sums, which serve for anything from a dense layer to a convolution."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,23 +17,30 @@ from firstspike._support.arrays import Floats, Indices
 
 @dataclass(frozen=True, eq=False)
 class Linear(Primitive):
-    """Units in blocks of one width. Block `b` is `kernels[b % groups] @ x[patches[b]]`, plus its biases."""
+    """The units come in blocks of one width.
+
+    Block `b` is `kernels[b % groups] @ x[patches[b]]` plus its biases.
+    """
 
     kernels: Floats
-    """`[groups, width, taps]`"""
+    """The weights have the shape `[groups, width, taps]`."""
     bias: Floats
     patches: Indices | None = None
-    """`[blocks, taps]`: an input, or −1 for none. By default one block reads all inputs in order."""
+    """Each row of `[blocks, taps]` lists a block's inputs, with −1 for none. By default one block reads all.
+    """
     bias_sizes: Floats | None = None
     """The magnitude of the rounded terms behind each bias, if that is more than its own."""
     divisors: Floats | None = None
-    """`[groups]`, floats or fractions: a weight that is not zero stands for exactly one over its group's."""
+    """If given, each weight that is not zero stands for exactly one over its group's divisor.
+
+    The divisors are floats or fractions.
+    """
     images: ConvolvedImages | None = None
-    """Set for a convolution, which a backend need not compute as these sums."""
+    """A convolution describes its images here, since a backend need not compute it as these sums."""
 
     is_affine = True
     roundings: ClassVar[int] = 2
-    """How often a module in half precision rounds on the way."""
+    """A module in half precision rounds this many times on the way to a unit's value."""
 
     @classmethod
     def dense(cls, weight: Floats, bias: Floats) -> "Linear":
@@ -41,7 +48,7 @@ class Linear(Primitive):
 
     @classmethod
     def picking(cls, inputs: Indices, factors: Floats, bias: Floats) -> "Linear":
-        """Each unit is a multiple of one input."""
+        """Make units that are each a multiple of one input, plus a bias."""
         return cls(factors[:, None, None], bias, inputs[:, None])
 
     @property
@@ -82,14 +89,14 @@ class Linear(Primitive):
         return self._patchwise(x, kernels) + bias
 
     def product(self, x: Floats) -> Floats:
-        """The weights alone, on columns `[inputs, ...]`."""
+        """Apply the weights, without the biases, to columns `[inputs, ...]`."""
         if self.patches is None:
             return np.tensordot(self.kernels[0], x, 1) if x.ndim > 2 else self.kernels[0] @ x
         rows = torch.from_numpy(np.moveaxis(x, 0, -1).copy())
         return np.moveaxis(self._patchwise(rows, torch.from_numpy(self.kernels)).numpy(), -1, 0)
 
     def transposed(self, rows: Floats, inputs: int) -> Floats:
-        """`rows [count, units]` times the matrix of weights."""
+        """Multiply `rows [count, units]` by the matrix of weights."""
         if self.patches is None:
             return rows @ self.kernels[0]
         groups, width, _ = self.kernels.shape
@@ -99,7 +106,11 @@ class Linear(Primitive):
         return by_tap.new_zeros(len(rows), inputs + 1).index_add_(1, places, by_tap)[:, :-1].numpy()
 
     def errors(self, sizes: Floats, errors: Floats, own: Floats, drawn: Floats) -> Floats:
-        """Those of the inputs, and the rounding of terms of these `sizes` and of one as large as `own`."""
+        """Pass on the inputs' `errors`, and add each unit's own rounding.
+
+        The rounded terms are the weighted inputs, which have these `sizes`, and one more that is as large as
+        `own`.
+        """
         return self.product(errors) + drawn * (np.sqrt(self.squared.product(np.square(sizes))) + own)[:, None]
 
     def observe(self, x: Tensor) -> Observed:
@@ -113,7 +124,7 @@ class Linear(Primitive):
         return self
 
     def amplify(self, change: Tensor) -> Tensor:
-        """The most that the units move if the inputs move by `change [rows, in]`."""
+        """Bound how far the units move if the inputs move by `change [rows, in]`."""
         kernels = torch.from_numpy(self.absolute.kernels)
         return change @ kernels[0].T if self.patches is None else self._patchwise(change, kernels)
 
@@ -121,7 +132,7 @@ class Linear(Primitive):
         return self.bounds_and_rounding(x, arithmetic)[0]
 
     def bounds_and_rounding(self, x: Interval, arithmetic: Arithmetic) -> tuple[Interval, Tensor]:
-        """The interval, and how much of its width on each side is this stage's own rounding."""
+        """Return the units' interval, and how much of its width on each side is this stage's own rounding."""
         unknown = (x.low.isinf() != x.high.isinf()).any(1, keepdim=True) | x.unknown()
         x, taps = x.masked(unknown, 0, 0), self.kernels.shape[2]
         middle = self.forward((x.low + x.high) / 2)
@@ -150,7 +161,7 @@ class Linear(Primitive):
 
     @property
     def last_added(self) -> Floats:
-        """What a module may add to a sum that it has rounded already."""
+        """The term that a module may add to a sum which it has rounded already."""
         return self.bias
 
     def _gathered(self, x: Tensor) -> Tensor:

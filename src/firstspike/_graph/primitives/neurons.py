@@ -1,4 +1,4 @@
-"""Neurons with a linear response, which are affine wherever their causal sets hold."""
+"""Neurons without a leak are affine wherever their causal sets hold."""
 
 from dataclasses import dataclass
 
@@ -20,12 +20,12 @@ class Neurons(Spiking):
 
     @property
     def drain(self) -> Floats:
-        """What the potential's slope lacks from the start, in exponential coordinates."""
+        """In exponential coordinates, each potential's slope starts this far below zero."""
         return np.zeros(self.units)
 
     @property
     def factor(self) -> Floats | None:
-        """`[out, in]`, by which each synapse multiplies its input in those coordinates."""
+        """In exponential coordinates, each synapse multiplies its input by this factor `[out, in]`."""
         return None
 
     def measure(self, x: Floats, errors: Floats, drawn: Floats) -> Measured:

@@ -1,4 +1,4 @@
-"""What spiking neurons share, whatever their response."""
+"""Spiking neurons share this base, whatever their response."""
 
 import math
 from abc import abstractmethod
@@ -24,7 +24,10 @@ _ABOVE_USUAL = 256
 
 @dataclass(frozen=True, eq=False)
 class Spiking(Primitive):
-    """Neurons that hear the same inputs. A state is a causal set. `weight` and `delay` are `[out, in]`."""
+    """These neurons hear the same inputs, and a state is a causal set.
+
+    `weight` and `delay` are `[out, in]`.
+    """
 
     weight: Floats
     threshold: Floats
@@ -78,7 +81,7 @@ class Spiking(Primitive):
         return Observed(values, causes, close)
 
     def arrivals(self, x: Floats) -> Floats:
-        """`[..., out, in]`"""
+        """Compute when each input reaches each neuron, as `[..., out, in]`."""
         shape = *x.shape[:-1], *self.weight.shape
         return np.broadcast_to(x[..., None, :], shape) if self.delay is None else x[..., None, :] + self.delay
 
@@ -111,7 +114,10 @@ class Spiking(Primitive):
         return times.rounded(arithmetic).masked(unknown)
 
     def _extremes(self, x: Interval, arithmetic: Arithmetic) -> Interval:
-        """The earliest spike comes of early and strong excitation, with late and weak inhibition."""
+        """Bound the spike times.
+
+        The earliest comes of early and strong excitation, with late and weak inhibition.
+        """
         excitation, inhibition = self.weight.clip(min=0), self.weight.clip(max=0)
 
         def spikes(exciting: Tensor, inhibiting: Tensor, favour: float) -> Tensor:
@@ -130,16 +136,22 @@ class Spiking(Primitive):
 
     @abstractmethod
     def _strength_in_doubt(self, x: Interval, arithmetic: Arithmetic) -> float:
-        """A factor by which no input's share of the potential passes that at its interval's better end."""
+        """Bound how much more an input can add to the potential than it does at its interval's better end.
+
+        The bound is a factor.
+        """
 
 
 def touching(arithmetic: Arithmetic) -> float:
-    """The share by which a potential that fires may fall short of its threshold, in the module or here."""
+    """Give the share of its threshold by which a potential may fall short and still count as firing."""
     return touching_margin(arithmetic.accumulator.bits // 8) + touching_margin(8)
 
 
 def _is_close_to_what_it_hears(inputs: Floats, times: Floats, last: Floats) -> Mask:
-    """For each row. A spike that comes extremely late blurs no earlier one."""
+    """Mark the rows in which a spike nearly ties with its last causal arrival.
+
+    Each spike is judged at its own magnitude, so that an extremely late one blurs no earlier one.
+    """
     sizes = np.sort(np.where(inputs == 0, math.inf, abs(inputs)))
     usual = np.take_along_axis(sizes, (sizes < math.inf).sum(1, keepdims=True) // 2, 1)
     heard = np.maximum(np.maximum(abs(inputs.min(1, keepdims=True)), _ABOVE_USUAL * usual), abs(times))
@@ -159,7 +171,7 @@ class Causes:
         self.last[row] = np.where(causal, self.neurons.arrivals(times), -math.inf).max(1)
 
     def grazes(self) -> Mask:
-        """The rows in which a threshold lower by a hair would change a causal set."""
+        """Mark the rows in which a very slightly lower threshold would change a causal set."""
         if not self.neurons.may_jump:
             return np.zeros(len(self.times), bool)
         lowered = replace(self.neurons, threshold=self.neurons.threshold * (1 - HAIR))
@@ -167,15 +179,15 @@ class Causes:
 
     @property
     def are_prefixes(self) -> bool:
-        """With every synapse present and no delay, each causal set is a prefix of one order."""
+        """Whether each causal set is a prefix of one order, as it is with every synapse and no delays."""
         return self.neurons.delay is None and bool(self.neurons.weight.all())
 
     def masks(self) -> Mask:
-        """`[rows, out, in]`"""
+        """Return the causal sets as a mask `[rows, out, in]`."""
         return (self.neurons.arrivals(self.times) <= self.last[..., None]) & (self.neurons.weight != 0)
 
     def counts(self) -> Indices:
-        """The causal synapses of each row."""
+        """Count the causal synapses of each row."""
         if not self.are_prefixes:
             return self.masks().sum((1, 2))
         ordered, last = torch.from_numpy(np.sort(self.times)), torch.from_numpy(self.last).contiguous()

@@ -1,4 +1,4 @@
-"""Whether a module's largest or its smallest output names the class."""
+"""This module finds out whether a module's largest or its smallest output names the class."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -15,7 +15,10 @@ from firstspike._modules.chains import chain_of
 
 
 def decision_of(subject: Subject, trace: Trace) -> Decision | None:
-    """The one by which training scores the module. None if its last layer shows it, in a file too."""
+    """Find the decision by which training scores the module.
+
+    Returns None if the module's last layer shows the decision, and so will in a file too.
+    """
     network, steps = subject.network, trace.steps
     if (stated := legend_of(network).decision) is not None:
         return stated
@@ -31,7 +34,10 @@ def decision_of(subject: Subject, trace: Trace) -> Decision | None:
 
 
 def _follows_times(subject: Subject, trace: Trace) -> bool:
-    """The graph alone cannot tell, since a fixed factor and a learned one look the same in it."""
+    """Run the module to see whether its outputs keep the order of its spike times.
+
+    The graph alone cannot tell, since a fixed factor and a learned one look the same in it.
+    """
     x = subject.as_batch(np.resize(SHARES, trace.input_shape), trace.input_shape)
     # Where training would refuse the module, as unclear or because it raises, the layers decide.
     with suppress(Exception), trial(subject.network, 0), Flow(subject.network, Kind.TIMES) as flow:

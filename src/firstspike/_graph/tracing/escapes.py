@@ -1,4 +1,4 @@
-"""The ways by which a value that depends on the input can escape from torch into Python.
+"""A value that depends on the input can escape from torch into Python, where the tracer cannot follow it.
 
 A recording shows one path through the user's code, and Python could choose another by such a value. So while
 a network is read, its code may learn about values in only two ways:
@@ -43,13 +43,13 @@ class Answers:
         return self.given[-1]
 
     def alternatives(self) -> list[tuple[bool, ...]]:
-        """What to dictate to further calls, so that each true answer is reversed once."""
+        """List the answers to dictate to further calls, so that each true answer is reversed once."""
         free = range(len(self.dictated), len(self.given))
         return [(*self.given[:index], not self.given[index]) for index in free]
 
 
 class Number(Tensor):
-    """What `item` hands back in place of a Python number."""
+    """While a network is read, `item` hands back this tensor in place of a Python number."""
 
     def __round__(self, digits: int | None = None) -> Tensor:
         return self.round(decimals=digits or 0) if self.is_floating_point() else self

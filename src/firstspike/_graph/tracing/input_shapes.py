@@ -10,7 +10,7 @@ from torch import nn
 from firstspike._graph.operation import Shape
 from firstspike._graph.tracing.trace import DoesNotRunError, Subject, Trace
 from firstspike._modules.chains import chain_of
-from firstspike._modules.convolution import SpikeConvolution
+from firstspike._modules.convolution import SpikeConvNd
 from firstspike._modules.sequence import Network, input_width
 
 _MOST_GUESSES = 8
@@ -74,9 +74,7 @@ def trace_any(subject: Subject, given: Sequence[Shape], size: int | None = None)
 
 
 def _stated(network: nn.Module) -> list[Shape]:
-    """List the shapes that a loaded network or a chain of dense layers takes, whatever the
-    points look like.
-    """
+    """List the shapes that a loaded network or a chain of dense layers shows that it takes."""
     width = network.inputs if isinstance(network, Network) else None
     width = width or input_width(chain_of(network) or ())
     # A Flatten may need more dimensions.
@@ -91,7 +89,7 @@ def _joins_rows(network: nn.Module) -> bool:
 
 def _images(network: nn.Module, shape: Shape) -> list[Shape]:
     """List the image shapes that a flat point could have for the first convolution."""
-    kinds = nn.Conv1d, nn.Conv2d, SpikeConvolution
+    kinds = nn.Conv1d, nn.Conv2d, SpikeConvNd
     first = next((one for one in network.modules() if isinstance(one, kinds)), None)
     if first is None or len(shape) > 1 or shape[0] % first.in_channels:
         return []

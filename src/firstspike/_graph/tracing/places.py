@@ -1,4 +1,4 @@
-"""Which layer of a network is running, and which line of the user's code an error should name."""
+"""This module tells which layer of a network is running, and which line of code an error should name."""
 
 import inspect
 import threading
@@ -30,7 +30,7 @@ class Place(NamedTuple):
 
 
 class Places:
-    """Follows one call of a network from layer to layer, by forward hooks."""
+    """This object follows one call of a network from layer to layer, by forward hooks."""
 
     def __init__(self, network: nn.Module) -> None:
         self.network = network
@@ -48,11 +48,11 @@ class Places:
             yield
 
     def here(self) -> Place:
-        """The place of the code that is running now."""
+        """Find the place of the code that is running now."""
         return self._innermost(walk_stack(inspect.currentframe()))
 
     def of(self, error: BaseException) -> Place:
-        """The place at which this error ended the call."""
+        """Find the place at which this error ended the call."""
         return self._innermost(reversed(list(walk_tb(error.__traceback__))))
 
     def _enter(self, module: nn.Module, _: Any) -> None:
@@ -72,7 +72,10 @@ class Places:
 
 
 def own_frames() -> int:
-    """How many calls, from the caller outward, are ours. A warning skips these to name the user's line."""
+    """Count the calls, from the caller outward, that are ours.
+
+    A warning skips them to name the user's line.
+    """
     names = (_module_name(frame) for frame, _ in walk_stack(inspect.currentframe()))
     return len(list(takewhile(lambda name: name.startswith("firstspike."), names))) - 1
 

@@ -33,7 +33,7 @@ _MARK = -(2.0**52)
 
 
 class Recorder(TorchFunctionMode):
-    """Records one call of a network on one made-up sample of `shape`.
+    """A recorder watches one call of a network on one made-up sample of `shape`.
 
     Args:
         stored: The dtypes of the network's weights.
@@ -139,7 +139,7 @@ class Recorder(TorchFunctionMode):
         return told if spelled in escapes.TEXTS else self.answers.give(told)
 
     def _sets_a_size(self, spelled: str, operands: list[Any]) -> bool:
-        """Whether values of the input may decide how large the function's result is."""
+        """Say whether values of the input may decide how large the function's result is."""
         return (
             spelled in escapes.SIZED_BY_VALUES
             or (spelled == "where" and len(operands) == 1)
@@ -180,7 +180,7 @@ class Recorder(TorchFunctionMode):
         return result
 
     def _as_numbers(self, tensor: Tensor, is_item: bool) -> Any:
-        """What `item` or `tolist` gives, with a `Number` in place of each of Python's."""
+        """Return what `item` or `tolist` would, but with a `Number` in place of each of Python's numbers."""
         if tensor.ndim and not is_item:
             return [self._as_numbers(row, False) for row in tensor]
         if tensor.dtype == torch.bool:
@@ -290,7 +290,7 @@ class Recorder(TorchFunctionMode):
             self.memory.write(tensor, values)
 
     def _fault_of(self, dtype: torch.dtype, is_first: bool) -> str | None:
-        """Why a result of this dtype cannot be read, whichever function made it.
+        """Say why a result of this dtype cannot be read, whichever function made it.
 
         The graph leaves out the rounding of ordinary arithmetic: that of float32, of float64, and of a half
         precision in which the network stores its weights. Any other rounding changes the function.
@@ -359,7 +359,7 @@ def _moved(func: Any, args: Any, kwargs: dict[str, Any]) -> Indices:
 
 
 def _scattered(numbers: Indices) -> Floats:
-    """A value from 0 to 1 for each number, with no pattern that a sum or a mean could reproduce."""
+    """Give each number a value from 0 to 1, with no pattern that a sum or a mean could reproduce."""
     mixed = numbers.astype(np.uint64).ravel() * np.uint64(0x9E3779B97F4A7C15)
     return ((mixed ^ (mixed >> np.uint64(29))) / 2.0**64).reshape(numbers.shape)
 

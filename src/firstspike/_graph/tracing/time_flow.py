@@ -1,4 +1,4 @@
-"""Following spike times through a module's operations. It tells both training and the graph who wins."""
+"""This module follows spike times through a module's operations, to tell which output wins."""
 
 from enum import Enum, auto
 from typing import Any
@@ -28,15 +28,18 @@ _AFFINE = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "convolution", "nativ
 
 
 class Kind(Enum):
-    """What a tensor is to the times that are followed. Most have no kind: they count as constants."""
+    """A kind says how a tensor relates to the times that are followed.
+
+    Most have none, and count as constants.
+    """
 
     TIMES = auto()
     REVERSED = auto()
-    """The earlier the spike, the larger."""
+    """The tensor's values are larger for earlier spikes."""
     DECODED = auto()
     UNCLEAR = auto()
     LEARNED = auto()
-    """It comes from parameters, and not from the times."""
+    """The tensor comes from parameters, and not from the times."""
 
 
 class Flow(ThreadMode):
@@ -58,7 +61,7 @@ class Flow(ThreadMode):
         return self._kinds.get(StorageWeakRef(value.untyped_storage())) if _has_memory(value) else None
 
     def comes_from_sigmoid(self, value: Any) -> bool:
-        """Whether a tensor holds what a sigmoid returned, or a copy of it."""
+        """Say whether a tensor holds what a sigmoid returned, or a copy of that."""
         return _has_memory(value) and StorageWeakRef(value.untyped_storage()) in self._from_sigmoid
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -145,7 +148,7 @@ def _has_memory(value: Any) -> bool:
 
 
 def _is_common(operand: Any, output: Tensor) -> bool:
-    """Whether it is the same for all the outputs of a sample, so that it changes no rank."""
+    """Say whether an operand is the same for all the outputs of a sample, so that it changes no rank."""
     return output.shape[-1:] > (1,) and getattr(operand, "shape", ())[-1:] <= (1,)
 
 

@@ -11,7 +11,7 @@ from firstspike._graph.ops.average import Average
 from firstspike._graph.ops.selection import Selection
 from firstspike._graph.ops.softmax import Softmax
 from firstspike._graph.primitives import Hinge
-from firstspike._graph.reading import Reading
+from firstspike._graph.reading import TracedNetwork
 from firstspike.deploy._sections import composed
 
 MAX_WIDTH = 16_384
@@ -25,7 +25,7 @@ class Chain(NamedTuple):
     final: tuple[Softmax, ...]
 
 
-def dense_chain(reading: Reading) -> Chain:
+def dense_chain(reading: TracedNetwork) -> Chain:
     description = reading.description
     layers = description.layers
     final = tuple(layer for layer in layers if isinstance(layer, Softmax))

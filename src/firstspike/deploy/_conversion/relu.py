@@ -15,7 +15,7 @@ from firstspike._graph.evaluation import evaluate
 from firstspike._graph.legend import legend_of, set_legend
 from firstspike._graph.ops import Affine, Relu
 from firstspike._graph.primitives import Linear
-from firstspike._graph.reading import Reading, read, read_at
+from firstspike._graph.reading import TracedNetwork, read, read_at
 from firstspike._modules.box import FlattensImages, check_box, set_box
 from firstspike._modules.chains import chain_of
 from firstspike._modules.sequence import Network
@@ -157,7 +157,7 @@ class _Attempt(NamedTuple):
     layout: Description | None = None
 
 
-def _takes_images(network: nn.Module | Description, reading: Reading) -> bool:
+def _takes_images(network: nn.Module | Description, reading: TracedNetwork) -> bool:
     """Whether the network flattens its input, which a trace on flat inputs does not show."""
     if isinstance(network, Description):
         return False

@@ -11,7 +11,7 @@ from firstspike._graph.description import Description
 from firstspike._graph.evaluation import evaluate
 from firstspike._graph.intervals import Arithmetic
 from firstspike._graph.ops.softmax import Softmax
-from firstspike._graph.reading import Reading, read_for
+from firstspike._graph.reading import TracedNetwork, read_for
 from firstspike._support.coercion import as_floats
 from firstspike.deploy._jitter.spikes import Spikes
 from firstspike.deploy._samples import spiking_stages
@@ -26,7 +26,7 @@ _VALUES_AT_ONCE = 1 << 21
 class Question:
     """Does jitter change this decision of this network?"""
 
-    reading: Reading
+    reading: TracedNetwork
     spikes: Spikes
     decision: Decision
     arithmetic: Arithmetic
@@ -85,7 +85,7 @@ def ask(network: nn.Module | Description, x: Any, decision: Decision | None, eve
     return Question(reading, Spikes.of(reading, every_neuron), decision, reading.arithmetic())
 
 
-def obstacle_to_proof(reading: Reading) -> ValueError | None:
+def obstacle_to_proof(reading: TracedNetwork) -> ValueError | None:
     """Why no radius can be certified. The search needs no proof."""
     for stage, neurons in spiking_stages(reading.stages):
         if neurons.is_signed:
@@ -103,7 +103,7 @@ def obstacle_to_proof(reading: Reading) -> ValueError | None:
     return None
 
 
-def _check_softmax(reading: Reading) -> None:
+def _check_softmax(reading: TracedNetwork) -> None:
     description = reading.description
     index, last = len(description.layers) - 1, description.layers[-1]
     if isinstance(last, Softmax) and last.function != "sigmoid" and last.classes < description.outputs:

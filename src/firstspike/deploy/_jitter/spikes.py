@@ -12,7 +12,7 @@ from torch import Tensor
 from firstspike._graph.decider import Decider
 from firstspike._graph.evaluation import evaluate, forward
 from firstspike._graph.ops import SpikeConvolution
-from firstspike._graph.reading import Reading
+from firstspike._graph.reading import TracedNetwork
 from firstspike._graph.stages import Gather, Stage
 from firstspike._support.arrays import Indices, Mask
 from firstspike.deploy._samples import spiking_stages
@@ -41,7 +41,7 @@ class Spikes:
     decider: Decider
 
     @classmethod
-    def of(cls, reading: Reading, every_neuron: bool) -> "Spikes":
+    def of(cls, reading: TracedNetwork, every_neuron: bool) -> "Spikes":
         steps, stages, outputs = reading.steps, reading.stages, reading.steps.output_nodes
         spiking = [stage for stage, _ in spiking_stages(stages)]
         inputs = _input_spikes(reading, spiking)
@@ -92,13 +92,13 @@ class Spikes:
         return evaluate(self.moving, given, result=Gather(tuple(self.columns), None))
 
 
-def _marked(reading: Reading, nodes: Indices) -> Mask:
+def _marked(reading: TracedNetwork, nodes: Indices) -> Mask:
     marks = np.zeros(reading.steps.size, bool)
     marks[nodes] = True
     return marks
 
 
-def _following(reading: Reading, nodes: Indices) -> set[Stage]:
+def _following(reading: TracedNetwork, nodes: Indices) -> set[Stage]:
     """The stages that these nodes reach."""
     reached, found = _marked(reading, nodes), set()
     for stage in reading.stages:
@@ -108,7 +108,7 @@ def _following(reading: Reading, nodes: Indices) -> set[Stage]:
     return found
 
 
-def _input_spikes(reading: Reading, spiking: list[Stage]) -> Indices:
+def _input_spikes(reading: TracedNetwork, spiking: list[Stage]) -> Indices:
     """The first spiking layer's inputs, and then those of the others that come from no spike and are new."""
     steps, neurons = reading.steps, np.concatenate([stage.nodes for stage in spiking])
     first, *others = (steps.nodes[sources[0]] for _, step, sources in steps.wiring() if step.spikes)
@@ -117,7 +117,7 @@ def _input_spikes(reading: Reading, spiking: list[Stage]) -> Indices:
     return np.concatenate([first, _once(later[~_marked(reading, known)[later]])])
 
 
-def _affine_end(reading: Reading, stages: list[Stage]) -> list[Stage]:
+def _affine_end(reading: TracedNetwork, stages: list[Stage]) -> list[Stage]:
     """Those that lead to the outputs through affine stages alone, unless their matrix would be large."""
     outputs, found = reading.steps.output_nodes, list[Stage]()
     is_bent = _marked(reading, outputs[:0])
@@ -143,7 +143,7 @@ def _once(nodes: Indices) -> Indices:
     return nodes[np.sort(np.unique(nodes, return_index=True)[1])]
 
 
-def _neurons(reading: Reading, spiking: list[Stage]) -> list[Indices]:
+def _neurons(reading: TracedNetwork, spiking: list[Stage]) -> list[Indices]:
     """The nodes of each layer's neurons, row by row or as a convolution returns them."""
     seen: Counter[tuple[int, int]] = Counter()
     layers: dict[int, dict[tuple[int, int], int]] = {}

@@ -18,7 +18,7 @@ from firstspike._graph.ops import SpikeConvolution
 from firstspike._graph.ops.softmax import Softmax
 from firstspike._graph.ops.spike_pool import SpikePool
 from firstspike._graph.primitives import Extreme, Spiking
-from firstspike._graph.reading import Reading, read
+from firstspike._graph.reading import TracedNetwork, read
 from firstspike._support.arrays import Indices
 from firstspike._support.coercion import as_floats
 from firstspike.deploy._nir.export import (
@@ -44,7 +44,7 @@ _ROUNDING = 2.0**-25
 class NirNetwork(NirExport):
     """A network's spiking layers as a graph. Its encoder and decoder stay outside the simulator."""
 
-    _reading: Reading = field(kw_only=True)
+    _reading: TracedNetwork = field(kw_only=True)
     _encoder: Section = field(kw_only=True)
     _simulated: Section = field(kw_only=True)
     _decoder: Section = field(kw_only=True)
@@ -189,7 +189,7 @@ def network_to_nir(
     )
 
 
-def _check_ends(reading: Reading, whole: Description, first: int, end: int) -> None:
+def _check_ends(reading: TracedNetwork, whole: Description, first: int, end: int) -> None:
     """The layers before and after the spikes must be chains, and nothing may pass around either."""
     for index, layer, sources in whole.wiring():
         if isinstance(layer, Softmax):
@@ -220,7 +220,7 @@ def _input_shape(layer: Operation, inputs: int) -> Shape:
 
 
 def _translate(
-    reading: Reading, whole: Description, index: int, simulated: Section, into: Translation
+    reading: TracedNetwork, whole: Description, index: int, simulated: Section, into: Translation
 ) -> None:
     layer, stages = whole.layers[index], [stage for stage in simulated.stages if stage.layer == index]
     if isinstance(layer, SpikeConvolution | SpikePool):

@@ -12,13 +12,13 @@ from torch import Tensor, nn
 from firstspike._graph.image_layout import ImageShape, both_layouts, layout_of
 from firstspike._graph.legend import legend_of
 from firstspike._modules.box import boxes_unchecked
-from firstspike._modules.convolution import SpikeConvolution
+from firstspike._modules.convolution import SpikeConvNd
 from firstspike._modules.sequence import Network
 from firstspike.lab._data.image_files import CIFAR_SHAPE
 from firstspike.lab._training.devices import batch_for
 from firstspike.lab._training.randomness import rehearsing
 
-_CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d, SpikeConvolution
+_CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d, SpikeConvNd
 
 
 class _ConvolutionReached(Exception):
