@@ -49,8 +49,9 @@ def exp_parts(x: Any) -> tuple[Any, Any, Any]:
     series = multiply_add(rest, 1 / 5040, 1 / 720)
     if not is_single:
         series = multiply_add(rest, _FIRST_TERM, _HIGH_TERMS[0])
-        for coefficient in (*_HIGH_TERMS[1:], 1 / 720):
+        for coefficient in _HIGH_TERMS[1:]:
             series = multiply_add(series, rest, coefficient)
+        series = multiply_add(series, rest, 1 / 720)
     for coefficient in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0):
         series = multiply_add(series, rest, coefficient)
     return low_bits_as_exponent(biased), rest, series

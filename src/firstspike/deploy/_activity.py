@@ -45,7 +45,15 @@ class SpikeCount:
 
 @torch.no_grad()
 def count_spikes(network: nn.Module | Description, x: Any) -> SpikeCount:
-    """The spikes of every spiking neuron, averaged over the samples `x [..., inputs]`."""
+    """The spikes of every spiking neuron, averaged over the samples `x [..., inputs]`.
+
+    Here the second neuron would fire at 5, so its deadline fires it:
+
+    >>> from firstspike import SpikeLayer
+    >>> layer = SpikeLayer.from_values([[1.0], [0.2]], [1, 1], deadline=2)
+    >>> count_spikes(layer, [[0.0]])
+    SpikeCount(2 neurons, 1 spikes per neuron, 0.5 before the deadline)
+    """
     reading = read_for(network, x)
     spiking = spiking_stages(reading.stages)
     rows, _ = as_rows(reading, x)

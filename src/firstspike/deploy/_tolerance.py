@@ -76,6 +76,14 @@ def tolerance(
         weight_bits, time_step, jitter, mismatch: The levels to try, with the meanings of `lab.Recipe`.
             By default a range of each, with times in proportion to the spread of the input spikes.
         trials: Draws of the jitter and the mismatch. Each trial's thresholds hold for all samples.
+
+    A clock with a step of 0.5 ties the second of these two races:
+
+    >>> from firstspike import SpikeLayer
+    >>> race = SpikeLayer.from_values([[1, 0], [0, 1]], [1, 1])
+    >>> result = tolerance(race, [[0.0, 0.5], [0.1, 0.0]], [0, 1], time_step=[0.1, 0.5], trials=1)
+    >>> result.exact, result.curves["time_step"].mean.tolist()
+    (1.0, [1.0, 0.5])
     """
     if not 1 <= trials <= MOST_TRIALS:
         raise ValueError(f"trials must be from 1 to {MOST_TRIALS:,}, not {trials}")

@@ -69,7 +69,7 @@ def from_relu(
             each other directly. Those bounds grow with depth, and rounding errors with them. `"adaptive"`
             puts an affine layer between spiking ones that sizes the window for each input, and keeps its
             precision at any depth. `"auto"` is fixed where that loses little, even in float32.
-        input_shape: That of one input, such as `(1, 28, 28)`, where neither the network nor the box shows it.
+        input_shape: The shape of one input, such as `(1, 28, 28)`, if neither network nor box shows it.
 
     >>> relu = nn.Sequential(nn.Linear(2, 8), nn.ReLU(), nn.Linear(8, 3)).double()
     >>> x = torch.rand(100, 2, dtype=torch.float64)
@@ -87,7 +87,13 @@ def convert(
     windows: Windows = "auto",
     input_shape: Sequence[int] | None = None,
 ) -> Conversion:
-    """`from_relu`, with the kind of windows that it chose and the error that it measured."""
+    """`from_relu`, with the kind of windows that it chose and the error that it measured.
+
+    >>> relu = nn.Sequential(nn.Linear(2, 8), nn.ReLU(), nn.Linear(8, 3)).double()
+    >>> conversion = convert(relu, [0, 1])
+    >>> conversion.windows, conversion.error < 1e-8
+    ('fixed', True)
+    """
     if windows not in get_args(Windows):
         raise ValueError(f"windows must be one of {', '.join(get_args(Windows))}, not {windows!r}")
     ends = as_floats("box", box, torch.float64).numpy()
@@ -142,7 +148,11 @@ def convert(
 
 
 def box_around(x: Any) -> Floats:
-    """A box for samples `[samples, inputs]` and others like them: each column's range, thrice as wide."""
+    """A box for samples `[samples, inputs]` and others like them: each column's range, thrice as wide.
+
+    >>> box_around([[0, 10], [1, 30]]).tolist()
+    [[-1.0, 2.0], [-10.0, 50.0]]
+    """
     rows = as_floats("x", x, torch.float64).numpy()
     if rows.ndim != 2 or not rows.size or not np.isfinite(rows).all():
         raise ValueError("x must hold finite samples [samples, inputs]")

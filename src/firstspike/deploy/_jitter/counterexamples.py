@@ -57,6 +57,14 @@ def find_counterexamples(
     The arguments are those of `jitter_radius`, but the network may be signed or leaky too. It takes `steps`
     gradient steps against each of the three closest rivals. Every counter-example has been run through the
     network in its own dtype, which holds the shifts exactly; of tied outputs, the lower index wins.
+
+    The first of two racing neurons loses its lead of 0.5 if each input moves by half of that:
+
+    >>> from firstspike import SpikeLayer
+    >>> race = SpikeLayer.from_values([[1, 0], [0, 1]], [1, 1])
+    >>> found = find_counterexamples(race, [0.0, 0.5])
+    >>> found.shifts.round(decimals=3).tolist()
+    [0.25, -0.25]
     """
     if steps < 1:
         raise ValueError(f"steps must be at least 1, not {steps}")

@@ -84,6 +84,14 @@ def certify(
     `decision` and `every_neuron` are as in `jitter_radius`. Under `"order"` a sample counts while its whole
     order stays and its label wins by the network's default decision. A network that `jitter_radius` refuses
     for its signs or its leak gets only the search.
+
+    These two samples are right, with leads of 0.5 and 0.1, so they withstand jitter of 0.25 and 0.05:
+
+    >>> from firstspike import SpikeLayer
+    >>> race = SpikeLayer.from_values([[1, 0], [0, 1]], [1, 1])
+    >>> robustness = certify(race, [[0.0, 0.5], [0.1, 0.0]], [0, 1])
+    >>> robustness.certified_accuracy([0.01, 0.1, 0.3]).tolist()
+    [1.0, 0.5, 0.0]
     """
     question = ask(network, x, decision, every_neuron)
     obstacle = obstacle_to_proof(question.reading)

@@ -39,6 +39,12 @@ def to_nir(
             of its least gap.
         simulator: `"snntorch"`, `"norse"` or `"rockpool"`. Their importers read NIR in different ways, and
             the graph is made for this one's own call, with its default arguments.
+
+    >>> from firstspike import SpikeLayer
+    >>> race = SpikeLayer.from_values([[1, 0], [0, 1]], [1, 1])
+    >>> export = to_nir(race, step=0.1, simulator="norse")
+    >>> export.replay(export.stimulus([[0.0, 0.5], [0.3, 0.0]])).decisions.tolist()
+    [0, 1]
     """
     if isinstance(model, Solution):
         return order_to_nir(model, step, run, simulator)

@@ -36,6 +36,12 @@ class Simulator:
         graph: A `.nir` file or a `nir.NIRGraph`. One that was made for snnTorch runs in all three.
         name: `"snntorch"`, `"norse"` or `"rockpool"`. Each needs the extra of that name, and `nir`. The
             default is the simulator for which the graph was made.
+
+    >>> from firstspike import SpikeLayer, to_nir
+    >>> export = to_nir(SpikeLayer.from_values([[1.0]], [1]), step=0.3)
+    >>> simulator = Simulator(export.graph)
+    >>> [int(simulator(frame)) for frame in export.stimulus([[0.0]]).frames()]
+    [0, 0, 0, 1, 0, 0, 0]
     """
 
     spikes: dict[str, Tensor]
