@@ -38,7 +38,7 @@ def decay_and_rise(rate: float, s: Any) -> tuple[Any, Any]:
 
 @subroutine
 def exp_parts(x: Any) -> tuple[Any, Any, Any]:
-    """Split `e^x` into `scale · (1 + rest · series)`, where the scale is a power of two. NaN passes through."""
+    """Split `e^x` into `scale · (1 + rest · series)`, with a power of two as the scale. NaN stays NaN."""
     is_single = lane_count(x) == _SINGLE_LANES
     bias, rounds_to_whole = (127.0, 1.5 * 2**23) if is_single else (1023.0, 1.5 * 2**52)
     x = maximum(-bias * math.log(2), x)
