@@ -142,3 +142,15 @@ def test_bad_input_exits_with_one_message(run, models, monkeypatch, arguments, c
     assert (status, out) == (2, "")
     assert cause in error
     assert sorted(path.name for path in models.iterdir()) == ["relu.json", "spiking.json"]
+
+
+def test_every_command_reads_one_logit_as_two_classes(run, tmp_path):
+    layers = fs.SpikeLayer.from_values([[1.0]], [1]), torch.nn.Linear(1, 1).double(), torch.nn.Sigmoid()
+    layers[1].load_state_dict({"weight": torch.ones(1, 1), "bias": torch.tensor([-1.5])})
+    fs.save(torch.nn.Sequential(*layers).eval(), network := tmp_path / "logit.json")
+    (table := tmp_path / "times.csv").write_text("time,label\n0.1,0\n0.3,0\n0.8,1\n1.0,1\n")
+    arguments = network, "--data", table
+    assert document(run, "predict", *arguments)["accuracy"] == 1
+    assert document(run, "tolerance", *arguments, "--trials", 1)["exact_accuracy"] == 1
+    radii = document(run, "certify", *arguments)["certified_radius"]
+    assert sorted(radii) == pytest.approx([0.2, 0.3, 0.4, 0.5], rel=1e-4)

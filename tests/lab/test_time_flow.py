@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from firstspike import SpikeGraph, SpikeLayer, jitter_radius, lab, load, save, spike_times
 from firstspike.lab._data.dataset import Inputs
-from firstspike.lab._training.time_flow import inputs_are_times, outputs_are_times
+from firstspike.lab._training.time_flow import decider_of, inputs_are_times
 from firstspike.network import Legend, describe, set_legend
 
 X = torch.eye(4).repeat(4, 1)
@@ -70,7 +70,7 @@ def test_the_first_spike_wins_however_it_is_handed_on(name):
     assert lab.accuracy(network, SAMPLES) == 1
     predictions = lab.predict(network, Inputs("four", SAMPLES.x, SAMPLES.labels))
     assert (predictions.outputs_are_times, predictions.accuracy) == (name in TIMES, 1)
-    assert outputs_are_times(network.train(), SAMPLES.x) == (name in TIMES)
+    assert decider_of(network.train(), SAMPLES.x).smallest_wins == (name in TIMES)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_dropout_leaves_a_silent_output_silent():
 
 def test_a_chain_that_ends_in_a_relu_has_the_decision_of_its_certificates():
     network = nn.Sequential(Custom().spiking, nn.Sequential(nn.ReLU()), nn.Dropout())
-    assert not outputs_are_times(network, SAMPLES.x)
+    assert not decider_of(network, SAMPLES.x).smallest_wins
     x = torch.rand(8, 4)
     assert lab.accuracy(network.eval(), lab.Samples(x, network(x).argmax(1))) == 1
     assert torch.equal(jitter_radius(network, x), jitter_radius(network, x, decision="largest"))
@@ -164,7 +164,7 @@ def test_scores_and_geometry_have_one_winner_before_and_after_a_file(name, tmp_p
     save(network, tmp_path / "network.json")
     for one in (network, load(tmp_path / "network.json")):
         expected = name not in (*LOGITS, "learned and positive")
-        assert outputs_are_times(one, SAMPLES.x) == describe(one).smallest_wins == expected
+        assert decider_of(one, SAMPLES.x).smallest_wins == describe(one).smallest_wins == expected
 
 
 @pytest.mark.parametrize(("layer", "decision"), [(nn.Linear, "smallest"), (SpikeLayer, "largest")])

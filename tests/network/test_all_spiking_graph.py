@@ -11,7 +11,7 @@ from torch.nn import functional
 
 import firstspike as fs
 from firstspike.deploy import count_spikes, find_counterexamples
-from firstspike.lab._training.time_flow import inputs_are_times, outputs_are_times
+from firstspike.lab._training.time_flow import decider_of, inputs_are_times
 from firstspike.network import Network, describe
 
 
@@ -123,8 +123,8 @@ def test_a_flat_point_finds_its_signal():
 def test_training_follows_the_times_through_them(training):
     network, x = classifier().train(training), images(8)
     on_times, pooled = Network(*network[1:], inputs=36), Network(*network[:4], nn.Flatten())
-    assert all(outputs_are_times(one, x) for one in (network, on_times, pooled))
-    assert not outputs_are_times(Net(lambda x, f: -f(x), pooled), x)
+    assert all(decider_of(one, x).smallest_wins for one in (network, on_times, pooled))
+    assert not decider_of(Net(lambda x, f: -f(x), pooled), x).smallest_wins
     # A pixel is dropped to zero, which the code turns into silence.
     assert (inputs_are_times(network, x), inputs_are_times(on_times, x)) == (False, True)
 

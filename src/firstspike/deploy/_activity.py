@@ -13,7 +13,7 @@ from firstspike._graph.primitives import Spiking
 from firstspike._graph.reading import read_for
 from firstspike._graph.stages import Stage
 from firstspike.deploy._samples import as_rows, spiking_stages
-from firstspike.deploy._sections import section
+from firstspike.deploy._subgraphs import subgraph
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,7 +71,7 @@ def count_spikes(network: nn.Module | Description, x: Any) -> SpikeCount:
 
     # What reads the last spikes does not run, since it may not take a silent neuron.
     last, _ = spiking[-1]
-    front = section(reading.steps, reading.stages[: last.index + 1], np.arange(rows.shape[1]), last.nodes)
+    front = subgraph(reading.steps, reading.stages[: last.index + 1], np.arange(rows.shape[1]), last.nodes)
     for chunk in rows.split(rows_at_once(front)):
         evaluate(front, chunk, counted)
     sizes, early, forced = (np.array(list(counts.values())) / len(rows)).T.tolist()

@@ -24,7 +24,7 @@ def as_rows(reading: TracedNetwork, x: Any) -> tuple[Tensor, tuple[int, ...]]:
 
 
 def checked_labels(labels: Any, batch: tuple[int, ...], classes: int) -> Tensor:
-    """Flat, and on the CPU."""
+    """The labels as one flat tensor on the CPU, if there is one for each sample."""
     labels = torch.as_tensor(labels).cpu()
     if labels.shape != batch or not labels.numel():
         raise ValueError(f"labels has shape {list(labels.shape)}, but needs {list(batch)}, and not be empty")

@@ -20,7 +20,7 @@ from firstspike._runtime.random_stream import Stream
 from firstspike._support.arrays import Floats
 from firstspike._support.progress import progress
 from firstspike.deploy._samples import as_rows, checked_labels, spiking_stages
-from firstspike.deploy._sections import section
+from firstspike.deploy._subgraphs import subgraph
 from firstspike.network._all_spiking import time_unit
 
 MOST_TRIALS = 1000
@@ -51,7 +51,7 @@ class Tolerance:
     exact: float
     """The accuracy of the network as it is."""
     curves: dict[str, Curve]
-    """For `weight_bits`, `time_step`, `jitter` and `mismatch`, each alone."""
+    """The curves of `weight_bits`, `time_step`, `jitter` and `mismatch`, each alone."""
 
     def __repr__(self) -> str:
         return f"Tolerance({self.exact:.2%} exact; {', '.join(self.curves)})"
@@ -149,4 +149,4 @@ def _unit(description: Description, rows: Tensor) -> float:
             return layer.duration
     before = (stage for stage in description.stages if stage.layer < first)
     heard = description.nodes[description.sources[first][0]]
-    return time_unit(evaluate(section(description, before, np.arange(description.inputs), heard), rows))
+    return time_unit(evaluate(subgraph(description, before, np.arange(description.inputs), heard), rows))

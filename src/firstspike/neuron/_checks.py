@@ -36,7 +36,7 @@ def empty_results(t: Tensor, weight: Tensor, windows: Tensor | None) -> tuple[Te
 def gradient_shapes(
     t: Tensor, weight: Tensor, delay: Tensor | None, for_times: bool, for_synapses: bool
 ) -> tuple[tuple[int, ...], ...]:
-    """For times, weights, thresholds and delays. A gradient that is not wanted is empty."""
+    """The shapes of the gradients of times, weights, thresholds and delays. One not wanted is empty."""
     synapses = weight.shape if for_synapses else (0, 0)
     return t.shape if for_times else (0, 0), synapses, weight.shape[:1], (0, 0) if delay is None else synapses
 

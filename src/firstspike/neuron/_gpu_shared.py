@@ -16,7 +16,7 @@ class Tiles:
     walk_rows: int = 16
     """Samples or patches of a forward walk."""
     walk_bytes: int = 128
-    """Of one input's weights, which sets the neurons of a walk."""
+    """The bytes of one input's weights, which set how many neurons a walk takes."""
     walk_warps: int = 4
     ramp_steps: int = 8
     """Arrivals between two looks at whether all have fired."""

@@ -59,7 +59,7 @@ def fire_backward(
     for_synapses: bool,
     *rest: Any,
 ) -> tuple[Tensor, ...]:
-    """Likewise for its `fire_backward`."""
+    """A backend's `fire_backward` for dense layers, on a bounded number of patches at a time."""
     grad_t, *sums = map(t.new_zeros, gradient_shapes(t, layer[0], layer[2], for_times, for_synapses))
     for samples, places in _chunks(t, windows):
         patches = unfolded(t[samples], windows[places])

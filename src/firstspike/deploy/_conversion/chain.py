@@ -12,7 +12,7 @@ from firstspike._graph.ops.selection import Selection
 from firstspike._graph.ops.softmax import Softmax
 from firstspike._graph.primitives import Hinge
 from firstspike._graph.reading import TracedNetwork
-from firstspike.deploy._sections import composed
+from firstspike.deploy._subgraphs import composed
 
 MAX_WIDTH = 16_384
 _COMPOSABLE = (Affine, Scaling, Selection, Average)

@@ -83,7 +83,7 @@ def least_shifts(question: Question, rows: Tensor, steps: int, seed: int) -> tup
     room, found = max(8, question.reading.description.outputs) * len(spikes.jittered), []
     with progress("searching", len(rows), "sample") as bar:
         for chunk in question.chunks(rows.clone(), room):
-            search = _Search(question, evaluate(spikes.still, chunk), generator)
+            search = _GradientSearch(question, evaluate(spikes.still, chunk), generator)
             search.run(steps)
             found.append(_confirmed(question, chunk, search))
             bar.update(len(chunk))
@@ -91,7 +91,7 @@ def least_shifts(question: Question, rows: Tensor, steps: int, seed: int) -> tup
     return radius, shifts
 
 
-def _confirmed(question: Question, rows: Tensor, search: "_Search") -> tuple[Tensor, Tensor]:
+def _confirmed(question: Question, rows: Tensor, search: "_GradientSearch") -> tuple[Tensor, Tensor]:
     """Stretch what was found in float64 until it changes the decision in the network's own dtype.
 
     A network rounds differently in another batch or on another processor. So the stretching goes on until
@@ -128,7 +128,7 @@ def _confirmed(question: Question, rows: Tensor, search: "_Search") -> tuple[Ten
     return radius, shifts
 
 
-class _Search:
+class _GradientSearch:
     """Signed gradient steps within a radius that shrinks after each success and grows after each failure."""
 
     def __init__(self, question: Question, times: Tensor, generator: torch.Generator) -> None:

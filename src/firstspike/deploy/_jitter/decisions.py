@@ -13,7 +13,7 @@ from firstspike._graph.intervals import Arithmetic
 from firstspike._graph.ops.softmax import Softmax
 from firstspike._graph.reading import TracedNetwork, read_for
 from firstspike._support.coercion import as_floats
-from firstspike.deploy._jitter.spikes import Spikes
+from firstspike.deploy._jitter.spikes import JitteredSpikes
 from firstspike.deploy._samples import spiking_stages
 from firstspike.neuron._precision import as_times
 
@@ -27,7 +27,7 @@ class Question:
     """Does jitter change this decision of this network?"""
 
     reading: TracedNetwork
-    spikes: Spikes
+    spikes: JitteredSpikes
     decision: Decision
     arithmetic: Arithmetic
     wide: bool = False
@@ -40,19 +40,19 @@ class Question:
 
     @property
     def decider(self) -> Decider:
-        """The rule for `Spikes.outputs`, which has one output for each class. An order has the usual one."""
+        """The rule for outputs that have one value for each class. Under `"order"` it is the usual one."""
         usual = self.spikes.decider
         smallest_wins = usual.smallest_wins if self.decision == "order" else self.decision != "largest"
         return Decider(usual.class_count, smallest_wins, usual.are_times)
 
     def decide(self, outputs: Tensor) -> Tensor:
-        """`[rows, 1]` with the winner, or `[rows, outputs]` with the order. The lower index wins a tie."""
+        """Each row's winner `[rows, 1]`, or its order `[rows, classes]`. The lower index wins a tie."""
         if self.decision == "order":
             return outputs.argsort(dim=1, stable=True)
         return self.decider.scores(outputs).argmax(1, keepdim=True)
 
     def pairs(self, outputs: Tensor) -> Tensor:
-        """`[rows, outputs − 1, 2]`. The decision stands while each first output is below its second."""
+        """Pairs `[rows, classes − 1, 2]`. The decision stands while each first output is below its second."""
         decided = self.decide(outputs)
         if self.decision == "order":
             return torch.stack([decided[:, :-1], decided[:, 1:]], 2)
@@ -82,7 +82,7 @@ def ask(network: nn.Module | Description, x: Any, decision: Decision | None, eve
     decision = _usual_decision(reading.description) if decision is None else decision
     if decision not in get_args(Decision):
         raise ValueError(f"decision must be one of {', '.join(get_args(Decision))}, not {decision!r}")
-    return Question(reading, Spikes.of(reading, every_neuron), decision, reading.arithmetic())
+    return Question(reading, JitteredSpikes.of(reading, every_neuron), decision, reading.arithmetic())
 
 
 def obstacle_to_proof(reading: TracedNetwork) -> ValueError | None:

@@ -12,7 +12,7 @@ from firstspike._graph.intervals import EPS, Arithmetic, Interval
 from firstspike._graph.primitives import Coder, Extreme, Hinge, Linear, Spiking
 from firstspike._graph.stages import Stage
 from firstspike.deploy._jitter.decisions import Question, gaps
-from firstspike.deploy._sections import composed
+from firstspike.deploy._subgraphs import composed
 
 float64_rounding = Arithmetic().of_sum
 
@@ -48,13 +48,13 @@ class Readout:
     """Bounds the gap of each pair of outputs. The two share what they read, so it subtracts first."""
 
     def __init__(self, question: Question) -> None:
-        self._section, self._arithmetic, self._weight = question.spikes.readout, question.arithmetic, None
+        self._subgraph, self._arithmetic, self._weight = question.spikes.readout, question.arithmetic, None
         self._per_class = question.spikes.decider.per_class
-        if stages := self._section.stages:
+        if stages := self._subgraph.stages:
             outputs = self._per_class(np.eye(question.reading.description.outputs)).T.copy()
-            whole = composed(self._section, outputs)
+            whole = composed(self._subgraph, outputs)
             self._weight, self._bias = torch.from_numpy(whole.weight), torch.from_numpy(whole.bias)
-            terms = composed(self._section, outputs, lambda stage, x: _linear(stage).absolute.forward(x))
+            terms = composed(self._subgraph, outputs, lambda stage, x: _linear(stage).absolute.forward(x))
             self._terms = Linear.dense(terms.weight, terms.bias)
             self._rounding = sum(
                 float64_rounding(max(len(stage.sources), _linear(stage).kernels.shape[2])) for stage in stages
@@ -82,7 +82,7 @@ class Readout:
             values, own = _linear(stage).bounds_and_rounding(Interval(x[0], x[1]), self._arithmetic)
             return torch.stack([*values, _linear(stage).amplify(x[2]) + own])
 
-        low, high, error = evaluate(self._section, torch.stack([*ends, torch.zeros_like(ends.low)]), step)
+        low, high, error = evaluate(self._subgraph, torch.stack([*ends, torch.zeros_like(ends.low)]), step)
         return self._per_class(error).masked_fill(Interval(low, high).unknown(), math.nan)
 
     def closing_speeds(self, pairs: Tensor, slopes: Tensor) -> Tensor:

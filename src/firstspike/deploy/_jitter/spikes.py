@@ -16,32 +16,32 @@ from firstspike._graph.reading import TracedNetwork
 from firstspike._graph.stages import Gather, Stage
 from firstspike._support.arrays import Indices, Mask
 from firstspike.deploy._samples import spiking_stages
-from firstspike.deploy._sections import Section, section
+from firstspike.deploy._subgraphs import Subgraph, subgraph
 
 _LARGEST_READOUT = 1 << 24
 
 
 @dataclass(frozen=True, eq=False)
-class Spikes:
+class JitteredSpikes:
     """The module's own steps, cut where jitter comes in. Shifts have a column for each value of `moving`."""
 
-    still: Section
+    still: Subgraph
     """What no jitter reaches, which is computed once."""
-    moving: Section
-    readout: Section
+    moving: Subgraph
+    readout: Subgraph
     """The affine stages at the end, if the outputs all come from such."""
     columns: dict[int, slice]
-    """Those of each block of `moving`, but for steps that a layer's next step takes over."""
+    """The columns of each block of `moving`. An affine step within a layer has none."""
     inputs: Indices
     """The columns of the input spikes."""
     neurons: tuple[Indices, ...]
-    """Those of each spiking layer."""
+    """The columns of each spiking layer's neurons."""
     jittered: Tensor
     """One for each column that jitter moves, and otherwise zero."""
     decider: Decider
 
     @classmethod
-    def of(cls, reading: TracedNetwork, every_neuron: bool) -> "Spikes":
+    def of(cls, reading: TracedNetwork, every_neuron: bool) -> "JitteredSpikes":
         steps, stages, outputs = reading.steps, reading.stages, reading.steps.output_nodes
         spiking = [stage for stage, _ in spiking_stages(stages)]
         inputs = _input_spikes(reading, spiking)
@@ -50,7 +50,7 @@ class Spikes:
         middle = [stage for stage in stages if stage in moves and stage not in last]
         ends = _taken(last, outputs) if last else outputs
         given = _taken(middle, np.concatenate([inputs, ends]))
-        moving = section(steps, middle, given, ends)
+        moving = subgraph(steps, middle, given, ends)
 
         final = {stage.layer: stage for stage in moving.stages}
         shown = [one for one in moving.stages if not one.primitive.is_affine or final[one.layer] is one]
@@ -63,9 +63,11 @@ class Spikes:
         jittered = torch.zeros(len(nodes), dtype=torch.float64)
         jittered[np.concatenate([entering, *neurons]) if every_neuron else entering] = 1
         return cls(
-            section(steps, (stage for stage in stages if stage not in moves), np.arange(steps.inputs), given),
+            subgraph(
+                steps, (stage for stage in stages if stage not in moves), np.arange(steps.inputs), given
+            ),
             moving,
-            section(steps, last, ends, outputs),
+            subgraph(steps, last, ends, outputs),
             {block: slice(start, start + len(blocks[block])) for block, start in starts.items()},
             entering,
             tuple(neurons),
@@ -88,7 +90,7 @@ class Spikes:
         return self.decider.per_class(evaluate(self.readout, ends).as_subclass(Tensor))
 
     def values(self, given: Tensor) -> Tensor:
-        """Of every column."""
+        """The value of every column, without jitter."""
         return evaluate(self.moving, given, result=Gather(tuple(self.columns), None))
 
 
@@ -118,7 +120,7 @@ def _input_spikes(reading: TracedNetwork, spiking: list[Stage]) -> Indices:
 
 
 def _affine_end(reading: TracedNetwork, stages: list[Stage]) -> list[Stage]:
-    """Those that lead to the outputs through affine stages alone, unless their matrix would be large."""
+    """The stages that reach the outputs through affine stages alone, unless their matrix is large."""
     outputs, found = reading.steps.output_nodes, list[Stage]()
     is_bent = _marked(reading, outputs[:0])
     for stage in reversed(stages):

@@ -33,8 +33,8 @@ def optional(name: str, extra: str = "nir") -> ModuleType:
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Of a convolution, with two numbers each."""
+class ConvolutionLayout:
+    """How a convolution's kernel moves over an image, with one number for each of the two axes."""
 
     stride: Shape = (1, 1)
     padding: Shape = (0, 0)
@@ -73,7 +73,9 @@ class GraphBuilder:
         self._add(name, neurons, shape, *drives)
         self.check_room(2 * len(inhibition) ** 2)
         if len(shape) > 1:
-            loop = self.convolution(name + INHIBITION, np.diag(-inhibition)[..., None, None], Layout(), name)
+            loop = self.convolution(
+                name + INHIBITION, np.diag(-inhibition)[..., None, None], ConvolutionLayout(), name
+            )
         else:
             # snnTorch rewrites a loop of one dense node so that the input passes through it.
             fired = self.linear(name + FIRED, np.diag(ones), name)
@@ -85,7 +87,7 @@ class GraphBuilder:
         node = self._nir.Linear(self._stored(name, weight))
         return self._add(name, node, weight.shape[:1], *map(self._flat, sources))
 
-    def convolution(self, name: str, weight: Floats, layout: Layout, source: str) -> str:
+    def convolution(self, name: str, weight: Floats, layout: ConvolutionLayout, source: str) -> str:
         size = self.shapes[source][1:]
         weight, layout = _squared(weight, layout, size)
         node = self._nir.Conv2d(
@@ -142,7 +144,7 @@ class GraphBuilder:
         return weight.astype(np.float32)
 
 
-def _squared(weight: Floats, layout: Layout, size: Shape) -> tuple[Floats, Layout]:
+def _squared(weight: Floats, layout: ConvolutionLayout, size: Shape) -> tuple[Floats, ConvolutionLayout]:
     """The same convolution with zeros around its kernel. NIR takes the kernel's height for its width too."""
     if (missing := abs(weight.shape[2] - weight.shape[3])) == 0:
         return weight, layout
@@ -160,4 +162,4 @@ def _squared(weight: Floats, layout: Layout, size: Shape) -> tuple[Floats, Layou
         )
     zeros = [(0, 0)] * 4
     zeros[2 + axis] = before, missing - before
-    return np.pad(weight, zeros), Layout(tuple(stride), tuple(padding), layout.dilation)
+    return np.pad(weight, zeros), ConvolutionLayout(tuple(stride), tuple(padding), layout.dilation)

@@ -32,7 +32,7 @@ from firstspike.deploy._nir.simulators import SimulatorName, importer, made_for
 from firstspike.deploy._nir.steps import default_step, step_limits, step_within
 from firstspike.deploy._nir.translation import HELD_CONSTANTS, Translation, planar
 from firstspike.deploy._samples import as_rows, spiking_stages
-from firstspike.deploy._sections import Section, section
+from firstspike.deploy._subgraphs import Subgraph, subgraph
 
 _LATE_SHARE = 0.05
 """Where no bound holds, a run goes on for this much longer than its last exact decision."""
@@ -45,9 +45,9 @@ class NirNetwork(NirExport):
     """A network's spiking layers as a graph. Its encoder and decoder stay outside the simulator."""
 
     _reading: TracedNetwork = field(kw_only=True)
-    _encoder: Section = field(kw_only=True)
-    _simulated: Section = field(kw_only=True)
-    _decoder: Section = field(kw_only=True)
+    _encoder: Subgraph = field(kw_only=True)
+    _simulated: Subgraph = field(kw_only=True)
+    _decoder: Subgraph = field(kw_only=True)
     _translation: Translation = field(kw_only=True)
 
     @torch.no_grad()
@@ -154,7 +154,7 @@ def network_to_nir(
     spiking = spiking_stages(whole.stages)
     first, end = spiking[0][0].layer, spiking[-1][0].layer + 1
     _check_ends(reading, whole, first, end)
-    encoder, simulated, decoder = _sections(whole, first, end)
+    encoder, simulated, decoder = _subgraphs(whole, first, end)
     limits = step_limits(simulated, importer(simulator))
     if step is None:
         step = default_step(legend_of(network).time_step, simulated, whole.layers[:first], limits)
@@ -201,11 +201,11 @@ def _check_ends(reading: TracedNetwork, whole: Description, first: int, end: int
         raise reading.refusal(index, f"cannot export {whole.name(index)} to NIR; {cause}")
 
 
-def _sections(whole: Description, first: int, end: int) -> list[Section]:
+def _subgraphs(whole: Description, first: int, end: int) -> list[Subgraph]:
     if len(np.unique(entering := whole.nodes[first - 1])) < len(entering):
         raise ValueError(f"{whole.name(first)} reads an input twice, which cannot be exported to NIR")
     return [
-        section(
+        subgraph(
             whole,
             (one for one in whole.stages if start <= one.layer < stop),
             whole.nodes[start - 1],
@@ -220,7 +220,7 @@ def _input_shape(layer: Operation, inputs: int) -> Shape:
 
 
 def _translate(
-    reading: TracedNetwork, whole: Description, index: int, simulated: Section, into: Translation
+    reading: TracedNetwork, whole: Description, index: int, simulated: Subgraph, into: Translation
 ) -> None:
     layer, stages = whole.layers[index], [stage for stage in simulated.stages if stage.layer == index]
     if isinstance(layer, SpikeConvolution | SpikePool):
@@ -247,7 +247,7 @@ def _translate(
         into.add_dense(stage.primitive, stage.sources, stage.nodes)
 
 
-def _outputs(simulated: Section) -> Indices:
+def _outputs(simulated: Subgraph) -> Indices:
     """The nodes that it returns."""
     nodes = np.arange(simulated.inputs), *(stage.nodes for stage in simulated.stages)
     return simulated.result.of(dict(enumerate(nodes)))

@@ -14,7 +14,7 @@ from firstspike.deploy._nir.export import checked_step
 from firstspike.deploy._nir.simulators import Importer
 from firstspike.deploy._nir.translation import time_constants
 from firstspike.deploy._samples import spiking_stages
-from firstspike.deploy._sections import Section
+from firstspike.deploy._subgraphs import Subgraph
 
 _STEPS_IN_A_RISE, _STEPS_IN_A_CODE, _LEAST_STEPS_IN_A_CONSTANT = 20, 128, 2
 
@@ -24,7 +24,7 @@ class StepLimit(NamedTuple):
     cause: str
 
 
-def step_limits(simulated: Section, importer: Importer) -> list[StepLimit]:
+def step_limits(simulated: Subgraph, importer: Importer) -> list[StepLimit]:
     shortest = _shortest_constant(simulated)
     cause = f"a simulator cannot follow a time constant of {shortest:.3g}"
     limits = [StepLimit(shortest / _LEAST_STEPS_IN_A_CONSTANT, cause)]
@@ -41,7 +41,7 @@ def step_limits(simulated: Section, importer: Importer) -> list[StepLimit]:
 
 
 def default_step(
-    trained: float | None, simulated: Section, encoder: tuple[Operation, ...], limits: list[StepLimit]
+    trained: float | None, simulated: Subgraph, encoder: tuple[Operation, ...], limits: list[StepLimit]
 ) -> float:
     """The step of training, or else a usual one. Where it passes a limit, it is cut into equal parts."""
     if (step := trained) is None:
@@ -59,7 +59,7 @@ def step_within(step: float, limits: list[StepLimit]) -> float:
     return float(step)
 
 
-def _shortest_constant(simulated: Section) -> float:
+def _shortest_constant(simulated: Subgraph) -> float:
     return min(min(time_constants(neurons)) for _, neurons in spiking_stages(simulated.stages))
 
 
@@ -68,7 +68,7 @@ def _speeds(neurons: Spiking) -> Floats:
     return neurons.weight.clip(min=0).sum(1) / neurons.threshold
 
 
-def _typical_rise(simulated: Section) -> float:
+def _typical_rise(simulated: Subgraph) -> float:
     """The time in which the median neuron rises to its threshold, once all that excites it is in."""
     speeds = np.concatenate([_speeds(neurons) for _, neurons in spiking_stages(simulated.stages)])
     if not speeds.any():

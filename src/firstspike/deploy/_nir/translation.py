@@ -13,14 +13,14 @@ from firstspike._graph.ops.spike_pool import SpikePool
 from firstspike._graph.primitives import Spiking
 from firstspike._support.arrays import Floats, Indices
 from firstspike.deploy._nir.export import MAX_STEPS, Population
-from firstspike.deploy._nir.graph import DT, INPUT, NO_LEAK, GraphBuilder, Layout
+from firstspike.deploy._nir.graph import DT, INPUT, NO_LEAK, ConvolutionLayout, GraphBuilder
 
 HELD_CONSTANTS = 40
-"""For so many of the longer time constant, an inhibition that decays keeps its neuron from firing again."""
+"""An inhibition that decays keeps its neuron from firing again for this many of the longer time constant."""
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class SpikeSource:
     """The input, or a population."""
 
     name: str
@@ -44,7 +44,7 @@ class Translation:
         self.shape = (shape[0] + deadlines, *shape[1:])
         self._builder = GraphBuilder(self.shape)
         # Inputs are rounded to the nearest step.
-        self.sources = [Source(INPUT, np.arange(self._inputs), 0, 0.5)]
+        self.sources = [SpikeSource(INPUT, np.arange(self._inputs), 0, 0.5)]
         self.clocks: list[float] = []
         """When each deadline's channel must spike."""
         self.longest_run = MAX_STEPS
@@ -60,12 +60,12 @@ class Translation:
             neurons, gains, [one for one in self.sources if np.isin(heard, one.nodes).any()], drives, nodes
         )
 
-    def add_convolution(self, layer: SpikeConvolution, source: Source, nodes: Indices) -> None:
+    def add_convolution(self, layer: SpikeConvolution, source: SpikeSource, nodes: Indices) -> None:
         name, builder, outputs = self._next_name(), self._builder, len(layer.weight)
         delay = None if layer.delay is None else layer.delay.reshape(outputs, -1)
         neurons = layer.neurons(layer.weight.reshape(outputs, -1), layer.threshold, delay)
         gains, drives = self._gains(neurons), []
-        layout = Layout(planar(layer.stride), planar(layer.padding, 0), planar(layer.dilation))
+        layout = ConvolutionLayout(planar(layer.stride), planar(layer.padding, 0), planar(layer.dilation))
         for label, steps, part in self._by_delay(gains, delay):
             kernels = np.zeros((outputs, builder.shapes[source.name][0], *planar(layer.weight.shape[2:])))
             kernels[:, : layer.view[0]] = part.reshape(outputs, -1, *kernels.shape[2:])
@@ -73,7 +73,7 @@ class Translation:
             drives.append(builder.delay(steps, weighted))
         self._fire(neurons, gains, [source], drives, nodes)
 
-    def add_pooling(self, layer: SpikePool, source: Source, nodes: Indices) -> None:
+    def add_pooling(self, layer: SpikePool, source: SpikeSource, nodes: Indices) -> None:
         """A neuron that any one spike of its window fires, in the same step."""
         name = self._next_name()
         sums = self._builder.window_sums(
@@ -81,9 +81,9 @@ class Translation:
         )
         inhibition = np.full(layer.channels, 2.0 * math.prod(layer.kernel_size))
         self._builder.population(name, [sums], inhibition, threshold=0.5)
-        self.sources.append(Source(name, nodes, source.offset, source.spread, source.is_bounded))
+        self.sources.append(SpikeSource(name, nodes, source.offset, source.spread, source.is_bounded))
 
-    def image(self, nodes: Indices, layer: SpikeConvolution | SpikePool) -> Source | None:
+    def image(self, nodes: Indices, layer: SpikeConvolution | SpikePool) -> SpikeSource | None:
         """The source that holds just these nodes, in the shape that the layer takes."""
         for source in self.sources:
             channels, *size = self._builder.shapes[source.name]
@@ -135,7 +135,7 @@ class Translation:
         return blocks
 
     def _fire(
-        self, neurons: Spiking, gains: Floats, heard: list[Source], drives: list[str], nodes: Indices
+        self, neurons: Spiking, gains: Floats, heard: list[SpikeSource], drives: list[str], nodes: Indices
     ) -> None:
         name, rounded = self._next_name(), 0.5 * (neurons.delay is not None and bool(neurons.delay.any()))
         # A spike comes in the step in which its potential crosses, so up to one step early.
@@ -151,7 +151,7 @@ class Translation:
         taus = [min(tau * DT, NO_LEAK) for tau in in_steps]
         self._builder.population(name, drives, excitation * self._overpowering(*in_steps), *taus)
         is_bounded = not neurons.may_jump and all(source.is_bounded for source in heard)
-        self.sources.append(Source(name, nodes, offset, (latest - earliest) / 2, is_bounded))
+        self.sources.append(SpikeSource(name, nodes, offset, (latest - earliest) / 2, is_bounded))
 
     def _clock(self, name: str, strength: Floats, like: str) -> tuple[str, Floats]:
         """A drive of at least this strength from the next deadline's channel, and the most that it gives."""
@@ -164,7 +164,9 @@ class Translation:
         weight[:, channel, 0, 0] = strength
         # Windows bring the input's size to the population's, and each holds some of the channel's pixels.
         padding = tuple(max(own - given, 0) for own, given in zip(shape[1:], self.shape[1:], strict=True))
-        planes = builder.convolution(f"{name}_clock_planes", weight, Layout(padding=padding), INPUT)
+        planes = builder.convolution(
+            f"{name}_clock_planes", weight, ConvolutionLayout(padding=padding), INPUT
+        )
         window = tuple(
             given + 1 - own for own, given in zip(shape[1:], builder.shapes[planes][1:], strict=True)
         )

@@ -33,12 +33,6 @@ def decider_of(network: nn.Module, x: Tensor) -> Decider:
     return Decider(outputs.shape[-1], smallest_wins, are_times, flow.comes_from_sigmoid(outputs))
 
 
-def outputs_are_times(network: nn.Module, x: Tensor) -> bool:
-    """True if the first spike, or the smallest output, names the class, and False if the largest does."""
-    stated = _stated_order(network)
-    return decider_of(network, x).smallest_wins if stated is None else stated
-
-
 def _stated_order(network: nn.Module) -> bool | None:
     """Whether the smallest output wins, if the network's legend, its attribute or its last layer says so."""
     if (stated := legend_of(network).decision) is not None:

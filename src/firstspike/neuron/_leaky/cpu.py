@@ -11,7 +11,7 @@ from firstspike._runtime.simd_layout import empty_tiles
 from firstspike._runtime.sorting import sort
 from firstspike._runtime.threads import pieces, run_together, split
 from firstspike.neuron._leaky import cpu_backward, cpu_forward
-from firstspike.neuron._leaky.cpu_forward import BLOCK, Arrivals, Scratch
+from firstspike.neuron._leaky.cpu_forward import BLOCK, Arrivals, WalkScratch
 from firstspike.neuron._leaky.rates import Rates
 from firstspike.neuron._touching import touching_margin
 
@@ -43,7 +43,7 @@ def fire(
         )
         tables = np.empty(height, np.intp), factors, np.empty((height, blocks), t.dtype)
         tile, search = empty_tiles(t.dtype, inputs), empty_tiles(t.dtype, cpu_forward.SEARCH_ROWS)
-        scratch = Scratch(
+        scratch = WalkScratch(
             tile, empty_tiles(t.dtype, blocks, cpu_forward.MARKS), search, np.empty(lanes, np.int32)
         )
         for rows in pieces(share, step):

@@ -38,8 +38,8 @@ _MOST_LEADS = 32
 """How far a window reaches, in fast time constants and in the mean time by which inputs lead a spike."""
 
 
-class Spikes(NamedTuple):
-    """Those with a gradient, in the order of their groups, samples and windows."""
+class OutputSpikes(NamedTuple):
+    """The spikes that have a gradient, in the order of their groups, samples and windows."""
 
     places: np.ndarray
     """Where the neuron's row starts in its group's tile."""
@@ -49,13 +49,13 @@ class Spikes(NamedTuple):
     """The scaled gradient times `K(x)` and times `e^(−fast · x)`; with delays, the lag and that gradient."""
 
 
-class Windows(NamedTuple):
+class SpikeWindows(NamedTuple):
     group_starts: np.ndarray
     spike_starts: np.ndarray
     sample: np.ndarray
     origin: np.ndarray
     latest: np.ndarray
-    """Of their causal arrivals."""
+    """The latest causal arrival of any spike in each window."""
 
 
 @kernel
@@ -65,12 +65,14 @@ def gather_spikes(
     threshold: np.ndarray,
     rates: Rates,
     separates: bool,
-) -> tuple[Spikes, Windows]:
+) -> tuple[OutputSpikes, SpikeWindows]:
     (last, lag, slope), (samples, outputs), size, lanes = saved, scaled.shape, scaled.size, lane_count(scaled)
     floats, times = np.empty((3, size + lanes), last.dtype), np.empty((2, size), last.dtype)
-    spikes = Spikes(np.empty(size, np.uint32), floats[0], floats[1], floats[2])
+    spikes = OutputSpikes(np.empty(size, np.uint32), floats[0], floats[1], floats[2])
     group_starts = np.zeros(-(-outputs // GROUP) + 1, np.intp)
-    windows = Windows(group_starts, np.empty(size + 1, np.intp), np.empty(size, np.intp), times[0], times[1])
+    windows = SpikeWindows(
+        group_starts, np.empty(size + 1, np.intp), np.empty(size, np.intp), times[0], times[1]
+    )
     waiting, count, window, infinity = np.empty(GROUP, last.dtype), 0, 0, last.dtype.type(np.inf)
     for top in range(0, outputs, GROUP):
         height = min(GROUP, outputs - top)
@@ -121,8 +123,8 @@ def for_inputs(
     t: np.ndarray,
     weight: np.ndarray,
     delay: np.ndarray | None,
-    spikes: Spikes,
-    windows: Windows,
+    spikes: OutputSpikes,
+    windows: SpikeWindows,
     rates: Rates,
     columns: tuple[int, int],
     tiles: np.ndarray,
@@ -177,7 +179,7 @@ def for_inputs(
 def _separated(
     sent: Any,
     lead: Any,
-    spikes: Spikes,
+    spikes: OutputSpikes,
     members: tuple[int, int],
     rates: Rates,
     wanted: tuple[bool, bool],
@@ -201,7 +203,9 @@ def _separated(
 
 
 @subroutine
-def _delayed(sent: Any, spikes: Spikes, members: tuple[int, int], rates: Rates, tiles: np.ndarray) -> Any:
+def _delayed(
+    sent: Any, spikes: OutputSpikes, members: tuple[int, int], rates: Rates, tiles: np.ndarray
+) -> Any:
     """As `_separated`, and for the sums of the delays too."""
     total = full(tiles, 0)
     for k in range(members[0], members[1]):

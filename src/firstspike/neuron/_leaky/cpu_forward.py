@@ -51,14 +51,14 @@ class Arrivals(NamedTuple):
     order: np.ndarray
     """These two come from `sort`, with a length of whole tiles and more than the inputs."""
     counts: np.ndarray
-    """Of those before the deadline."""
+    """How many of each row's arrivals come before the deadline."""
     factors: np.ndarray
     """`[rows, FACTORS, length]`"""
     floors: np.ndarray
     """The least of each block."""
 
 
-class Scratch(NamedTuple):
+class WalkScratch(NamedTuple):
     tile: np.ndarray
     marks: np.ndarray
     """`[blocks, MARKS, lanes]`"""
@@ -107,7 +107,7 @@ def fire(
     end: float,
     rates: Rates,
     touch: float,
-    scratch: Scratch,
+    scratch: WalkScratch,
     results: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
     """With `has_own_rows` there is one sample, and each neuron has its own row of arrivals."""
@@ -153,7 +153,7 @@ def fire(
 
 
 @subroutine
-def _mark_blocks(arrivals: Arrivals, row: int, threshold: Any, scratch: Scratch) -> int:
+def _mark_blocks(arrivals: Arrivals, row: int, threshold: Any, scratch: WalkScratch) -> int:
     """Walk up to the last block, or until all lanes have fired, and start each search. Returns how far."""
     tile, marks, search, lanes = scratch.tile, scratch.marks, scratch.search, lane_count(threshold)
     order, factors, floors = arrivals.order[row], arrivals.factors[row], arrivals.floors[row]
@@ -193,7 +193,7 @@ def _find_gap(
     threshold: float,
     rheobase: float,
     walked: int,
-    scratch: Scratch,
+    scratch: WalkScratch,
     lane: int,
 ) -> None:
     """Go on to the next gap in which a neuron might fire, or end its search."""

@@ -86,7 +86,7 @@ def fire_backward(
         run_together(work, range(len(shares)))
 
 
-def _if_few_spikes(t: np.ndarray, scaled: np.ndarray) -> cpu_sparse.Spikes | None:
+def _if_few_spikes(t: np.ndarray, scaled: np.ndarray) -> cpu_sparse.InputSpikes | None:
     """The input spikes, if it is quicker to go through them than through the output spikes."""
     (samples, inputs), lanes, count = t.shape, LANES[t.itemsize], cpu_sparse.estimate_spikes(t)
     blocks, tiles = -(-samples // cpu_backward.ROWS), -(-scaled.shape[1] // lanes)
@@ -96,7 +96,7 @@ def _if_few_spikes(t: np.ndarray, scaled: np.ndarray) -> cpu_sparse.Spikes | Non
         return None
     starts = np.empty((blocks, inputs + 1), np.intp)
     # What is never touched takes no memory.
-    spikes = cpu_sparse.Spikes(np.empty(t.size, t.dtype), np.empty(t.size, np.uint32), starts)
+    spikes = cpu_sparse.InputSpikes(np.empty(t.size, t.dtype), np.empty(t.size, np.uint32), starts)
     cpu_sparse.list_spikes(t, spikes)
     return spikes
 

@@ -26,7 +26,7 @@ from firstspike._runtime.simd import (
 from firstspike._runtime.simd_layout import copy_tile, load_first, store_first, transpose
 
 ROWS = 128
-"""Of one tile of inputs at a time, so that they stay in the first cache."""
+"""A tile of inputs is taken with this many rows at a time, so that they stay in the first cache."""
 FAR = 8
 """A spike time within this many mean leads of zero can be rounded without blurring the leads."""
 _FACTOR, _LAST, _LAG, _SPIKE = range(4)

@@ -166,7 +166,7 @@ def _walk(
 
 @subroutine
 def _sums_before(arrival: np.ndarray, weights: np.ndarray, first: float, limit: float) -> tuple[float, float]:
-    """Of the weights, and of each times its arrival since the first."""
+    """The sum of the weights before `limit`, and the sum of each times its arrival since `first`."""
     rates = others = charges = more = full(weights, 0)
     for i in range(0, len(arrival), _WIDE_LANES):
         time, weight = load_widened(arrival, i), load(weights, i)

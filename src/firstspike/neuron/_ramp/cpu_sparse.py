@@ -27,7 +27,7 @@ from firstspike.neuron._ramp.cpu_backward import FAR, ROWS
 _SAMPLES_COUNTED = 16
 
 
-class Spikes(NamedTuple):
+class InputSpikes(NamedTuple):
     times: np.ndarray
     places: np.ndarray
     """Where each one's sample starts in a tile of its block."""
@@ -46,7 +46,7 @@ def estimate_spikes(t: np.ndarray) -> float:
 
 
 @kernel
-def list_spikes(t: np.ndarray, spikes: Spikes) -> None:
+def list_spikes(t: np.ndarray, spikes: InputSpikes) -> None:
     (samples, inputs), lanes, listed = t.shape, lane_count(t), 0
     ends = np.empty(inputs, np.uintp)
     for block, starts in enumerate(spikes.starts):
@@ -69,7 +69,7 @@ def list_spikes(t: np.ndarray, spikes: Spikes) -> None:
 
 @lean_kernel
 def for_weights(
-    spikes: Spikes,
+    spikes: InputSpikes,
     weight: np.ndarray,
     threshold: np.ndarray,
     scaled: np.ndarray,
@@ -111,7 +111,7 @@ def for_weights(
 @subroutine
 def _add_leads(
     total: Any,
-    spikes: Spikes,
+    spikes: InputSpikes,
     start: int,
     stop: int,
     factors: np.ndarray,

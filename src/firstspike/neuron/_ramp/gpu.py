@@ -14,7 +14,7 @@ KERNEL = None
 
 _GRID_WIDTH = 2**31 - 1
 _WARP_BYTES = 4096
-"""Of arrivals, and as many of weights, that one warp keeps in registers: 64 of each thread's 255."""
+"""A warp keeps this many bytes of arrivals, and of weights, in 64 of each thread's 255 registers."""
 _MOST_PAIRS = 4
 
 

@@ -15,16 +15,16 @@ from firstspike._support.arrays import Floats, Indices
 
 
 @dataclass(frozen=True, eq=False)
-class Section:
+class Subgraph:
     inputs: int
     stages: tuple[Stage, ...]
     result: Gather
     node_of: Indices
-    """Its own number for each node of the whole graph, or −1."""
+    """The subgraph's own number for each node of the whole graph, or −1."""
 
 
-def section(whole: Description, stages: Iterable[Stage], given: Indices, wanted: Indices) -> Section:
-    """From the nodes `given` to the nodes `wanted`. The stages may read only those given, and each other."""
+def subgraph(whole: Description, stages: Iterable[Stage], given: Indices, wanted: Indices) -> Subgraph:
+    """The part from the nodes `given` to the nodes `wanted`. Its stages read only those and each other."""
     lowering, node_of = Lowering(len(given)), np.full(whole.size, -1)
     node_of[given] = np.arange(len(given))
     for stage in stages:
@@ -32,13 +32,13 @@ def section(whole: Description, stages: Iterable[Stage], given: Indices, wanted:
         node_of[stage.nodes] = lowering.add(
             stage.primitive, node_of[stage.sources], stage.rows, stage.columns
         )
-    return Section(len(given), tuple(lowering.stages), lowering.gather(node_of[wanted]), node_of)
+    return Subgraph(len(given), tuple(lowering.stages), lowering.gather(node_of[wanted]), node_of)
 
 
 @torch.inference_mode(False)
 @torch.enable_grad()
 def composed(
-    affine: Section | Description, weight: Floats, step: Callable[[Stage, Tensor], Tensor] = forward
+    affine: Subgraph | Description, weight: Floats, step: Callable[[Stage, Tensor], Tensor] = forward
 ) -> Affine:
     """Affine stages and then `weight`, as one layer. Its rows go back as gradients: no stage turns dense."""
     rows = torch.tensor(weight)
