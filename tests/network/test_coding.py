@@ -67,6 +67,7 @@ def test_a_module_that_calls_the_code_is_saved_and_mapped(options, tmp_path):
     network, x = Coded(**options).eval(), torch.rand(9, 2, 2, dtype=torch.float64)
     x[0, 0] = 0
     fs.save(network, tmp_path / "a.json")
+    assert ("duration" in (tmp_path / "a.json").read_text()) == ("duration" in options)
     torch.testing.assert_close(fs.load(tmp_path / "a.json")(x.flatten(1)), network(x), rtol=1e-12, atol=0)
     times = latency_code(x[1:3].flatten(1), **options)
     expected = fs.regions.line(network.layer, *times).breakpoints

@@ -176,7 +176,10 @@ def _contents(reading: TracedNetwork, dtype: torch.dtype) -> _Contents:
     for index, layer, sources in stored.wiring():
         entry = LAYER_ENTRIES[number][layer.kind]
         fields = vars(layer) | {"sources": None if sources == (index - 1,) else sources}
-        layers.append(entry(**{name: fields[name] for name in entry.__struct_fields__}))
+        if fields.get("duration") == 1:
+            # msgspec would write a float that only equals its default, and version 0.2 lacks this field.
+            del fields["duration"]
+        layers.append(entry(**{name: fields[name] for name in entry.__struct_fields__ if name in fields}))
     return _Contents(number, reading.description, layers, module_entries(reading, dtype, folded=number == 1))
 
 
