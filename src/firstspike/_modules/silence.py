@@ -30,6 +30,8 @@ TAKES_WEIGHTS = re.compile(
     r"_*r?matmul_*|einsum|tensordot"
 )
 """The names of the torch functions behind affine layers and normalisations."""
+_RESHAPES = ("flatten", "unflatten", "reshape", "movedim")
+"""These functions keep every value, so the training of a classifier is spared a look at their results."""
 
 
 class TimesWithSilence(PlainLooking):
@@ -65,6 +67,8 @@ def _followed(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> An
             return TimesWithSilence.adopt(values)
         return TimesWithSilence.alias(values)
 
+    if name in _RESHAPES and isinstance(result, Tensor):
+        return TimesWithSilence.alias(result)
     if isinstance(result, Tensor):
         return guarded(result)
     if name == "__setitem__":

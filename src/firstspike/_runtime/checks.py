@@ -15,7 +15,9 @@ def require(condition: Tensor, message: str) -> None:
         # Without the assertion, the compiler would drop an operator whose result is unused.
         assert_when_run(_operator(condition.all(), message), message)
     elif not condition.is_meta:
-        _check(unwrapped(condition), message)
+        condition = unwrapped(condition)
+        if not (condition.all() if condition.ndim else condition):
+            raise ValueError(message)
 
 
 def _check(condition: Tensor, message: str) -> Tensor:

@@ -131,4 +131,5 @@ def _checked_labels(times: Tensor, labels: Any) -> Tensor:
     # With a dynamic shape the compiler cannot put a size into a message.
     last = "the last class" if torch.compiler.is_compiling() else times.shape[-1] - 1
     require((labels >= 0) & (labels < times.shape[-1]), f"{wanted} {last}, one for each output")
-    return labels.long()
+    # Compiled code may index by the labels before it gets to the check, and then fail with a worse error.
+    return labels.long().clamp(0, times.shape[-1] - 1) if torch.compiler.is_compiling() else labels.long()

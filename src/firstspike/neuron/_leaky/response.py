@@ -51,7 +51,8 @@ class Leaky(Response):
 
     @property
     def peak(self) -> float:
-        fast, slow = sorted(self.as_lif)
+        # Not by `sorted`, which torch.compile cannot follow with dynamic shapes.
+        fast, slow = min(self.as_lif), max(self.as_lif)
         ratio = fast / slow if slow < math.inf else 0.0
         return fast * (ratio ** (ratio / (1 - ratio)) if ratio < 1 else 1 / math.e)
 
