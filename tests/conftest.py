@@ -27,3 +27,24 @@ def run(capsys):
         return (stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def float64_alone():
+    """The test fails if a search turns to rational arithmetic without `exact=True`."""
+    from referee import without_doubts
+
+    with without_doubts():
+        yield
+
+
+@pytest.fixture
+def lower_limit(monkeypatch):
+    """A function that changes the default limits of one kind of geometric job."""
+    from firstspike.regions._limits import CEILINGS
+
+    def lower(job, cells=None, **fields):
+        fields |= {"cells": cells, "signed_cells": cells} if cells else {}
+        monkeypatch.setitem(CEILINGS, job, CEILINGS[job]._replace(**fields))
+
+    return lower

@@ -144,6 +144,36 @@ def deep_network(seed, depth, decades=0, signed=False, inputs=3):
     return Description(inputs, tuple(layers))
 
 
+def quantised_network(seed, sizes, deadline=4.0, cancels=False, delays=False):
+    """Signed 4-bit weights times a float32 step, so that many sums of them are zero but for that rounding.
+
+    With `cancels`, the first row of each layer is such a sum.
+    """
+    rng, layers = np.random.default_rng([seed, 4]), []
+    for sources, units in pairwise(sizes):
+        levels = rng.integers(-5, 8, (units, sources))
+        if cancels:
+            levels[0, -1] = -levels[0, :-1].sum()
+        step, threshold = rng.uniform([0.2, 0.1], 1).astype(np.float32)
+        weight = (levels.astype(np.float32) * step).astype(np.float64)
+        delay = rng.uniform(0, 0.5, weight.shape) if delays else None
+        layers.append(Spike(weight, np.full(units, float(threshold)), delay, deadline))
+    return Description(sizes[0], tuple(layers))
+
+
+def chaotic_network(seed, depth, width=6, inputs=8):
+    """Signed neurons between affine layers, which magnify every error from layer to layer."""
+    rng, layers = np.random.default_rng([seed, 5]), []
+    for sources in [inputs] + [width] * (depth - 1):
+        weight = rng.normal(0, 0.5, (width, width))
+        weight += (1 - weight.sum(1, keepdims=True)) / width
+        mixing = Affine(
+            rng.normal(0, 1 / math.sqrt(sources), (width, sources)), rng.uniform(-0.5, 0.5, width)
+        )
+        layers += [mixing, Spike(weight, rng.uniform(0.2, 0.6, width))]
+    return Description(inputs, tuple(layers))
+
+
 def with_rounding(description, seed, unit=1.0):
     """The same network up to rounding: each unit's parameters times a factor such as 3 or 0.1.
 

@@ -11,7 +11,7 @@ from firstspike._graph.description import Description
 from firstspike._graph.legend import Legend, set_legend
 from firstspike._graph.ops import Affine, Relu
 from firstspike.network import build
-from firstspike.regions import _plane, _plane_survey
+from firstspike.regions import _limits
 
 NEURON = [VECTORS / "one-neuron.json", "--origin", "0,0,0", "--u", "0,1,0", "--v", "0,0,1", "--box", "-4,4"]
 
@@ -129,8 +129,7 @@ def test_the_count_is_printed_before_what_may_fail(run, monkeypatch, tmp_path):
 def test_a_plane_with_too_many_polygons_to_keep_is_drawn(run, digits, monkeypatch, tmp_path, color):
     command = [digits[0], "--data", "digits"]
     (kept,) = plane(run, *command)["networks"]
-    monkeypatch.setattr(_plane, "POLYGON_LIMIT", 2)
-    monkeypatch.setattr(_plane_survey, "KEPT_POLYGONS", 2)
+    monkeypatch.setattr(_limits, "KEPT_POLYGONS", 2)
     (found,) = plane(run, *command, "--figure", tmp_path / "a.svg", "--color", color)["networks"]
     assert found == kept | {"class_areas": pytest.approx(kept["class_areas"])}
     assert "<image" in (tmp_path / "a.svg").read_text(encoding="utf-8")

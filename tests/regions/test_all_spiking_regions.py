@@ -14,7 +14,6 @@ import firstspike as fs
 from firstspike import regions
 from firstspike._graph.slices import restrict
 from firstspike.network import Network, describe
-from firstspike.regions import _line, _plane
 from firstspike.regions._engines.assembly import assemble
 
 NEVER, BOX = math.inf, [[-0.5, 0.5], [-0.5, 0.5]]
@@ -85,16 +84,16 @@ def test_the_engines_hold_no_kernel_for_each_position():
     assert numbers(4) == numbers(12)
 
 
-def test_a_costly_network_is_refused_with_a_domain_that_works(monkeypatch):
+def test_a_costly_network_is_refused_with_a_domain_that_works(lower_limit):
     network, (first, second, third) = classifier(8), torch.rand(3, 64, dtype=torch.float64)
     synapses = sum(stage.primitive.synapses for stage in describe(network).stages)
-    monkeypatch.setattr(_line, "LINE_WORK", 100 * synapses)
-    monkeypatch.setattr(_plane, "PLANE_WORK", 300 * synapses)
-    with pytest.raises(ValueError, match="limit for this network is 100; take a segment about") as refusal:
+    lower_limit("line", work=100 * synapses)
+    lower_limit("plane", work=300 * synapses)
+    with pytest.raises(ValueError, match=r" 100\b.*; take a segment about") as refusal:
         regions.line(network, first, second)
     share = float(str(refusal.value).partition("segment about ")[2].split()[0])
     assert 10 < regions.line(network, first, first + share * (second - first)).count < 200
-    with pytest.raises(ValueError, match=r"limit is 300; count them without polygons") as refusal:
+    with pytest.raises(ValueError, match=r" 300\b.*; count them without polygons") as refusal:
         regions.plane_through(network, first, second, third)
     window, box = regions.frame_through(first, second, third), str(refusal.value).partition("such as ")[2]
     assert 1 < regions.plane(network, window.origin, window.u, window.v, json.loads(box)).count < 600

@@ -4,8 +4,7 @@ from pathlib import Path
 import pytest
 import scipy.optimize
 from networks import random_network, random_points
-
-from firstspike.regions._engines.rational import tile_plane
+from referee import tile_plane
 
 BASELINE = Path(__file__).parents[2] / "benchmarks" / "chebyshev.py"
 BOX = [[-1, 1], [-1, 1]]

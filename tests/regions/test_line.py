@@ -16,7 +16,6 @@ import firstspike as fs
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Affine, Relu, Spike
 from firstspike.network import build, describe
-from firstspike.regions import _line, _precision
 from firstspike.regions._engines.walk import state
 
 
@@ -112,7 +111,7 @@ def test_measuring_sizes_only_where_they_matter_changes_no_boundary(monkeypatch,
     np.testing.assert_allclose(found.breakpoints, expected.breakpoints, rtol=0, atol=1e-10)
 
 
-def test_a_steep_stretch_is_walked_again_from_nearby(monkeypatch):
+def test_a_steep_stretch_is_walked_again_from_nearby():
     """A spike rushes through the others at a third of the way, and weights that nearly cancel magnify the
     rounding of its form."""
     rush = Affine(np.array([[1e8], [1], [-1]]), np.array([-1e8 / 3, 0, 0]))
@@ -121,11 +120,6 @@ def test_a_steep_stretch_is_walked_again_from_nearby(monkeypatch):
     last = Spike(np.array([[1, -0.5], [1, 2], [-0.5, 1]]), np.ones(3))
     network = Description(1, (rush, replace(copies, weight=copies.weight - 1e-30), cancelling, last))
     expected = fs.regions.line(network, [0], [1], exact=True)
-    monkeypatch.setattr(_precision, "_WORK_IF_SUSPECT", 0)
-    monkeypatch.setattr(_precision, "_WORK_BEFORE_REFUSING", 0)
-    with pytest.raises(ValueError, match="float64 cannot"):
-        fs.regions.line(network, [0], [1])
-    monkeypatch.setattr(state, "_COSTLY_TO_MEASURE", 0)
     found = fs.regions.line(network, [0], [1])
     # One region of the stored floats is thinner than the rounding of `s`.
     apart = expected.breakpoints[np.diff(expected.breakpoints, prepend=0) > 1e-14]
@@ -266,13 +260,12 @@ def test_bad_intervals(intervals):
         fs.regions.sampled(nn.Linear(1, 1), [0], [1], intervals)
 
 
-def test_past_the_limit(monkeypatch):
-    monkeypatch.setattr(_line, "LINE_LIMIT", 5)
-    with pytest.raises(ValueError, match="shorter segment"):
-        fs.regions.line(random_network("positive", 0, 9, (9,)), *random_points(0, 2, 9))
+def test_past_the_limit():
+    with pytest.raises(ValueError, match=r"more than 5 regions.*take a segment about"):
+        fs.regions.line(random_network("positive", 0, 9, (9,)), *random_points(0, 2, 9), max_regions=5)
 
 
 def test_a_network_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr("firstspike.regions._engines.assembly.MAX_NODES", 4)
-    with pytest.raises(ValueError, match=r"5 inputs and units.*limit is 4"):
+    monkeypatch.setattr("firstspike.regions._limits.NODES", 4)
+    with pytest.raises(ValueError, match=r"5 inputs and units.*limit for its regions is 4"):
         fs.regions.line(fs.SpikeLayer(2, 3), [0, 0], [1, 2])

@@ -5,11 +5,12 @@ import pytest
 import torch
 from hypothesis import given
 from networks import descriptions, random_points, rational_forward, seeds
+from referee import tile_plane
 
 from firstspike import causal_sets
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Affine, Relu, Spike
-from firstspike.regions._engines.rational import BOX_EDGE, INNER_EDGE, tile_plane
+from firstspike.regions._engines.rational.rectangles import BOX_EDGE, INNER_EDGE
 from firstspike.regions._local.region import around
 
 

@@ -11,12 +11,12 @@ import torch
 from agreement import assert_same_line, assert_same_plane
 from brute_force import BruteForce, contest, fire, value_at
 from models import MODELS, Maker, Net, chain, fan, random_model, random_spiking_model
+from referee import tile_plane
 from torch import nn
 
 import firstspike as fs
 from firstspike import regions
 from firstspike._graph.evaluation import evaluate
-from firstspike.regions._engines.rational import tile_plane
 
 BOX = [[-1, 1], [-0.5, 1]]
 STYLES = {"generic": (False, False), "blank": (False, True), "coarse": (True, False), "both": (True, True)}

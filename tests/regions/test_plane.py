@@ -25,7 +25,7 @@ import firstspike as fs
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Affine, Relu, Spike
 from firstspike.network import build
-from firstspike.regions import PlaneCount, _plane
+from firstspike.regions import PlaneCount
 
 SQUARE = [[-1, 1], [-1, 1]]
 IDENTITY = [0, 0], [1, 0], [0, 1]
@@ -146,7 +146,7 @@ def test_neurons_split_a_cell_of_many_vertices(sides):
 def test_polygons_are_the_same_across_many_small_buffers(monkeypatch):
     arguments = random_network("positive", 5, 9, (8, 6)), *random_points(5, 3, 9), [[0.25, 2], [-3, -1]]
     whole = fs.regions.plane(*arguments)
-    monkeypatch.setattr("firstspike.regions._engines.tiling.job._TILES_AT_ONCE", 7)
+    monkeypatch.setattr("firstspike.regions._engines.tiling.tiles._TILES_AT_ONCE", 7)
     torch.set_num_threads(2)
     pieces = fs.regions.plane(*arguments)
     assert pieces.count > 50
@@ -293,19 +293,23 @@ def wide_layer(width):
     return network, torch.zeros(50), *torch.randn(2, 50)
 
 
-def test_a_large_job_is_refused_with_a_box_that_works(monkeypatch):
-    monkeypatch.setattr(_plane, "POLYGON_LIMIT", 100_000)
+def test_a_large_job_is_refused_with_a_box_that_works(lower_limit):
+    lower_limit("plane", 100_000)
     arguments = wide_layer(128)
-    with pytest.raises(ValueError, match=r"about .* regions.*plane_count.*smaller box") as refusal:
+    with pytest.raises(ValueError, match=r"regions.*plane_count.*smaller box") as refusal:
         fs.regions.plane(*arguments, SQUARE)
     box = json.loads(str(refusal.value).split("such as ")[1])
     assert 1000 < fs.regions.plane(*arguments, box).count < 200_000
 
 
-def test_a_search_that_outgrows_its_estimate_stops(monkeypatch):
-    monkeypatch.setattr(_plane, "POLYGON_LIMIT", 100)
-    with pytest.raises(ValueError, match="limit is 100;"):
-        fs.regions.plane(seeded_relu_network(2, 3, 32), *IDENTITY, SQUARE)
+def test_a_search_that_outgrows_its_estimate_stops():
+    arguments = seeded_relu_network(2, 3, 32), *IDENTITY, SQUARE
+    count = fs.regions.plane(*arguments).count
+    for search in fs.regions.plane, fs.regions.plane_count, fs.regions.plane_survey:
+        assert search(*arguments, max_regions=count).count == count
+        for limit in 1, count - 1:
+            with pytest.raises(ValueError, match=f"more than {limit:,} regions|limit is {limit:,};"):
+                search(*arguments, max_regions=limit)
 
 
 def test_an_interrupt_stops_every_thread():

@@ -12,36 +12,25 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from networks import (
     deep_network,
-    descriptions,
     random_network,
     random_points,
     seeded_relu_network,
     seeds,
-    with_rounding,
 )
 
 import firstspike as fs
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Affine, Relu, Spike
 from firstspike.network import describe
-from firstspike.regions import PlaneCount, _precision
+from firstspike.regions import PlaneCount
 from firstspike.regions._engines.tiling.search import CORNER
-from firstspike.regions._frames import frame
-from firstspike.regions._mesh import Mesh
-from firstspike.regions._plane_rational import rational_plane
+from firstspike.regions._plane.mesh import Mesh
 
 FAULTS = Path(__file__).parents[1] / "faults"
 CASES = {case["network"]: case for case in json.loads((FAULTS / "expected.json").read_text())}
 SQUARE = [[-1, 1], [-1, 1]]
 IDENTITY = [0, 0], [1, 0], [0, 1]
 depths, decades = st.sampled_from([2, 4, 8, 16, 30]), st.integers(0, 3)
-
-
-@pytest.fixture
-def float64_alone(monkeypatch):
-    """As for a network that is too large for rational arithmetic."""
-    monkeypatch.setattr(_precision, "_WORK_IF_SUSPECT", 0)
-    monkeypatch.setattr(_precision, "_WORK_BEFORE_REFUSING", 0)
 
 
 def stretched_points(seed, decades):
@@ -93,7 +82,7 @@ def test_an_edge_has_its_neighbour_however_unsure_its_ends_are():
 
 @pytest.mark.parametrize("gain", [1e5, 1e7])
 @pytest.mark.parametrize("seed", range(3))
-def test_a_steep_stretch_leaves_no_rounding_that_parts_two_copies(gain, seed, float64_alone):
+def test_a_steep_stretch_leaves_no_rounding_that_parts_two_copies(gain, seed):
     weight = np.random.default_rng(seed).uniform(0.5, 1, 2)
     step = Affine(np.array([[gain], [gain], [1]]), np.array([-gain / np.pi, -gain / np.pi - 0.1, 0])), Relu()
     times = Affine(np.array([[1.0, -1, 0], [0, 0, -3]]), np.array([0, 3.0])), Spike(np.eye(2), np.ones(2))
@@ -120,16 +109,6 @@ def test_deep_planes_agree_with_rational_arithmetic(seed, depth, decades, signed
     assert fs.regions.plane_count(network, origin, u, v, SQUARE).count == expected.count
 
 
-@settings(max_examples=40)
-@given(descriptions(coarse=True, width=(1, 3), depth=(1, 4)), seeds, st.sampled_from([1, 0.1, 1e-9]))
-def test_the_second_opinion_counts_no_sliver_that_rounding_made(network, seed, unit):
-    points = random_points(seed, 3, network.inputs, coarse=True)
-    assume(np.linalg.matrix_rank(points[1:]) == 2)
-    window = frame(network.inputs, *(points * unit), SQUARE)
-    found = rational_plane(with_rounding(network, seed, unit), window, exact=False)
-    assert_same_plane(found, fs.regions.plane(network, *points, SQUARE))
-
-
 @pytest.mark.parametrize("depth", [1, 2, 3, 4])
 def test_regions_thinner_than_any_float_count(depth):
     network = staircase(depth)
@@ -142,7 +121,7 @@ def test_regions_thinner_than_any_float_count(depth):
 
 
 @pytest.mark.parametrize("kind", ["positive", "signed"])
-def test_a_very_late_spike_or_deadline_refuses_nothing(kind, float64_alone):
+def test_a_very_late_spike_or_deadline_refuses_nothing(kind):
     first, second = random_network(kind, 1, 3, (4, 3)).layers
     weight, points = np.vstack([first.weight[:-1], [1, 1, 1]]), random_points(1, 3, 3)
 
@@ -177,34 +156,14 @@ def test_a_fold_too_fine_for_float64_is_counted():
     assert_same_line(fs.regions.line(*arguments), fs.regions.line(*arguments, exact=True))
 
 
-def test_too_many_regions_that_float64_would_lose_are_refused(float64_alone):
-    folds = fs.theory.folding_network([3] * 17, exact=True)
-    with pytest.raises(ValueError, match="float64 cannot tell"):
-        fs.regions.line(folds, [0, 0], [0, 1])
-    with pytest.raises(ValueError, match="float64 cannot tell"):
-        fs.regions.plane_count(folds, *IDENTITY, [[0, 1], [0, 1]])
-
-
-@pytest.mark.parametrize("spacing", [1e-14, 1e-15])
-def test_a_crowd_of_boundaries_as_close_as_rounding_is_refused(spacing, float64_alone):
+@pytest.mark.parametrize("spacing", [1e-12, 1e-14, 1e-15])
+def test_a_crowd_of_boundaries_as_close_as_rounding_leaves_the_wide_regions_alone(spacing):
     rng = np.random.default_rng(0)
-    normals, gaps = rng.normal(size=(400, 2)), 20 * spacing * rng.normal(size=400)
+    normals, gaps = rng.normal(size=(40, 2)), 20 * spacing * rng.normal(size=40)
     crowd = Description(2, (Affine(normals, gaps - normals @ [0.4, 0.3]), Relu()))
-    with pytest.raises(ValueError, match="float64 cannot tell"):
-        fs.regions.line(crowd, [0, 0], [0.8, 0.6])
-    with pytest.raises(ValueError, match="float64 cannot tell"):
-        fs.regions.plane_count(crowd, *IDENTITY, SQUARE)
-
-
-def test_what_neither_arithmetic_settles_is_refused(float64_alone):
-    network = staircase(3)
-    for call, arguments in (
-        (fs.regions.line, ([0, 0], [1, 0])),
-        (fs.regions.plane, (*IDENTITY, SQUARE)),
-        (fs.regions.plane_count, (*IDENTITY, SQUARE)),
-    ):
-        with pytest.raises(ValueError, match=r"float64 cannot tell.*exact=True"):
-            call(network, *arguments)
+    found = fs.regions.plane(crowd, *IDENTITY, SQUARE)
+    assert (found.areas > 1e-9).sum() == 80 <= found.count <= 821
+    assert 2 <= fs.regions.line(crowd, [0, 0], [0.8, 0.6]).count <= 41
 
 
 @pytest.fixture(scope="module")

@@ -158,7 +158,7 @@ def test_batches_change_nothing_on_a_line(kind, monkeypatch):
         return [slope.constant, slope.steepest, *ranges.low, *ranges.high, *found.class_shares.shares]
 
     whole = answers()
-    monkeypatch.setattr("firstspike.regions._engines.walk.events._OUTPUTS_AT_ONCE", 1)
+    monkeypatch.setattr("firstspike.regions._engines.walk.steps._OUTPUTS_AT_ONCE", 1)
     assert answers() == pytest.approx(whole)
 
 

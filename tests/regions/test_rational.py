@@ -18,21 +18,16 @@ from networks import (
     seeds,
     with_rounding,
 )
+from referee import tile_plane, walk_line
 from scipy.spatial import ConvexHull
 
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Affine, Spike
 from firstspike.network import describe, load
-from firstspike.regions._engines.rational import (
-    BOX_EDGE,
-    INNER_EDGE,
-    Partition,
-    carving,
-    tile_plane,
-    walk_line,
-)
+from firstspike.regions import space
+from firstspike.regions._engines.rational import Partition, carving
 from firstspike.regions._engines.rational.cell import rational_point
-from firstspike.regions._engines.rational.estimate import estimate_parts
+from firstspike.regions._engines.rational.rectangles import BOX_EDGE, INNER_EDGE
 
 BOX = [[-2, 2], [-1, 2]]
 TINY = mpq(1, 2**400)
@@ -102,7 +97,7 @@ def test_tiles_fill_the_box_and_agree_with_the_forward_pass_at_every_corner(netw
             z = vertex + TINY * (centre - vertex)
             assert rational_forward(network, at(origin, directions, z)) == (
                 tile.pattern,
-                values(tile.outputs, z),
+                values(tile.part.rational_outputs, z),
             )
 
 
@@ -157,8 +152,8 @@ def test_carving_and_building_each_causal_set_cover_the_same_areas(network, seed
 @pytest.mark.parametrize("kind", ["positive", "signed", "relu"])
 def test_the_estimate_has_the_right_order(kind):
     network = random_network(kind, 2, 3, (12, 12) if kind == "relu" else (4, 3))
-    partition = Partition(network, [0, 0, 0], np.eye(3), [[-2, 2]] * 3)
-    assert 0.5 < estimate_parts(partition, 1e9) / len(list(partition)) < 2
+    found = space(network, [[-2, 2]] * 3)
+    assert 0.5 < found._search.estimate(0) / len(found.cells) < 2
 
 
 def test_regions_that_meet_in_a_point_are_not_adjacent():

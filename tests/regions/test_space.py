@@ -19,14 +19,14 @@ from networks import (
     seeds,
     with_rounding,
 )
+from referee import tile_plane
 from scipy.optimize import linprog
 
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Affine, Relu, Spike
 from firstspike.network import describe, load
-from firstspike.regions._engines.rational import tile_plane
-from firstspike.regions._space import space
-from firstspike.regions._space_domain import MAX_AXES
+from firstspike.regions._limits import AXES
+from firstspike.regions._space.functions import space
 
 SMALL = descriptions(inputs=(1, 3), width=(1, 3))
 
@@ -242,19 +242,19 @@ def test_bad_boxes(box, message):
 
 
 def test_limits_name_what_would_work():
-    with pytest.raises(ValueError, match=rf"at most {MAX_AXES}.*regions.plane"):
-        space(shared_layer(MAX_AXES + 1, 1))
+    with pytest.raises(ValueError, match=rf"at most {AXES}.*regions.plane"):
+        space(shared_layer(AXES + 1, 1))
     with pytest.raises(ValueError, match=r"has more than 18 regions.*smaller box"):
         space(shared_layer(3, 2), max_regions=18)
     assert space(shared_layer(3, 2), max_regions=19).count == 19
     with pytest.raises(
-        ValueError, match=r"estimated to have more than 10,000,000 regions.*space_count.*smaller box"
+        ValueError, match=r"about .* regions, and the limit is 10,000,000.*space_count.*smaller box"
     ):
         space(seeded_relu_network(5, 2, 128))
-    with pytest.raises(ValueError, match=r"estimated to have more than 100,000 regions.*leave out exact"):
+    with pytest.raises(ValueError, match=r"about .* regions, and the limit is 100,000.*leave out exact"):
         space(seeded_relu_network(4, 2, 64), exact=True)
     encoder = Affine(random_points(0, 32, 3), np.zeros(32))
-    with pytest.raises(ValueError, match="estimated to have more than 5,000 regions"):
+    with pytest.raises(ValueError, match="about .* regions, and the limit is 5,000"):
         space(Description(3, (encoder, *random_network("positive", 0, 32, [32]).layers)), max_regions=5000)
 
 

@@ -18,17 +18,10 @@ from firstspike._graph.building import build
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Affine, Relu, Spike
 from firstspike.network import describe
-from firstspike.regions import Space, _precision, space, space_count
-from firstspike.regions._engines.polytopes import job
-from firstspike.regions._space_compiled import CompiledParts
-from firstspike.regions._space_rational import RationalParts
-
-
-@pytest.fixture(autouse=True)
-def float64_alone(monkeypatch):
-    """Or else the referee might be compared with itself."""
-    monkeypatch.setattr(_precision, "_WORK_IF_SUSPECT", 0)
-    monkeypatch.setattr(_precision, "_WORK_BEFORE_REFUSING", 0)
+from firstspike.regions import Space, _search, space, space_count
+from firstspike.regions._engines.polytopes import dissection
+from firstspike.regions._space.compiled import CompiledParts
+from firstspike.regions._space.rational import RationalParts
 
 
 def cube(inputs, radius=2.0):
@@ -36,8 +29,11 @@ def cube(inputs, radius=2.0):
 
 
 def assert_refereed(found, in_full=True):
-    assert isinstance(found._parts, CompiledParts)
-    expected = Space(RationalParts(found._parts.domain, False, 10_000, AssertionError), False)
+    assert isinstance(found._parts, CompiledParts), "the referee would be compared with itself"
+    search = replace(found._search, exact=True)
+    search.partition = search.space.partition(exact=False)
+    search.batch_of = lambda _, parts: RationalParts(search.space, False, parts)
+    expected = Space(search)
     assert (found.count, found.patterns) == (expected.count, expected.patterns)
     if not in_full:
         return
@@ -213,7 +209,7 @@ def test_the_shares_follow_the_rule_for_decisions(exact):
 
 
 def test_threads_change_nothing(monkeypatch):
-    monkeypatch.setattr(job, "_PARTS_AT_ONCE", 100)
+    monkeypatch.setattr(dissection, "_PARTS_AT_ONCE", 100)
     arguments = random_network("signed-deadline", 1, 4, (5, 3)), cube(4)
     torch.set_num_threads(1)
     alone = space(*arguments)
@@ -238,29 +234,26 @@ def test_a_cell_with_hundreds_of_facets_and_patterns_with_hundreds_of_units():
     )
 
 
-def test_far_corners_get_a_second_opinion_or_a_refusal(monkeypatch):
+def test_far_corners_hide_no_region():
     triangle = Description(2, (Affine(np.array([[1.0, 0], [0, 1], [1, 1]]), np.array([0, 0, -1.0])), Relu()))
-    with pytest.raises(ValueError, match="float64 cannot tell"):
-        space_count(triangle, cube(2, 1e20))
-    monkeypatch.undo()
     assert [space_count(triangle, cube(2, radius)).count for radius in (1e20, 1e300)] == [7, 7]
 
 
 def test_a_count_past_the_limit_is_refused_before_it_is_reached():
-    with pytest.raises(ValueError, match="estimated to have more than 1,000,000,000"):
+    with pytest.raises(ValueError, match=r"about .* regions, and the limit is 1,000,000,000"):
         space_count(random_network("positive", 0, 8, (30,)))
     with pytest.raises(ValueError, match="has more than 50 regions"):
         space_count(seeded_relu_network(3, 2, 8), max_regions=50)
 
 
 def test_an_interrupt_stops_all_threads(monkeypatch):
-    calls, advance = [], job.advance
+    calls, advance = [], dissection.advance
 
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(job, "advance", lambda *arguments: calls.append(advance(*arguments)))
-    monkeypatch.setattr(job._Search, "_show", interrupt)
+    monkeypatch.setattr(dissection, "advance", lambda *arguments: calls.append(advance(*arguments)))
+    monkeypatch.setattr(_search._Run, "_watch", interrupt)
     torch.set_num_threads(2)
     with pytest.raises(KeyboardInterrupt):
         space_count(seeded_relu_network(4, 2, 64))

@@ -13,12 +13,13 @@ from scipy.spatial import ConvexHull
 import firstspike as fs
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Affine, Spike
-from firstspike.regions import _plane, _plane_survey, _seams
-from firstspike.regions._engines.polytopes import job as polytope_job
-from firstspike.regions._engines.tiling import job
-from firstspike.regions._plane_survey import StreamedPlane, plane_survey, stream
+from firstspike.regions import _limits, _search, plane_survey
+from firstspike.regions._engines.driver import Room
+from firstspike.regions._engines.tiling import tiles as tiling
+from firstspike.regions._plane import seams
+from firstspike.regions._plane.set_sizes import set_sizes, set_sizes_of_pixels
+from firstspike.regions._plane.streamed import StreamedPlane
 from firstspike.regions._questions.class_shares import ShareReducer
-from firstspike.regions._set_sizes import set_sizes, set_sizes_of_pixels
 
 BOX = [[-1, 0.5], [0.25, 3]]
 IDENTITY = [0, 0], [1, 0], [0, 1]
@@ -30,9 +31,9 @@ def length(segments):
 
 def streamed(kept, pixels=16, tiles=5):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(job, "_TILES_AT_ONCE", tiles)
-        patch.setattr(_seams, "_EDGES_AT_ONCE", 2 * tiles)
-        return stream(kept.description, kept.frame, pixels)
+        patch.setattr(tiling, "_TILES_AT_ONCE", tiles)
+        patch.setattr(seams, "_EDGES_AT_ONCE", 2 * tiles)
+        return StreamedPlane(kept._search, pixels)
 
 
 def check_same(found, kept):
@@ -81,9 +82,9 @@ def test_edges_are_let_go_once_they_have_met(kind, monkeypatch):
     kept = fs.regions.plane(
         tied if kind == "tied" else random_network(kind, 5, 9, (10, 6)), *random_points(5, 3, 9), BOX
     )
-    waiting, match = [], _seams.Seams.match
+    waiting, match = [], seams.Seams.match
     monkeypatch.setattr(
-        _seams.Seams, "match", lambda self: (match(self), waiting.append(len(self._waiting)))[0]
+        seams.Seams, "match", lambda self: (match(self), waiting.append(len(self._waiting)))[0]
     )
     streamed(kept, tiles=50)
     assert max(waiting) < len(kept.polygons.flat) / 5
@@ -126,24 +127,24 @@ def test_a_new_question_works_on_a_streamed_plane():
 def test_a_space_that_searches_again_counts_no_cell_twice(monkeypatch):
     found = fs.regions.space_count(seeded_relu_network(3, 1, 6), [[-1, 1]] * 3)
     expected = found._scan(VolumeReducer).result(), found._scan_by_class(partial(ShareReducer, found._domain))
-    search = polytope_job._Search.run
+    search = _search._Run.finish
 
     def run_out_of_room(self, *arguments):
         done = search(self, *arguments)
-        if self.room == polytope_job.Room():
+        if self.team.room == Room():
             raise OverflowError
         return done
 
-    monkeypatch.setattr(polytope_job._Search, "run", run_out_of_room)
+    monkeypatch.setattr(_search._Run, "finish", run_out_of_room)
     assert found._scan(VolumeReducer).result() == pytest.approx(expected[0])
     np.testing.assert_allclose(found._shares.volumes, expected[1].volumes)
 
 
-def test_only_a_small_plane_keeps_its_polygons(monkeypatch):
+def test_only_a_small_plane_keeps_its_polygons(monkeypatch, lower_limit):
     arguments = seeded_relu_network(2, 2, 16), *IDENTITY, BOX
     kept = plane_survey(*arguments, decision="smallest")
-    monkeypatch.setattr(_plane_survey, "KEPT_POLYGONS", 10)
-    monkeypatch.setattr(_plane_survey, "POLYGON_LIMIT", 20)
+    monkeypatch.setattr(_limits, "KEPT_POLYGONS", 10)
+    lower_limit("plane", 20)
     found = plane_survey(*arguments, decision="smallest", pixels=8)
     assert (type(kept), type(found)) == (fs.regions.PlaneRegions, StreamedPlane)
     assert (found.count, found.distinct_maps, found.picture.classes.shape) == (kept.count, None, (8, 8))
@@ -152,8 +153,8 @@ def test_only_a_small_plane_keeps_its_polygons(monkeypatch):
         plane_survey(*arguments, pixels=10**6)
 
 
-def test_the_box_that_a_refusal_names_holds_a_sample(monkeypatch):
-    monkeypatch.setattr(_plane, "POLYGON_LIMIT", 10_000)
+def test_the_box_that_a_refusal_names_holds_a_sample(lower_limit):
+    lower_limit("plane", 10_000)
     with pytest.raises(ValueError, match="plane_survey") as refusal:
         fs.regions.plane_through(fs.classifier(50, 128, 3, init="lognormal").eval(), *torch.randn(3, 50))
     assert all(low < 0 < high for low, high in json.loads(str(refusal.value).split("such as ")[1]))

@@ -17,8 +17,8 @@ from firstspike._graph.ops import Affine, Relu, Spike
 from firstspike._graph.ops.clamp import Clamp
 from firstspike._graph.ops.maximum import Maximum
 from firstspike.network import build
-from firstspike.regions._plane_survey import stream
-from firstspike.regions._set_sizes import set_sizes
+from firstspike.regions._plane.set_sizes import set_sizes
+from firstspike.regions._plane.streamed import StreamedPlane
 from firstspike.report import partition
 from firstspike.report._plane_style import SIZE_COLORS, class_colors, cutting_layers
 from firstspike.report.partition import partition_figure, save_figure
@@ -84,8 +84,7 @@ def test_a_survey_looks_like_its_polygons(color):
     )
     points = np.random.default_rng(0).uniform([-1.9, 0.1], [1.9, 2.9], (4000, 2))
     ours, theirs = (
-        colors_at(partition_figure(one, color), points)
-        for one in (stream(kept.description, kept.frame, 400), kept)
+        colors_at(partition_figure(one, color), points) for one in (StreamedPlane(kept._search, 400), kept)
     )
     assert abs(ours - theirs).mean() < abs(theirs - np.median(theirs, 0)).mean() / 2
 

@@ -73,7 +73,8 @@ def _followed(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> An
         return guarded(result)
     if name == "__setitem__":
         guarded(args[0])
-    return tree_map_only(Tensor, guarded, result) if isinstance(result, tuple) else result
+    has_tensors = isinstance(result, tuple) and not isinstance(result, torch.Size)
+    return tree_map_only(Tensor, guarded, result) if has_tensors else result
 
 
 def _dropped(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Tensor:

@@ -112,7 +112,7 @@ def check_samples(option: str, chosen: Sequence[int], inputs: "Inputs") -> None:
 
 def check_export(path: Path, sources: Iterable[Path | str | None]) -> None:
     """Networks and data sets have the same suffixes as exports, so a slip could replace one."""
-    from firstspike.regions._files import regions_suffix
+    from firstspike.regions._result import regions_suffix
 
     regions_suffix(path)
     check_writable(path)

@@ -35,7 +35,7 @@ from firstspike.cli._regions_questions import (
 if TYPE_CHECKING:
     from firstspike.lab._data.dataset import Inputs
     from firstspike.regions import Frame
-    from firstspike.regions._plane_regions import PlaneSurvey
+    from firstspike.regions._plane.result import PlaneSurvey
 
 _POINT = "X1,X2,..."
 _QUICKLY_SUMMED_UP = 1 << 20
@@ -123,8 +123,8 @@ def plane(
     from firstspike._graph.legend import legend_of
     from firstspike.network import describe
     from firstspike.regions._coordinates import coordinate_fields, in_coordinates
-    from firstspike.regions._plane import count_regions, frame_for, tile
-    from firstspike.regions._plane_survey import kept_polygons, survey
+    from firstspike.regions._limits import kept_polygons
+    from firstspike.regions._plane.functions import frame_for, plane_count, survey, tile
     from firstspike.report.explorer import (
         MAX_POLYGONS,
         check_explorer_path,
@@ -167,7 +167,14 @@ def plane(
     planes, surveys, results = {}, {}, list[dict[str, Any]]()
     for path, description in described.items():
         if count_only:
-            results.append({"network": str(path), "count": count_regions(description, frame).count})
+            results.append(
+                {
+                    "network": str(path),
+                    "count": plane_count(
+                        description, frame.origin, frame.u, frame.v, frame.box, coordinates=coordinates
+                    ).count,
+                }
+            )
             if len(described) > 1:
                 _announce(path, results[-1]["count"])
             continue
@@ -214,7 +221,7 @@ def plane(
 
 
 def _given_frame(vectors: tuple[str | None, ...], inputs: int, box: list[list[float]]) -> "Frame":
-    from firstspike.regions._frames import frame
+    from firstspike.regions._plane.frames import frame
 
     if inputs == 2 and vectors == (None,) * 3:
         return frame(2, [0, 0], [1, 0], [0, 1], box)
@@ -225,7 +232,7 @@ def _given_frame(vectors: tuple[str | None, ...], inputs: int, box: list[list[fl
 
 
 def _boxed(through: "Frame", box: list[list[float]]) -> "Frame":
-    from firstspike.regions._frames import frame
+    from firstspike.regions._plane.frames import frame
 
     return replace(frame(len(through.u), through.origin, through.u, through.v, box), samples=through.samples)
 

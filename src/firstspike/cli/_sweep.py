@@ -114,7 +114,7 @@ def tiles(
     """Count the regions of one huge plane, in parts that are shared among workers and resume."""
     from firstspike.lab.sweep import Workers, count_plane
     from firstspike.network import describe, load
-    from firstspike.regions._frames import frame, frame_through
+    from firstspike.regions._plane.frames import frame, frame_through
 
     loaded = load(network)
     window: list[Any]

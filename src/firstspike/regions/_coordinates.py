@@ -9,7 +9,6 @@ from firstspike._graph.description import CoordinateSystem, Description
 from firstspike._graph.exponential import Exponential, obstacle
 from firstspike._graph.primitives import CurvedNeurons
 from firstspike._support.arrays import Floats
-from firstspike.regions._engines.program import COARSE
 
 _SAMPLED = "regions.sampled (regions line --sampled) counts the patterns of any network on a line, in time"
 # The geometry squares its numbers.
@@ -65,15 +64,6 @@ def check_domain(
                 f"limits are 1e{_SMALLEST_POWER} and 1e+{_LARGEST_POWER}; shift all times towards zero, or "
                 f"leave out a deadline that is never met; {_SAMPLED}"
             )
-
-
-def coarseness_of_domain(description: Description, corners: Floats) -> float:
-    """Large values of `z` can hide the regions among small ones. That alone makes no search useless."""
-    if not isinstance(description, Exponential) or not len(corners := corners[corners < math.inf]):
-        return 0.0
-    least = description.fixed_points.min(initial=corners[corners > 0].min())
-    power = math.log(corners.max()) - math.log(least) + description.longest_delay / description.tau
-    return math.exp(min(power, math.log(2 * COARSE)))
 
 
 def coordinate_fields(description: Description) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from operator import mul
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from firstspike._graph.slices import Slice, restrict
 from firstspike._graph.ties import typical
 from firstspike._support.arrays import Floats
 from firstspike.regions._cells import classes_of
-from firstspike.regions._frames import Frame
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +37,6 @@ class Domain:
     """A time that all outputs share. The forms of cells leave it out, so that it costs them no digits."""
     free: Any = Ellipsis
     """The index of the `d` coordinates that vary, and so have a local one. The others stay at the anchor."""
-
-    @staticmethod
-    def of_frame(description: Description, frame: Frame) -> "Domain":
-        directions = np.array([frame.u, frame.v])
-        offset = output_offset(frame.restrict(description), frame.inputs(frame.anchor))
-        return Domain(description, frame.origin, directions, frame.box, frame.anchor, frame.unit, offset)
 
     @cached_property
     def metric(self) -> Floats:
@@ -77,15 +69,10 @@ class Domain:
 
 
 def rounded_forms(outputs: Sequence[Sequence[Any]], domain: Domain) -> tuple[Floats, Floats]:
-    """Round rational forms of the coordinates into the `forms` and `sizes` of `Cells`. None is silence."""
-    anchor, unit = [*map(mpq, domain.anchor.tolist())], [*map(mpq, domain.unit.tolist())]
-
-    def local(form: Sequence[mpq] | None) -> list[Any]:
-        if form is None:
-            return [math.inf, *[0] * len(unit)]
-        return [form[0] - mpq(domain.offset) + sum(map(mul, form[1:], anchor)), *map(mul, form[1:], unit)]
-
-    forms = np.array([[local(form) for form in cell] for cell in outputs], np.float64)
+    """Round rational forms in local coordinates to the `forms` and `sizes` of `Cells`. None is silence."""
+    offset, silent = mpq(domain.offset), [math.inf, *[0] * len(domain.unit)]
+    rows = [[silent if form is None else [form[0] - offset, *form[1:]] for form in cell] for cell in outputs]
+    forms = np.array(rows, np.float64).reshape(len(rows), domain.description.outputs, len(silent))
     return forms, np.where(forms[..., 0] < math.inf, abs(forms).sum(2), 0)
 
 

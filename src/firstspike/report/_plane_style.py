@@ -9,7 +9,7 @@ from matplotlib.colors import hsv_to_rgb, to_rgba_array
 from firstspike._graph.description import Description
 from firstspike._support.arrays import Floats
 from firstspike.regions import Frame
-from firstspike.regions._plane_regions import PlaneSurvey
+from firstspike.regions._plane.result import PlaneSurvey
 
 SIZE_COLORS = colormaps["viridis"](np.linspace(0, 1, 128))
 NO_CLASS_NAME = "no output fires"

@@ -20,10 +20,10 @@ from firstspike._support.arrays import Floats, Indices
 from firstspike._support.atomic import check_writable
 from firstspike.regions import PlaneRegions
 from firstspike.regions._coordinates import coordinate_note
-from firstspike.regions._mesh import Ragged
-from firstspike.regions._plane_regions import PlaneSurvey
-from firstspike.regions._plane_survey import StreamedPlane
-from firstspike.regions._set_sizes import set_sizes, set_sizes_of_pixels
+from firstspike.regions._plane.mesh import Ragged
+from firstspike.regions._plane.result import PlaneSurvey
+from firstspike.regions._plane.set_sizes import set_sizes, set_sizes_of_pixels
+from firstspike.regions._plane.streamed import StreamedPlane
 from firstspike.report import _plane_style
 from firstspike.report._page import write_figure
 

@@ -7,7 +7,7 @@ from firstspike._settings.declaration import POSITIVE, at_least, between, check_
 from firstspike._settings.training import Architecture, Recipe
 from firstspike.lab._data.reading import Reading
 from firstspike.lab.sweep._portion import Portion
-from firstspike.regions._sampled import INTERVAL_LIMIT
+from firstspike.regions._limits import INTERVALS
 
 MAX_LINES = 100_000
 
@@ -21,7 +21,7 @@ class Measures:
         0, "Count the regions on this many segments between test samples.", between(0, MAX_LINES)
     )
     exact: bool = setting(True, "Without it, or with leaky neurons, lines get only the sampled count.")
-    intervals: int = setting(20_000, "The steps of the sampled count.", between(1, INTERVAL_LIMIT))
+    intervals: int = setting(20_000, "The steps of the sampled count.", between(1, INTERVALS))
     plane: bool = setting(False, "Count the regions on the plane through three test samples.")
     sample_seed: int | None = setting(
         None,

@@ -34,7 +34,9 @@ def count_plane(
     kinds = [layer.kind for layer in description.layers]
     identity = msgspec.msgpack.encode(
         [versions(), kinds, description, frame],
-        enc_hook=lambda array: [array.shape, array.tobytes()],
+        enc_hook=lambda value: (
+            [value.shape, value.tobytes()] if isinstance(value, np.ndarray) else str(value)
+        ),
     )
     key = hashlib.sha256(identity).hexdigest()[:20]
     paths = [Path(folder, "planes", key, f"{part}-of-{parts}.safetensors") for part in range(parts)]

@@ -12,8 +12,9 @@ from firstspike._graph.primitives import ExponentialNeurons, Extreme, Hinge, Kin
 from firstspike._graph.primitives.base import Measured
 from firstspike._graph.slices import Slice, restrict
 from firstspike._graph.stages import Stage
-from firstspike._graph.ties import CHANNELS, draws, typical
+from firstspike._graph.ties import CHANNELS, ROUNDING, draws, typical
 from firstspike._support.arrays import Floats, Indices
+from firstspike.regions import _limits
 from firstspike.regions._engines.leading import Start, after_leading_stages
 from firstspike.regions._engines.program import (
     EXTREME,
@@ -31,9 +32,9 @@ from firstspike.regions._engines.program import (
     padded,
 )
 
-MAX_NODES = 2**23
 _NO_SCALE = 1e200
-"""Only a size that has overflowed is coarse beside it."""
+"""The scale of a stage that has none, such as a ReLU without a bias. Only an overflow is a doubt there."""
+_TINY_BIAS = 2.0**-12
 _LOOSE = 2.0**7
 _LOOSE_OVER_TRUE = 64
 _COSTLY_TO_MEASURE = 1 << 17
@@ -41,9 +42,9 @@ _COSTLY_TO_MEASURE = 1 << 17
 
 def assemble(view: Slice) -> tuple[Program, Floats, Floats]:
     """The program, and the forms and sizes of its input nodes."""
-    if (nodes := view.description.size) > MAX_NODES:
+    if (nodes := view.description.size) > _limits.NODES:
         raise ValueError(
-            f"the network has {nodes:,} inputs and units; on lines and planes the limit is {MAX_NODES:,}"
+            f"the network has {nodes:,} inputs and units; the limit for its regions is {_limits.NODES:,}"
         )
     start = after_leading_stages(view)
     return _Assembly(view, start).program(), start.forms, start.sizes
@@ -75,6 +76,7 @@ class _Assembly:
         self.runs, self.numbers = _Pile(RUN), _Pile(np.float64)
         self.may_be_silent: set[int] = {0} if np.isinf(view.forms).any() else set()
         """Blocks, as in `Gather`."""
+        self._scales: dict[int, float] = {}
         self._added: dict[tuple[int, ...], int] = {}
         for row, stage in zip(self.stages, start.stages, strict=True):
             self._add(row, stage)
@@ -87,9 +89,6 @@ class _Assembly:
         stages["trailing"] = np.logical_and.accumulate(kinds[::-1] == LINEAR)[::-1]
         passed_on = (kinds[:-1] < POSITIVE) & (kinds[:-1] != LINEAR) & (kinds[1:] == LINEAR)
         stages["checked"][:-1] = (stages["trailing"][1:] == 0) & ~passed_on
-        reader_scales = np.full(self.nodes, _NO_SCALE)
-        np.minimum.at(reader_scales, sources, stages["scale"].repeat(stages["inputs"]))
-        stages["reader_scale"] = np.minimum.reduceat(reader_scales, stages["first_node"])
         return Program(
             stages,
             sources,
@@ -167,8 +166,7 @@ class _Assembly:
         self.run_counts.add(run_counts)
         if may_be_silent:
             self.may_be_silent.add(stage.index + 1)
-        if (latest := stage.reads.blocks[-1] - 1) >= self.start.stages[0].index:
-            row["scale"] = self._scale(stage, self.view.stages[latest].primitive)
+        row["scale"] = self._scales[stage.index] = self._scale(stage)
 
     def _add_rows(self, matrix: Floats, length: int | None = None) -> int:
         block = np.zeros((len(matrix), length or padded(matrix.shape[1])))
@@ -254,22 +252,25 @@ class _Assembly:
             _LOOSE, _LOOSE_OVER_TRUE * float((typical(errors) / own.clip(min=1e-300))[own > 0].max(initial=0))
         )
 
-    def _scale(self, stage: Stage, before: object) -> float:
-        """A typical lag of a neuron, or bias before a hinge or a maximum."""
-        primitive, description = stage.primitive, self.view.description
+    def _scale(self, stage: Stage) -> float:
+        """The typical lag of a stage's neurons, or the typical bias before its hinges or maxima."""
+        primitive, latest = stage.primitive, stage.reads.blocks[-1] - 1
+        if isinstance(self.view.description, Exponential):
+            # A lag is a factor in these coordinates, so the magnitude of `z` is the whole scale.
+            return 0.0
         if isinstance(primitive, Neurons):
             strongest = abs(primitive.weight).max(1)
-            lag = _geometric_mean(
-                (primitive.threshold + primitive.drain)[strongest > 0] / strongest[strongest > 0]
-            )
-            if not isinstance(description, Exponential):
-                return lag
-            # Such a lag is a share of `z`, which may be anywhere up to a deadline.
-            level = _geometric_mean(self._typical.values[stage.sources])
-            return min(lag, 1) * float(description.fixed_points.max(initial=level))
-        if type(before) is Linear and not isinstance(primitive, Linear):
-            return _geometric_mean(abs(before.bias))
-        return _NO_SCALE
+            lag = _geometric_mean(primitive.threshold[strongest > 0] / strongest[strongest > 0])
+            # Boundaries that lie closer than the rounding of the given times are one, with no doubt about it.
+            times = _geometric_mean(abs(self.view.forms[:, 0])) if latest < 0 else _NO_SCALE
+            return _NO_SCALE if lag / ROUNDING < times < _NO_SCALE else lag
+        if latest < 0 or isinstance(primitive, Linear):
+            return _NO_SCALE
+        if not isinstance(before := self.view.stages[latest].primitive, Linear):
+            return self._scales[latest]
+        if (bias := _geometric_mean(abs(before.bias))) > _TINY_BIAS * abs(before.kernels[:, 0]).max():
+            return bias
+        return max(bias, _TINY_BIAS * _geometric_mean(abs(self._typical.values[stage.sources])))
 
 
 def _may_not_fire(neurons: Neurons) -> bool:

@@ -6,9 +6,9 @@ import numpy as np
 
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.program import Program, has_signed_stage, synapses
-from firstspike.regions._engines.tiling.job import first_tiles
-from firstspike.regions._engines.walk.events import events
+from firstspike.regions._engines.tiling.tiles import Tiling
 from firstspike.regions._engines.walk.state import Wiring, wiring_of
+from firstspike.regions._engines.walk.steps import walk_steps
 
 _PROBES = 8
 _LONGEST, _SHORTEST, _THINNESS = 2.0**-4, 2.0**-36, 2.0**-10
@@ -17,16 +17,21 @@ _UNLUCKY_MISSES = 4
 _WORTH_A_WALK = 1 << 13
 
 
-def estimate(program: Program, forms: Floats, sizes: Floats, box: Floats, harmless: float = 0) -> float:
+def is_slow_to_tile(program: Program) -> bool:
+    """Whether even the first cell of a plane may take long: the network is large, and its spikes can jump."""
+    jumps = has_signed_stage(program) or bool(program.stages["jumps"].any())
+    return jumps and synapses(program) > _WORTH_A_WALK
+
+
+def estimate_plane(program: Program, forms: Floats, sizes: Floats, box: Floats, harmless: float = 0) -> float:
     """Lines in all directions that cross the two axes `m` and `n` times meet in about `π·m·n/4` points.
 
     It takes no more probes once even a generous estimate is `harmless`.
     """
     rng, sides = np.random.default_rng(0), box[:, 1] - box[:, 0]
     strata = rng.permuted(np.tile(np.arange(_PROBES), (2, 2, 1)), axis=2).transpose(2, 0, 1)
-    jumps = has_signed_stage(program) or program.stages["jumps"].any()
-    # The plane's own kernel saves compiling the walk's, but is slow to start on such a network.
-    wiring = wiring_of(program) if jumps and synapses(program) > _WORTH_A_WALK else None
+    # The plane's own kernel saves compiling the walk's.
+    wiring = wiring_of(program) if is_slow_to_tile(program) else None
     crossings, lengths = np.zeros(2), [_LONGEST] * 2
     for probes, starts in enumerate(box[:, 0] + sides * (strata + 0.25) / _PROBES, 1):
         for axis, start in enumerate(starts):
@@ -56,10 +61,10 @@ def estimate_line(program: Program, forms: Floats, sizes: Floats, harmless: floa
 def _crossings(program: Program, probe: Floats, sizes: Floats, wiring: Wiring) -> float:
     """Those of a whole side, from the start of a segment that is `_LONGEST` of it."""
     # The first event is the state at the start.
-    met, walk, reached = -1, events(program, probe, sizes, wiring, 2 * _ENOUGH_EVENTS), 0.0
+    met, walk, reached = -1, walk_steps(program, wiring, probe, sizes, steps=2 * _ENOUGH_EVENTS), 0.0
     while met < _ENOUGH_EVENTS and reached < 1:
-        batch, reached, _ = next(walk)
-        met += len(batch)
+        batch, reached = next(walk)
+        met += len(batch.events)
     return met / max(reached, 2.0**-40) / _LONGEST
 
 
@@ -69,7 +74,7 @@ def _strip(
     """The tiles of a thin strip, which is shortened until they are few, and its length."""
     while True:
         box = np.column_stack([start, start + length * shape])
-        tiles, share = first_tiles(program, forms, sizes, box, 2 * _ENOUGH_EVENTS)
+        tiles, share = Tiling(program, forms, sizes, box).first_tiles(2 * _ENOUGH_EVENTS)
         if share == 1 or length < _SHORTEST:
             return tiles, length
         length *= max(share / 4, _SHORTEST**0.25)

@@ -14,15 +14,12 @@ from firstspike._runtime.compiled import subroutine
 from firstspike._runtime.simd import full_short, load_short, multiply_add, store, total
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.program import (
-    BLIND,
     CONSTANT,
     CONSTANT_SIZE,
     EXTREME,
     HINGE,
     LINEAR,
-    NEARLY_BLIND,
     SLOPE_SIZE,
-    THIN,
     X_SLOPE,
     Y_SLOPE,
     Program,
@@ -76,16 +73,6 @@ def potential_sizes(
 def measured_sizes(noise: Floats, node: int) -> tuple[float, float]:
     first = 2 * CHANNELS * node
     return typical_of(load_short(noise, first)), typical_of(load_short(noise, first + CHANNELS))
-
-
-@subroutine
-def coarseness_of(size: float, distance: float, finest: float, scale: float) -> float:
-    """Of a node at some distance from zero, in a stage whose smallest size is `finest`.
-
-    One that lies far from the others, such as a very late spike, decides nothing however large its size is.
-    """
-    far = distance > THIN * finest and distance * BLIND > size
-    return min(size / scale, NEARLY_BLIND) if far else size / scale
 
 
 @subroutine

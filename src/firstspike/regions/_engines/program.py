@@ -2,11 +2,11 @@
 
 import math
 import mmap
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from firstspike._graph.ties import ROUNDING
 from firstspike._runtime import simd
 from firstspike._runtime.compiled import subroutine
 from firstspike._support.arrays import Floats, Indices
@@ -21,13 +21,8 @@ _SPARSE_FROM = 1 << 26
 NARROWEST_TILE = 4
 """A block of fewer units is summed one unit at a time."""
 
-THIN = 2.0**10
-"""Where a region is less than this many times as wide as rounding, thinner ones may have been lost."""
-COARSE = 2.0**-22 / ROUNDING
-"""With a size of this many times its reader's scale, two boundaries might be taken for one."""
-BLIND = 2.0**-7 / ROUNDING
-"""Past this they often would."""
-NEARLY_BLIND = BLIND / 2
+CLEAR = 2.0**10
+"""A difference of this many times its tolerance is no tie, even if its size was somewhat underestimated."""
 
 STAGE = np.dtype(
     [
@@ -64,9 +59,8 @@ STAGE = np.dtype(
         ("lift", np.float64),
         ("rest", np.float64),
         ("sign", np.float64),
-        # How far apart its boundaries tend to lie in the values that it reads, and its readers' least.
+        # How far apart its boundaries tend to lie in the values that it reads.
         ("scale", np.float64),
-        ("reader_scale", np.float64),
         # True for linear stages after the last other one: no boundary depends on them.
         ("trailing", np.int64),
         # True if later boundaries depend on its sizes. A linear stage does that for a hinge that feeds it.
@@ -149,3 +143,15 @@ def scramble(value: np.uint64) -> np.uint64:
 def state_hash(key: np.uint64, members: np.uint64) -> np.uint64:
     """A unit's term in the pattern hash, from the sum of its causal inputs' keys or its winner's place."""
     return scramble(key + scramble(members)) if members else np.uint64(0)
+
+
+def stage_hashes(program: Program, states: Mapping[int, np.ndarray]) -> np.ndarray:
+    """Each stage's term in the pattern hash, as the kernels make it. The hash is their exclusive or."""
+    hashes, mixed = np.zeros(len(program.stages), np.uint64), scramble.py_func
+    for k, own in states.items():
+        terms = program.keys[program.stages["first_node"][k] :][: len(own)]
+        members = own @ program.keys[: own.shape[1]] if own.ndim == 2 else own.astype(np.uint64)
+        if program.stages["kind"][k] != HINGE:
+            terms = mixed(terms + mixed(members))
+        hashes[k] = np.bitwise_xor.reduce(terms[members != 0])
+    return hashes

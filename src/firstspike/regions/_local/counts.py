@@ -12,9 +12,9 @@ from firstspike._support.arrays import Floats, Indices, Mask
 from firstspike._support.coercion import as_array
 from firstspike._support.progress import progress
 from firstspike.regions._arguments import network_at, point
-from firstspike.regions._line import line
+from firstspike.regions._line.functions import line
 from firstspike.regions._local.input_ranges import InputRanges, input_ranges
-from firstspike.regions._plane import plane_count
+from firstspike.regions._plane.functions import plane_count
 
 _TO_SPARE = 1.01
 """A corner must not touch the end of a range, where a boundary lies."""

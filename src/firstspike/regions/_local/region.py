@@ -20,7 +20,7 @@ from firstspike._support.arrays import Floats, Indices, Mask
 from firstspike._support.progress import progress
 from firstspike.regions._arguments import check_takes_silence, network_at, point
 from firstspike.regions._coordinates import check_domain
-from firstspike.regions._engines.rational import BOX_EDGE
+from firstspike.regions._engines.rational.rectangles import BOX_EDGE
 from firstspike.regions._local.gradients import Gradients, check_size
 from firstspike.regions._local.summits import Reach, Summits, quotient
 

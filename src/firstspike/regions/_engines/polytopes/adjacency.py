@@ -13,10 +13,12 @@ from firstspike._runtime.compiled import lean_kernel
 from firstspike._runtime.short_loops import inlined_subroutine, short_subroutine
 from firstspike._runtime.threads import in_chunks
 from firstspike._support.arrays import Floats, Indices
-from firstspike.regions._engines.polytopes.cell import ALONG, CROSSES, INSIDE, OUTSIDE, locate, split, trace
-from firstspike.regions._engines.polytopes.job import Job, with_enough_room
+from firstspike.regions._engines.driver import Room, with_enough_room
+from firstspike.regions._engines.polytopes.cell import locate, split, trace
+from firstspike.regions._engines.polytopes.dissection import Dissection
 from firstspike.regions._engines.polytopes.record import Generators
-from firstspike.regions._engines.polytopes.state import CONSTANT_SIZE, SLOPE_SIZE, Room, Searcher
+from firstspike.regions._engines.polytopes.state import CONSTANT_SIZE, SLOPE_SIZE, Searcher
+from firstspike.regions._engines.ties import ALONG, CROSSES, INSIDE, OUTSIDE
 
 _SAME_FACET = 2.0**-42
 _SCREEN = 2.0**-24
@@ -34,14 +36,16 @@ class Loose(NamedTuple):
     spans: Floats
     """`[facets, 3, 2]`: how far the cell reaches in three directions."""
     walls: Floats
-    """The facets of all cells, as in `Results`."""
+    """The facets of all cells, as in `Polytopes`."""
     wall_starts: Indices
     vectors: Floats
     vector_starts: Indices
     lines: Indices
 
 
-def meeting_cells(job: Job, facets: Floats, owners: Indices, generators: Callable[[], Generators]) -> Indices:
+def meeting_cells(
+    dissection: Dissection, facets: Floats, owners: Indices, generators: Callable[[], Generators]
+) -> Indices:
     """Where the network is continuous, a facet is one of another cell too, with the same vertices."""
     inner = np.flatnonzero(facets[:, 1].any(1))
     planes, centres = (one / abs(one).max(1, keepdims=True) for one in facets[inner, :, :-2].swapaxes(0, 1))
@@ -57,7 +61,9 @@ def meeting_cells(job: Job, facets: Floats, owners: Indices, generators: Callabl
     pairs = [owners[inner][np.column_stack([np.flatnonzero(matched), partners[matched]])]]
     if not matched.all():
         loose = _sorted(inner[~matched], planes[~matched], facets, owners, generators())
-        pairs += in_chunks(partial(_overlapping, job, loose), len(loose.facets), _FACETS_AT_ONCE, "adjacency")
+        pairs += in_chunks(
+            partial(_overlapping, dissection, loose), len(loose.facets), _FACETS_AT_ONCE, "adjacency"
+        )
     return np.concatenate(pairs)
 
 
@@ -100,10 +106,10 @@ def _sorted(
     )
 
 
-def _overlapping(job: Job, loose: Loose, chunk: slice) -> Indices:
+def _overlapping(dissection: Dissection, loose: Loose, chunk: slice) -> Indices:
     def attempt(room: Room) -> Indices:
         pairs = np.empty((8 * room.pools * _FACETS_AT_ONCE, 2), np.int64)
-        return pairs[: _find_pairs(job.begin(room), loose, chunk.start, chunk.stop, pairs)].copy()
+        return pairs[: _find_pairs(dissection.begin(room), loose, chunk.start, chunk.stop, pairs)].copy()
 
     return with_enough_room(attempt)
 

@@ -21,20 +21,20 @@ from firstspike._runtime.simd import (
     multiply_add,
     store,
 )
+from firstspike.regions._engines.driver import OUT_OF_BITS
 from firstspike.regions._engines.noise import typical_of
 from firstspike.regions._engines.polytopes.state import (
     CONSTANT_SIZE,
     DRAWS,
     NORM,
-    OUT_OF_BITS,
     REACH,
     SLOPE_SIZE,
     Searcher,
 )
-from firstspike.regions._engines.program import LANES, THIN, scramble
+from firstspike.regions._engines.program import CLEAR, LANES, scramble
+from firstspike.regions._engines.ties import is_doubtful, place_of, sign_of
 
-INSIDE, OUTSIDE, CROSSES, ALONG = range(4)
-SURE = THIN * ROUNDING
+SURE = CLEAR * ROUNDING
 """Beyond this share of a size, a value is neither a tie nor close to one."""
 ONE = np.uint64(1)
 
@@ -108,10 +108,9 @@ def locate(own: Searcher, cell: Any) -> int:
         unsure |= not all_less(margin, absolute(values))
     tops.work += 16 + tops.columns
     if unsure and not (above and below):
-        above, below = _find_signs(own, cell)
-    if above:
-        return CROSSES if below else INSIDE
-    return OUTSIDE if below else ALONG
+        above, below, in_doubt = _find_signs(own, cell)
+        tops.in_doubt |= in_doubt and not (above and below)
+    return place_of(above, below)
 
 
 @inlined_subroutine
@@ -130,37 +129,40 @@ def _errors_at(own: Searcher, point: int) -> Any:
     return errors
 
 
+@inlined_subroutine
+def _is_doubtful_at(own: Searcher, point: int, value: float) -> bool:
+    terms = level = 0.0
+    for axis in range(own.tops[0].size):
+        coordinate = own.points[point, axis]
+        terms += (abs(own.line[axis]) + abs(own.level[axis])) * abs(coordinate)
+        level += own.level[axis] * coordinate
+    # Far from the origin, regions are wide in proportion.
+    distance = max(own.points[point, 0], own.points[point, NORM])
+    return is_doubtful(value, terms, level, own.tops[0].scale * distance)
+
+
 @short_subroutine
-def _find_signs(own: Searcher, cell: Any) -> tuple[bool, bool]:
-    """The sign of each of `values`, zero if rounding could explain it. Returns which signs there are."""
-    tops, line = own.tops[0], own.line
-    above = below = thin = crowded = False
+def _find_signs(own: Searcher, cell: Any) -> tuple[bool, bool, bool]:
+    """Fill in the sign of each of `values`. Returns if any is above zero, below zero, or a doubtful tie."""
+    line = own.line
+    above = below = in_doubt = False
     for k in range(cell.count):
         column = np.uintp(k)
         value, w = own.values[column], own.outline[0, column]
-        slack = SURE * (line[CONSTANT_SIZE] * w + line[SLOPE_SIZE] * own.outline[REACH, column])
-        if not abs(value) > slack:
+        sign = sign_of(
+            value, SURE * (line[CONSTANT_SIZE] * w + line[SLOPE_SIZE] * own.outline[REACH, column])
+        )
+        if not sign:
             point = own.members[cell.first + k]
-            moved = typical_of(_errors_at(own, point))
-            size = moved + _own_size(own, point)
-            slack = ROUNDING * size
-            thin |= slack / 4 < abs(value) < THIN * slack
-            crowded |= slack / 4 < abs(value) < 4 * slack
-            if not size + abs(value) < np.inf:
-                tops.coarseness = np.inf
-            elif w and size and abs(value) <= slack:
-                # Only a tie can hide a region. Far from the origin, regions are wide in proportion.
-                coarseness = max(size / tops.scale, moved / line[SLOPE_SIZE] if moved else 0.0)
-                tops.coarseness = max(tops.coarseness, coarseness / max(1.0, own.points[point, NORM]))
-        own.signs[column] = np.int8(value > slack) - np.int8(value < -slack)
-        above |= value > slack
-        below |= value < -slack
+            sign = sign_of(value, ROUNDING * (typical_of(_errors_at(own, point)) + _own_size(own, point)))
+            in_doubt |= not sign and _is_doubtful_at(own, point, value)
+        own.signs[column] = sign
+        above |= sign > 0
+        below |= sign < 0
     for k in range(cell.lines):
         if own.signs[k]:
             above = below = True
-    tops.thin += thin
-    tops.crowded += crowded
-    return above, below
+    return above, below, in_doubt
 
 
 @short_subroutine

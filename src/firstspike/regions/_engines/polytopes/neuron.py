@@ -29,10 +29,6 @@ from firstspike.regions._engines.noise import (
     store_noise,
 )
 from firstspike.regions._engines.polytopes.cell import (
-    ALONG,
-    CROSSES,
-    INSIDE,
-    OUTSIDE,
     at_columns,
     locate,
     margins,
@@ -51,6 +47,7 @@ from firstspike.regions._engines.polytopes.units import (
     take_difference,
 )
 from firstspike.regions._engines.program import LANES, Program
+from firstspike.regions._engines.ties import ALONG, CROSSES, INSIDE, OUTSIDE
 
 Charge = tuple[Any, Terms, float, float]
 """Over some inputs: `Σ w·arrival`, its terms, `Σ w − drain` and `Σ |w| + drain`."""
@@ -137,11 +134,12 @@ def _take_shortfall(own: Searcher, stage: Any, charge: Charge, threshold: float,
     """Make the threshold less `L_S` at moment `k` the form in hand, times a sign."""
     (form, terms, weight, magnitude), heard, line = charge, own.heard, own.line
     store(line, 0, multiply_add(load(heard.forms, k * LANES), -weight, form) * sign)
+    store(own.level, 0, load(heard.forms, k * LANES) * magnitude)
     line[0] += sign * threshold
     line[CONSTANT_SIZE], line[SLOPE_SIZE] = potential_sizes(
         terms, threshold, heard.noise, k, heard.forms[k, 0], heard.forms[k, SLOPES]
     )
-    own.tops[0].scale = stage.scale * magnitude if magnitude else np.inf
+    own.tops[0].scale = stage.scale * magnitude + threshold
 
 
 @inlined_subroutine

@@ -33,7 +33,7 @@ class Generators(NamedTuple):
     lines: Indices
 
 
-class Results(NamedTuple):
+class Polytopes(NamedTuple):
     """Where a call puts its parts, in local coordinates. What is not wanted is empty."""
 
     parts: np.ndarray
@@ -52,7 +52,7 @@ class Results(NamedTuple):
 
 
 @short_subroutine
-def record(program: Program, own: Searcher, cell: Any, results: Results) -> None:
+def record(program: Program, own: Searcher, cell: Any, results: Polytopes) -> None:
     tops = own.tops[0]
     number, size, part = tops.parts, tops.size, results.parts[tops.parts]
     part.pattern, part.task, part.vertices, part.lines = cell.pattern, cell.task, cell.count, cell.lines

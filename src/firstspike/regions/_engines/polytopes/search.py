@@ -12,20 +12,21 @@ from firstspike._runtime.by_reference import by_reference
 from firstspike._runtime.compiled import lean_kernel
 from firstspike._runtime.short_loops import inlined_subroutine, short_subroutine
 from firstspike._runtime.simd import load, store, take_number
-from firstspike.regions._engines.polytopes.cell import CROSSES, locate, split, trace
+from firstspike.regions._engines.polytopes.cell import locate, split, trace
 from firstspike.regions._engines.polytopes.neuron import (
     examine_causal_set,
     gather,
     guess_causal_set,
     settle_neuron,
 )
-from firstspike.regions._engines.polytopes.record import Results, record
+from firstspike.regions._engines.polytopes.record import Polytopes, record
 from firstspike.regions._engines.polytopes.state import (
     BENT,
     CARVING,
     FOLLOWING,
     FRESH,
     GATHERING,
+    MOST_POSTPONED,
     REACH,
     SCOUTING,
     SETTLED,
@@ -45,7 +46,6 @@ from firstspike.regions._engines.polytopes.units import (
     winner_of,
 )
 from firstspike.regions._engines.program import (
-    BLIND,
     EXTREME,
     HINGE,
     LANES,
@@ -54,6 +54,7 @@ from firstspike.regions._engines.program import (
     scramble,
     state_hash,
 )
+from firstspike.regions._engines.ties import CROSSES
 
 _KEPT_PIECES = 12
 """Up to this many pieces of a cell are kept, so that a state that has just one needs no carving."""
@@ -66,12 +67,17 @@ _LEAST_SHARE = 2.0**-8
 
 @lean_kernel
 def advance(
-    arrays: Program, state: Searcher, counter: np.ndarray, tasks: int, wanted: Results, work: int
+    arrays: Program, state: Searcher, counter: np.ndarray, tasks: int, wanted: Polytopes, work: int
 ) -> None:
-    """Take cells from the stack until the results are full, or the work so far reaches `work`."""
+    """Take cells from the stack until the results are full, or the work so far reaches `work`.
+
+    The search also pauses at a doubt. The states that are still to be found in the cell in hand are then
+    those of its open and its postponed units, from `place` on.
+    """
     program, own, results = by_reference(arrays), by_reference(state), by_reference(wanted)
     tops, cell = own.tops[0], own.cells[-1]
-    while tops.cell and tops.work < work and tops.coarseness <= BLIND:
+    tops.hands_on = False
+    while tops.cell and tops.work < work and not tops.hands_on:
         # One part can need a row for each of its members, and for each bit of a wall and one more.
         tops.full = (
             tops.parts == len(results.parts)
@@ -91,14 +97,11 @@ def advance(
             if cell.stage < 0 and cell.place < len(own.domain):
                 store(own.line, 0, load(own.domain, cell.place * LANES))
                 cell.place, tops.scale = cell.place + 1, np.inf
-                if locate(own, cell) != CROSSES:
-                    tops.coarseness = np.inf
-                    break
-                verdict = CLIP
-            elif cell.stage >= 0 and cell.place < own.open_counts[cell.stage]:
+                tops.in_doubt, verdict = locate(own, cell) != CROSSES, CLIP
+            elif cell.stage >= 0 and cell.place < own.open_counts[cell.stage] + cell.postponed:
                 verdict = _take_unit(program, own, cell)
             elif cell.stage + 1 < len(program.stages):
-                cell.stage, cell.place = cell.stage + 1, 0
+                cell.stage, cell.place, cell.postponed = cell.stage + 1, 0, 0
                 if not _enter(program, own, cell):
                     tops.silenced_layer, tops.cell = program.stages[cell.stage].layer, 0
                     return
@@ -107,10 +110,42 @@ def advance(
                 if cell.task >= 0 or _claim(tops, cell, counter):
                     record(program, own, cell, results)
                 break
+            if tops.in_doubt:
+                _postpone_or_hand_on(program, own, cell, counter)
+                break
             if verdict in (CLIP, FORK):
                 _branch(program, own, cell, verdict)
             if verdict != HOLDS:
                 break
+
+
+@short_subroutine
+def _postpone_or_hand_on(program: Program, own: Searcher, cell: Any, counter: np.ndarray) -> None:
+    """Put a unit in doubt off until the stage's other units have made the cell smaller, or else give up."""
+    tops = own.tops[0]
+    if tops.gathering:
+        # The piece was scouting, so the doubt is the whole cell's.
+        own.cells[-1] = own.cells[tops.gathering - 1]
+        tops.cell, tops.gathering = tops.gathering - 1, 0
+    tops.in_doubt = False
+    if cell.mode == CARVING:
+        cell.place += 1
+    elif cell.place < own.open_counts[cell.stage] and cell.postponed < MOST_POSTPONED and cell.stage >= 0:
+        cell.postponed_units[cell.postponed] = _next_unit(program, own, cell)
+        cell.mode, cell.place, cell.resume, cell.postponed = FRESH, cell.place + 1, 0, cell.postponed + 1
+        own.cells[tops.cell] = cell
+        tops.cell += 1
+        return
+    tops.hands_on = cell.task >= 0 or _claim(tops, cell, counter)
+    tops.done += cell.share * tops.hands_on
+
+
+@inlined_subroutine
+def _next_unit(program: Program, own: Searcher, cell: Any) -> int:
+    later = cell.place - own.open_counts[cell.stage]
+    if later >= 0:
+        return int(np.intp(cell.postponed_units[later]))
+    return int(own.open_units[program.stages[cell.stage].first_node + cell.place])
 
 
 @inlined_subroutine
@@ -200,8 +235,8 @@ def _enter(program: Program, own: Searcher, cell: Any) -> bool:
         return True
     for j in range(stage.units):
         cell.resume = 0
-        if _examine(program, own, cell, j, 1.0) != HOLDS:
-            own.open_units[stage.first_node + count] = j
+        if _examine(program, own, cell, j, 1.0) != HOLDS or own.tops[0].in_doubt:
+            own.open_units[stage.first_node + count], own.tops[0].in_doubt = j, False
             count += 1
     own.open_counts[cell.stage], cell.resume = count, 0
     return True
@@ -211,10 +246,9 @@ def _enter(program: Program, own: Searcher, cell: Any) -> bool:
 def _examine(program: Program, own: Searcher, cell: Any, j: int, leeway: float) -> int:
     """Whether the unit's state holds, which is first guessed unless the cell has one. If so, settle it."""
     stage, verdict = program.stages[cell.stage], HOLDS
-    node, state, members = (
+    node, state = (
         stage.first_node + j,
         own.states[own.first_states[cell.stage] + j * stage.taps :][: stage.taps],
-        np.uint64(0),
     )
     guesses, known = cell.mode in (FRESH, SCOUTING), cell.mode in (BENT, SETTLED)
     own.tops[0].scale, settles = stage.scale, not own.tops[0].gathering
@@ -240,18 +274,26 @@ def _examine(program: Program, own: Searcher, cell: Any, j: int, leeway: float) 
             verdict = examine_causal_set(program, own, cell, stage, j, state)
         if verdict == HOLDS and valued:
             settle_neuron(program, own, stage, j, state)
-    if verdict == HOLDS and settles:
-        for i in range(stage.taps):
-            members += program.keys[i] * np.uint64(state[i])
-        cell.pattern += state_hash(program.keys[node], members)
+    if verdict == HOLDS and settles and not own.tops[0].in_doubt:
+        cell.pattern ^= _hash_of(program, stage, node, state)
     return verdict
+
+
+@inlined_subroutine
+def _hash_of(program: Program, stage: Any, node: int, state: np.ndarray) -> np.uint64:
+    if stage.kind == HINGE:
+        return np.uint64(program.keys[node] * np.uint64(state[0]))
+    members = np.uint64(0)
+    for i in range(stage.taps):
+        members += (np.uint64(i) if stage.kind == EXTREME else program.keys[i]) * np.uint64(state[i])
+    return state_hash(program.keys[node], members)
 
 
 @short_subroutine
 def _take_unit(program: Program, own: Searcher, cell: Any) -> int:
     """Go on with the cell's next open unit. Only if the result is `HOLDS` is the cell ready for another."""
     stage, tops = program.stages[cell.stage], own.tops[0]
-    j = own.open_units[stage.first_node + cell.place]
+    j = _next_unit(program, own, cell)
     state, verdict = own.states[own.first_states[cell.stage] + j * stage.taps :][: stage.taps], _LOST
     if cell.mode == BENT:
         state[0] = cell.choice
@@ -262,14 +304,12 @@ def _take_unit(program: Program, own: Searcher, cell: Any) -> int:
             cell.mode, cell.resume = SCOUTING if tops.gathering else FRESH, 0
             trace(own, cell, attempt)
         verdict = _examine(program, own, cell, j, _LEEWAYS[attempt])
-        if verdict != FAILS or cell.mode == CARVING:
+        if verdict != FAILS or cell.mode == CARVING or tops.in_doubt:
             break
-    if verdict == FAILS and cell.mode != CARVING:
-        # The cell is too thin to tell, so the guess stands.
-        tops.thin, tops.crowded, verdict = tops.thin + 1, tops.crowded + 1, HOLDS
-        if not tops.gathering:
-            cell.mode = SETTLED
-            _examine(program, own, cell, j, 1.0)
+    # If no guess holds, the cell is too thin for float64.
+    tops.in_doubt |= verdict == FAILS and cell.mode != CARVING
+    if tops.in_doubt:
+        return _LOST
     if verdict == HOLDS and tops.gathering:
         _note_state(program, own, cell, state)
         return _LOST

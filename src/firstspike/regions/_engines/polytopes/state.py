@@ -13,6 +13,7 @@ import numpy as np
 from firstspike._graph.ties import CHANNELS, draws
 from firstspike._runtime.simd import SHORT_LANES
 from firstspike._support.arrays import Floats, Indices
+from firstspike.regions._engines.driver import Room
 from firstspike.regions._engines.noise import input_noise
 from firstspike.regions._engines.program import EXTREME, HINGE, LANES, Program, aligned_zeros
 
@@ -22,7 +23,8 @@ NORM, REACH = range(LANES - 2, LANES)
 """The last entries of a point: the sum of its coordinates' magnitudes, and that plus their errors."""
 DRAWS = 1024
 NO_WALL = -1
-OUT_OF_BITS = "a cell has more walls than bits for them"
+MOST_POSTPONED = 7
+_MOST_ROOM = Room(64, 256)
 
 FRESH, BENT, SETTLED, SCOUTING, FOLLOWING, GATHERING, CARVING = range(7)
 """What a cell on the stack waits for.
@@ -44,8 +46,10 @@ CELL = np.dtype(
         ("mode", np.int64),
         ("choice", np.int64),
         ("stage", np.int64),
-        # Its place among the stage's open units.
+        # Its place among the stage's open units. After those come the ones that were postponed for a doubt.
         ("place", np.int64),
+        ("postponed", np.int32),
+        ("postponed_units", np.int32, (MOST_POSTPONED,)),
         # The conditions of its state before this one hold all over it.
         ("resume", np.int64),
         ("pattern", np.uint64),
@@ -85,20 +89,13 @@ TOPS = np.dtype(
         ("silenced_layer", np.int64),
         # Of the results.
         *((name, np.int64) for name in ("parts", "vertices", "facets", "full")),
-        # The fields of `Precision` so far, and the scale of the form in hand.
-        ("thin", np.int64),
-        ("crowded", np.int64),
-        ("coarseness", np.float64),
+        # The scale of the form in hand, and whether a test on the current cell has met a doubtful tie.
         ("scale", np.float64),
+        ("in_doubt", np.int64),
+        # Whether the search has paused to hand the current cell on, as a doubt.
+        ("hands_on", np.int64),
     ]
 )
-
-
-class Room(NamedTuple):
-    pools: int = 1
-    """A factor on their sizes."""
-    words: int = 1
-    """Of `tight`."""
 
 
 class Heard(NamedTuple):
@@ -146,6 +143,8 @@ class Searcher(NamedTuple):
     """The current cell's points as columns, then its lines reversed, then copies of an inner point."""
     line: Floats
     """The form in hand."""
+    level: Floats
+    """A form about as large as the values whose difference is in hand."""
     values: Floats
     signs: np.ndarray
     sides: Indices
@@ -165,6 +164,11 @@ def first_states(stages: np.ndarray) -> Indices:
 def begin(
     program: Program, forms: Floats, sizes: Floats, domain: Floats, room: Room, outputs: bool
 ) -> Searcher:
+    if room.pools > _MOST_ROOM.pools or room.words > _MOST_ROOM.words:
+        raise ValueError(
+            "a cell has too many vertices or facets, or one unit has too many states in it; choose a smaller "
+            "box, or fewer inputs or directions"
+        )
     stages, size, nodes = program.stages, forms.shape[1], len(program.draws)
     taps = int(stages["taps"][stages["kind"] >= EXTREME].max(initial=1))
     columns, words = room.pools * max(128, 16 << size), room.words
@@ -190,6 +194,7 @@ def begin(
         np.zeros(len(stages) + 1, np.int64),
         domain,
         aligned_zeros(LANES, columns + SHORT_LANES),
+        aligned_zeros(LANES),
         aligned_zeros(LANES),
         np.empty(columns + SHORT_LANES),
         np.empty(columns, np.int8),

@@ -8,9 +8,10 @@ from firstspike._graph.ties import ROUNDING
 from firstspike._runtime.short_loops import inlined_subroutine, short_subroutine
 from firstspike._runtime.simd import full, load, multiply_add, store
 from firstspike.regions._engines.noise import add_term, measured_sizes, no_terms, store_noise, sum_rounding
-from firstspike.regions._engines.polytopes.cell import ALONG, CROSSES, INSIDE, OUTSIDE, locate
+from firstspike.regions._engines.polytopes.cell import locate
 from firstspike.regions._engines.polytopes.state import CONSTANT_SIZE, SLOPE_SIZE, SLOPES, Searcher
 from firstspike.regions._engines.program import LANES, Program
+from firstspike.regions._engines.ties import ALONG, CROSSES, INSIDE, OUTSIDE
 
 HOLDS, FAILS, CLIP, FORK = range(4)
 """A state holds all over a cell, or nowhere. Or the form in hand crosses the cell, and the state can hold
@@ -70,6 +71,7 @@ def size_at_inner_point(own: Searcher, form: np.ndarray) -> float:
 def take_difference(own: Searcher, forms: np.ndarray, first: int, second: int, sign: float) -> None:
     """Make it the form in hand."""
     store(own.line, 0, (load(forms, first * LANES) - load(forms, second * LANES)) * sign)
+    store(own.level, 0, load(forms, first * LANES))
     own.line[CONSTANT_SIZE] = forms[first, CONSTANT_SIZE] + forms[second, CONSTANT_SIZE]
     own.line[SLOPE_SIZE] = forms[first, SLOPE_SIZE] + forms[second, SLOPE_SIZE]
 
@@ -106,6 +108,7 @@ def examine_hinge(program: Program, own: Searcher, cell: Any, stage: Any, j: int
     place = INSIDE
     if own.forms[source, 0] < np.inf:
         store(own.line, 0, load(own.forms, source * LANES))
+        store(own.level, 0, full(own.level, 0))
         own.line[0] = own.line[0] + program.levels[node] - stage.knot
         own.line[CONSTANT_SIZE] += program.level_sizes[node] + abs(stage.knot)
         place = locate(own, cell)

@@ -8,10 +8,12 @@ multiply, so we change to building the region of each possible causal set.
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from firstspike._support.arrays import Mask
 from firstspike.regions._engines.rational.causal_regions import (
     causal_region,
     most_causal_sets,
     possible_causal_sets,
+    risky_summits,
 )
 from firstspike.regions._engines.rational.cell import Cell, Halfspace, Vector
 from firstspike.regions._engines.rational.forms import Outcome
@@ -32,25 +34,31 @@ class State(NamedTuple):
 
 def neuron_outcomes(neuron: Neuron, cell: Cell) -> list[Outcome]:
     """Convex parts of the cell with one state each. Without inhibition each state gets a single part."""
-    part, causal, queue = _carve(neuron, cell)
+    sure, harmless = neuron.outlook_on(cell)
+    if sure is not None:
+        return [(cell, bitmask(sure), neuron.time(sure))]
+    part, causal, queue = _carve(neuron, cell, harmless)
     if not queue:
         return [(part, bitmask(causal), neuron.time(causal))]
     found = {bitmask(causal): (causal, [part])}
     for _ in range(min(most_causal_sets(neuron, cell) // 2 + 2, _MOST_CARVES)):
-        part, causal, remainders = _carve(neuron, queue.pop())
+        part, causal, remainders = _carve(neuron, queue.pop(), harmless)
         found.setdefault(bitmask(causal), (causal, []))[1].append(part)
         queue += remainders
         if not queue:
-            regions = [(causal, _fewest(neuron, cell, causal, parts)) for causal, parts in found.values()]
+            regions = [
+                (causal, _fewest(neuron, cell, causal, parts, harmless)) for causal, parts in found.values()
+            ]
             break
     else:
         regions = [
-            (causal, causal_region(neuron, cell, causal)) for causal in possible_causal_sets(neuron, cell)
+            (causal, causal_region(neuron, cell, causal, harmless))
+            for causal in possible_causal_sets(neuron, cell)
         ]
     return [(part, bitmask(causal), neuron.time(causal)) for causal, parts in regions for part in parts]
 
 
-def state_at(neuron: Neuron, point: Vector, cell: Cell) -> State:
+def state_at(neuron: Neuron, point: Vector, cell: Cell, harmless: Mask | None = None) -> State:
     """The state at a point, where what ties up to rounding all over the cell counts as an exact tie."""
     weights = neuron.weights
     times = neuron.times_at(point)
@@ -75,7 +83,7 @@ def state_at(neuron: Neuron, point: Vector, cell: Cell) -> State:
             excess <= near and negligible(cell, neuron.below(causal, DEADLINE).opposite())
         )
     heard = causal if fires else list(weights)
-    summits = [index for index in heard if weights[index] < 0]
+    summits = risky_summits(neuron, heard, harmless)
     too_late = []
     if not fires and DEADLINE in times:
         too_late = [index for index in summits if times[index] >= times[DEADLINE]]
@@ -83,13 +91,15 @@ def state_at(neuron: Neuron, point: Vector, cell: Cell) -> State:
     return State(causal if fires else [], [neuron.peak(at, heard, times) for at in summits], too_late)
 
 
-def _fewest(neuron: Neuron, cell: Cell, causal: list[int], parts: list[Cell]) -> list[Cell]:
+def _fewest(
+    neuron: Neuron, cell: Cell, causal: list[int], parts: list[Cell], harmless: Mask | None
+) -> list[Cell]:
     if len(parts) == 1:
         return parts
-    return min(causal_region(neuron, cell, causal) or parts, parts, key=len)
+    return min(causal_region(neuron, cell, causal, harmless) or parts, parts, key=len)
 
 
-def _carve(neuron: Neuron, cell: Cell) -> tuple[Cell, list[int], list[Cell]]:
+def _carve(neuron: Neuron, cell: Cell, harmless: Mask | None) -> tuple[Cell, list[int], list[Cell]]:
     """A part of the cell with one causal set, that set, and convex parts that make up the rest."""
 
     def violated(state: State) -> Iterator[Halfspace]:
@@ -108,7 +118,7 @@ def _carve(neuron: Neuron, cell: Cell) -> tuple[Cell, list[int], list[Cell]]:
     remainders = []
     part = probe = cell
     while True:
-        state = state_at(neuron, probe.inner_point(), cell)
+        state = state_at(neuron, probe.inner_point(), cell, harmless)
         for halfspace in violated(state):
             inside, outside = divide(part, halfspace)
             if inside is not None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from firstspike._support.arrays import Mask
 from firstspike._support.progress import progress
 from firstspike.regions._engines.rational.cell import Cell, Halfspace, Vector, dot, negated
 from firstspike.regions._engines.rational.neuron import DEADLINE, Neuron, Peak
@@ -50,10 +51,17 @@ def possible_causal_sets(neuron: Neuron, cell: Cell) -> Iterator[list[int]]:
             bar.update(0 if sides else min(share, 1 - bar.n))
 
 
-def causal_region(neuron: Neuron, cell: Cell, causal: list[int]) -> list[Cell]:
+def risky_summits(neuron: Neuron, heard: list[int], harmless: Mask | None) -> list[int]:
+    """The inhibitory inputs at whose arrival the potential might have reached the threshold."""
+    return [
+        index for index in heard if neuron.weights[index] < 0 and (harmless is None or not harmless[index])
+    ]
+
+
+def causal_region(neuron: Neuron, cell: Cell, causal: list[int], harmless: Mask | None = None) -> list[Cell]:
     """Convex parts that make up all of the cell where the neuron has this causal set."""
     heard = causal or list(neuron.weights)
-    summits = [index for index in heard if neuron.weights[index] < 0]
+    summits, risky = risky_summits(neuron, heard, None), risky_summits(neuron, heard, harmless)
     if causal:
         normals = neuron.crossing_normals(causal)
         for at, normal in normals:
@@ -74,11 +82,11 @@ def causal_region(neuron: Neuron, cell: Cell, causal: list[int]) -> list[Cell]:
         if DEADLINE in tied or (tied and (not neuron.drain or neuron.rises(strict - tied - {DEADLINE}))):
             return []
     elif DEADLINE in neuron.arrivals:
-        summits.append(DEADLINE)
+        summits, risky = [*summits, DEADLINE], [*risky, DEADLINE]
     elif neuron.rises(heard):
         return []
     parts = [cell]
-    for at in summits:
+    for at in risky:
         parts = [lower for part in parts for lower in _subthreshold(neuron, part, at, heard, summits)]
     return parts
 

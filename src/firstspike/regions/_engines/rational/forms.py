@@ -1,12 +1,13 @@
 """The value of a node on one cell: an affine function of the slice's coordinates, with integer entries."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import cycle
 from operator import mul
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from gmpy2 import gcd, lcm, mpq, mpz
+from gmpy2 import context, gcd, lcm, mpq, mpz
 
 from firstspike._graph.primitives import FixedTimes, Linear
 from firstspike._graph.ties import CHANNELS
@@ -15,6 +16,9 @@ from firstspike._support.arrays import Floats
 from firstspike.regions._engines.rational.cell import Cell, Vector
 from firstspike.regions._engines.rational.irrational import exponential
 from firstspike.regions._engines.rational.shadows import StageChanges, shadow
+
+PRECISION = 320
+"""The bits that a `shortened` form keeps."""
 
 
 class Form(NamedTuple):
@@ -35,6 +39,11 @@ Outcome = tuple[Cell, int, Form | None]
 """A part of a cell, one unit's state on it, and the unit's value there (`None` for silence)."""
 
 
+def rationals(values: Iterable[float]) -> list[Any]:
+    """Floats as rationals. An input that never spikes stays `+inf`."""
+    return [value if value == math.inf else mpq(value) for value in map(float, values)]
+
+
 def integers(values: Iterable[float | mpq]) -> tuple[list[mpz], mpz]:
     """Rationals or floats as numerators over their least common denominator."""
     exact = [mpq(value) for value in values]
@@ -45,6 +54,12 @@ def integers(values: Iterable[float | mpq]) -> tuple[list[mpz], mpz]:
 def lowest_terms(numerator: Vector, denominator: mpz, shadow: Floats | None = None) -> Form:
     divisor = gcd(denominator, *numerator)
     return Form([entry // divisor for entry in numerator], denominator // divisor, shadow)
+
+
+def shortened(form: Form) -> Form:
+    """The form with `PRECISION` bits in each entry, over a power of two, which all of a layer can share."""
+    with context(precision=PRECISION):
+        return Form(*integers(mpq(entry / form.denominator) for entry in form.numerator))
 
 
 def numerator_over(form: Form, denominator: mpz) -> Vector:

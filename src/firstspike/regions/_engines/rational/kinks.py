@@ -20,7 +20,8 @@ class Hinges:
         self.off_slopes = hinge.off_slopes.tolist()
         self.lift, self.rest = mpq(hinge.lift), hinge.rest
 
-    def units(self, sources: Sequence[Form | None], size: int) -> list["Bend"]:
+    def units(self, sources: Sequence[Form | None], cell: Cell) -> list["Bend"]:
+        size = len(cell.generators[0])
         knot, rest = self._constant(self.knot, size), None
         if self.rest < math.inf:
             rest = self._constant(mpq(self.rest), size)
@@ -72,7 +73,7 @@ class Windows:
     def __init__(self, extreme: Extreme) -> None:
         self.extreme = extreme
 
-    def units(self, sources: Sequence[Form | None], size: int) -> list["Contest"]:
+    def units(self, sources: Sequence[Form | None], cell: Cell) -> list["Contest"]:
         window = self.extreme.window
         return [
             Contest(sources[first : first + window], self.extreme.sign)

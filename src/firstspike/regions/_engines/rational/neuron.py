@@ -4,7 +4,8 @@ Write `L_S(t) = Σ_{j in S} w_j·(t − a_j)`. Every boundary compares some `L_S
 arrival or at the deadline. In exponential coordinates `L_S(t)` also loses `drain·t`.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from operator import mul
 from typing import NamedTuple
 
@@ -15,16 +16,17 @@ from firstspike._graph.primitives import ExponentialNeurons, Neurons
 from firstspike._graph.ties import CHANNELS, ROUNDING
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.rational.cell import Cell, Halfspace, Vector, negated
-from firstspike.regions._engines.rational.forms import Form, integers, lowest_terms, numerator_over
+from firstspike.regions._engines.rational.forms import Form, integers, lowest_terms, numerator_over, shortened
 from firstspike.regions._engines.rational.irrational import exponential
 from firstspike.regions._engines.rational.rounding import slack
+from firstspike.regions._engines.rational.screen import NEAR_TIE_BITS, Outlook, Screen
 from firstspike.regions._engines.rational.shadows import StageChanges, shadow
 
 DEADLINE = -1
 """The deadline's place among a neuron's arrivals."""
-
-_NEAR_TIE_BITS = 20
-"""A potential is examined for a tie only if it agrees with the threshold to this many bits."""
+_BITS_OF_A_SLOPE = 53
+_LONGEST_EXACT = 1024
+"""Denominators with more bits are shortened, unless the search is exact."""
 
 
 class Synapses(NamedTuple):
@@ -60,6 +62,8 @@ class Rounding(NamedTuple):
     unit: int
     arrivals: Floats
     """Their shadows. The deadline's is last."""
+    shortens: bool
+    """Whether the spike time is `shortened`."""
 
     def potential(self, inputs: list[int], moment: Floats) -> Floats:
         return self.changes.potential(self.unit, inputs, self.arrivals, moment)
@@ -67,7 +71,7 @@ class Rounding(NamedTuple):
 
 class SpikingLayer:
     def __init__(self, layer: Neurons, changes: StageChanges | None) -> None:
-        self.deadline, self.changes = layer.deadline, changes
+        self.layer, self.deadline, self.changes = layer, layer.deadline, changes
         self.multiplies, (units, width) = layer.factor is not None, layer.weight.shape
         delays = layer.factor if self.multiplies else layer.delay
         moments = [
@@ -93,14 +97,18 @@ class SpikingLayer:
                 Synapses(inputs, weights, threshold, drain, scale, [ticks[unit * width + i] for i in inputs])
             )
 
-    def units(self, sources: Sequence[Form | None], size: int) -> list["Neuron"]:
+    def units(self, sources: Sequence[Form | None], cell: Cell) -> list["Neuron"]:
         """The layer's neurons, on a cell where its inputs have these forms."""
+        size, screen = len(cell.generators[0]), Screen(self.layer, sources)
         common = lcm(1 if self.multiplies else self.tick, *(form.denominator for form in sources if form))
         denominator = common * self.tick if self.multiplies else common
         per_tick = denominator // self.tick
         rows = {index: numerator_over(form, common) for index, form in enumerate(sources) if form}
         neurons = []
-        for synapses, rounding in zip(self.synapses, self._roundings(sources, size), strict=True):
+        outlooks = screen.outlooks(cell, range(len(self.synapses)))
+        for unit, (synapses, rounding) in enumerate(
+            zip(self.synapses, self._roundings(sources, size), strict=True)
+        ):
             weights, arrivals = {}, dict[int, Vector]()
             for index, weight, delay in zip(synapses.inputs, synapses.weights, synapses.delays, strict=True):
                 if index in rows:
@@ -112,7 +120,8 @@ class SpikingLayer:
                         arrivals[index] = [row[0] + delay * per_tick, *row[1:]] if delay else row
             if self.deadline is not None:
                 arrivals[DEADLINE] = [self.deadline_ticks * per_tick] + [mpz(0)] * (size - 1)
-            neurons.append(Neuron(synapses, weights, arrivals, denominator, rounding))
+            outlook_on = partial(_outlook_on, screen, unit, outlooks[unit], cell)
+            neurons.append(Neuron(synapses, weights, arrivals, denominator, rounding, outlook_on))
         return neurons
 
     def _roundings(self, sources: Sequence[Form | None], size: int) -> Sequence[Rounding | None]:
@@ -125,7 +134,17 @@ class SpikingLayer:
                 shadows[index] = form.shadow
         if changes.deadline is not None:
             shadows[DEADLINE, 0] = self.deadline, *changes.deadline
-        return [Rounding(changes, unit, changes.arrivals(unit, shadows)) for unit in units]
+        # The next layer adds all these spike times up, over the product of their denominators.
+        longest = max((form.denominator.bit_length() for form in sources if form), default=0)
+        shortens = changes.share == 1 and longest + _BITS_OF_A_SLOPE * len(units) > _LONGEST_EXACT
+        return [Rounding(changes, unit, changes.arrivals(unit, shadows), shortens) for unit in units]
+
+
+def _outlook_on(screen: Screen, unit: int, first: Outlook, whole: Cell, cell: Cell) -> Outlook:
+    """`first` is the outlook on the `whole` cell. Where that left the state open, a part may settle it."""
+    if first.causal is not None or cell is whole:
+        return first
+    return screen.outlooks(cell, range(unit, unit + 1))[0]
 
 
 class Neuron:
@@ -141,7 +160,9 @@ class Neuron:
         arrivals: dict[int, Vector],
         denominator: mpz,
         rounding: Rounding | None,
+        outlook_on: Callable[[Cell], Outlook],
     ) -> None:
+        self.outlook_on = outlook_on
         self.synapses = synapses
         self.weights = weights
         self.arrivals = arrivals
@@ -150,12 +171,15 @@ class Neuron:
         self.threshold = synapses.threshold * denominator
         self.drain = synapses.drain
         # Cells that lie close together meet the same few causal sets again and again.
-        self._firings: dict[int, tuple[list[tuple[int, Vector]], Form]] = {}
+        self._times: dict[tuple[int, ...], Form] = {}
+        self._normals: dict[tuple[int, ...], list[tuple[int, Vector]]] = {}
 
     def time(self, causal: list[int]) -> Form | None:
         """When it fires with this causal set."""
         if causal:
-            return self._firing(causal)[1]
+            if (key := tuple(sorted(causal))) not in self._times:
+                self._times[key] = self._crossing_time(causal)
+            return self._times[key]
         if DEADLINE not in self.arrivals:
             return None
         own = None if self.rounding is None else self.rounding.arrivals[DEADLINE]
@@ -163,7 +187,13 @@ class Neuron:
 
     def crossing_normals(self, causal: list[int]) -> list[tuple[int, Vector]]:
         """For each arrival, where it lies on the right side of the time at which `L_causal` crosses."""
-        return self._firing(causal)[0]
+        if (key := tuple(sorted(causal))) not in self._normals:
+            (charge, slope), members = self.charge(causal), set(causal)
+            self._normals[key] = normals = []
+            for index, arrival in self.arrivals.items():
+                lack = [total - slope * entry for total, entry in zip(charge, arrival, strict=True)]
+                normals.append((index, lack if index in members else negated(lack)))
+        return self._normals[key]
 
     def rises(self, inputs: Collection[int]) -> bool:
         """Whether the weights of these inputs sum to more than the drain, and by more than rounding."""
@@ -180,15 +210,15 @@ class Neuron:
         if not self.rounding:
             return mpz(0)
         if self.drain:
-            return self._magnitude() * max(self.times_at(point).values(), default=0) >> _NEAR_TIE_BITS
-        return self.threshold * point[0] >> _NEAR_TIE_BITS
+            return self._magnitude() * max(self.times_at(point).values(), default=0) >> NEAR_TIE_BITS
+        return self.threshold * point[0] >> NEAR_TIE_BITS
 
     def headroom(self, inputs: list[int], sign: int) -> Vector:
         """The threshold less `L_inputs(t)`, with `t` on a further axis, moved past any tie by `sign`."""
         (constant, *slopes), rate = self.charge(inputs)
         if not self.drain:
             return constant + sign * (self.near([1]) + 1), *slopes, -rate
-        *entries, last = (entry << _NEAR_TIE_BITS for entry in (constant, *slopes, -rate))
+        *entries, last = (entry << NEAR_TIE_BITS for entry in (constant, *slopes, -rate))
         return *entries, last + sign * self._magnitude()
 
     def _magnitude(self) -> mpz:
@@ -229,21 +259,14 @@ class Neuron:
         charge[0] += self.threshold
         return charge, sum(weights) - self.drain
 
-    def _firing(self, causal: list[int]) -> tuple[list[tuple[int, Vector]], Form]:
-        mask = bitmask(causal)
-        if mask not in self._firings:
-            charge, slope = self.charge(causal)
-            normals = []
-            for index, arrival in self.arrivals.items():
-                lack = [total - slope * entry for total, entry in zip(charge, arrival, strict=True)]
-                normals.append((index, lack if index in causal else negated(lack)))
-            time = lowest_terms(charge, slope * self.denominator)
-            if self.rounding:
-                own = shadow(time.floats(), np.zeros((len(charge), CHANNELS)))
-                own[:, 1:] = self.rounding.potential(causal, own) / float(slope / self.synapses.scale)
-                time = time._replace(shadow=own)
-            self._firings[mask] = normals, time
-        return self._firings[mask]
+    def _crossing_time(self, causal: list[int]) -> Form:
+        charge, slope = self.charge(causal)
+        time = lowest_terms(charge, slope * self.denominator)
+        if self.rounding is None:
+            return time
+        own = shadow(time.floats(), np.zeros((len(charge), CHANNELS)))
+        own[:, 1:] = self.rounding.potential(causal, own) / float(slope / self.synapses.scale)
+        return (shortened(time) if self.rounding.shortens else time)._replace(shadow=own)
 
     def below(self, inputs: list[int], at: int) -> Halfspace:
         """Where `L_inputs` is at most the threshold at the time of `at`."""

@@ -1,22 +1,24 @@
 """Dividing a polyhedral part of an affine slice by pattern, one unit after another."""
 
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from gmpy2 import mpq
+from gmpy2 import mpq, mpz
 
 from firstspike._graph.description import Description
 from firstspike._graph.patterns import States
 from firstspike._graph.primitives import Extreme, Kink, Linear, Neurons
 from firstspike._graph.stages import Stage
+from firstspike._graph.ties import CHANNELS
 from firstspike.regions._engines.rational.carving import neuron_outcomes
-from firstspike.regions._engines.rational.cell import Cell, ExponentialCell
+from firstspike.regions._engines.rational.cell import Cell, ExponentialCell, Vector, dot
 from firstspike.regions._engines.rational.forms import Form, LinearMap, Outcome, integers
 from firstspike.regions._engines.rational.irrational import rounding_share
-from firstspike.regions._engines.rational.kinks import Bend, Contest, Hinges, Windows
+from firstspike.regions._engines.rational.kinks import Bend, Contest, Hinges, Windows, winners
 from firstspike.regions._engines.rational.neuron import Neuron, SpikingLayer
 from firstspike.regions._engines.rational.shadows import StageChanges, parameter_changes
 
@@ -28,8 +30,8 @@ a maximum the place of its winner.
 """
 
 
-class TooManyPartsError(Exception):
-    pass
+Outputs = tuple[tuple[mpq, ...] | None, ...]
+"""For each output, its constant and then its slope along each coordinate; `None` if it is silent."""
 
 
 class Part(NamedTuple):
@@ -38,6 +40,10 @@ class Part(NamedTuple):
     cell: Cell
     pattern: Pattern
     outputs: list[Form | None]
+
+    @property
+    def rational_outputs(self) -> Outputs:
+        return tuple(form and form.rationals() for form in self.outputs)
 
 
 class Branch(NamedTuple):
@@ -116,21 +122,35 @@ class Partition:
         raise self.description.refusal(stage, "the geometry in rational arithmetic")
 
     def __iter__(self) -> Iterator[Part]:
-        outputs = self.description.output_nodes.tolist()
-        stack = [self.root]
+        return self._parts(self.root, {}, None)
+
+    def within(
+        self, walls: Iterable[Vector], states: Mapping[int, int | None], guide: Vector | None = None
+    ) -> Iterator[Part]:
+        """The parts inside these half-spaces in which some units, given by their nodes, have these states.
+
+        A state of None stands for the one that the unit has at the point `guide`.
+        """
+        if (cell := self.root.cell.clip(walls)) is not None:
+            yield from self._parts(
+                self._open_stage(cell, self.root.nodes, self.root.finished), dict(states), guide
+            )
+
+    def _parts(self, root: Branch, states: dict[int, int | None], guide: Vector | None) -> Iterator[Part]:
+        outputs, stack = self.description.output_nodes.tolist(), [root]
         while stack:
             branch = stack.pop()
-            if branch.units:
-                stack += [self.grown(branch, outcome) for outcome in branch.outcomes()]
-            else:
+            if not branch.units:
+                guide = None
                 yield Part(branch.cell, branch.finished, [branch.nodes[node] for node in outputs])
-
-    def up_to(self, most: float) -> Iterator[Part]:
-        """The parts, with a `TooManyPartsError` in place of any beyond `most`."""
-        for number, part in enumerate(self):
-            if number >= most:
-                raise TooManyPartsError
-            yield part
+                continue
+            node, outcomes = len(branch.nodes), branch.outcomes()
+            if guide is not None and len(outcomes) > 1:
+                # The last is taken first, so the first branch to reach any unit holds the guide.
+                outcomes.sort(key=partial(_holds, guide))
+            if node in states and states[node] is None:
+                states[node] = outcomes[-1][1]
+            stack += [self.grown(branch, one) for one in outcomes if states.get(node, one[1]) == one[1]]
 
     def grown(self, branch: Branch, outcome: Outcome) -> Branch:
         """The branch after its next unit."""
@@ -145,10 +165,31 @@ class Partition:
         for stage, sources in self._stages[len(finished) :]:
             forms = [nodes[node] for node in sources]
             if not isinstance(stage, LinearMap):
-                return Branch(cell, nodes, finished, stage.units(forms, self._size), ())
+                return Branch(cell, nodes, finished, stage.units(forms, cell), ())
             nodes += tuple(stage(forms, self._size))
             finished += ((),)
         return Branch(cell, nodes, finished, (), ())
+
+
+def _holds(point: Vector, outcome: Outcome) -> bool:
+    return all(dot(halfspace.normal, point) >= 0 for halfspace in outcome[0].halfspaces)
+
+
+def class_cells(description: Description, part: Part) -> list[tuple[Cell, int]]:
+    """Convex pieces of a part, each with the class that wins on it."""
+    scores, size = part.outputs, len(part.cell.generators[0])
+    if description.decider.has_boundary:
+        scores = [Form([mpz(0)] * size, mpz(1), np.zeros((size, 1 + CHANNELS))), *scores]
+    return winners(part.cell, scores, -1 if description.decider.smallest_wins else 1)
+
+
+def packed_state(state: np.ndarray) -> int:
+    """One unit's state as its integer in a `Pattern`."""
+    return (
+        int.from_bytes(np.packbits(state, bitorder="little").tobytes(), "little")
+        if state.ndim
+        else int(state)
+    )
 
 
 def states_of(description: Description, pattern: Pattern, skipped: Container[int] = ()) -> States:
@@ -157,8 +198,12 @@ def states_of(description: Description, pattern: Pattern, skipped: Container[int
         if not units or stage.index in skipped:
             continue
         if isinstance(stage.primitive, Neurons):
-            states[stage.index] = np.array(
-                [[unit >> i & 1 for i in range(len(stage.sources))] for unit in units], bool
+            inputs = len(stage.sources)
+            packed = np.frombuffer(
+                b"".join(unit.to_bytes(1 + inputs // 8, "little") for unit in units), np.uint8
+            )
+            states[stage.index] = np.unpackbits(packed.reshape(len(units), -1), 1, inputs, "little").view(
+                bool
             )
         else:
             states[stage.index] = np.array(units, bool if isinstance(stage.primitive, Kink) else np.int64)

@@ -14,9 +14,12 @@ from gmpy2 import lcm, mpfr, mpq, mpz, sqrt
 from firstspike._graph.ties import CHANNELS, ROUNDING, typical
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.rational.cell import Cell, Halfspace, Slack, Vector, dot
+from firstspike.regions._engines.rational.forms import PRECISION
 
 _FLOAT_FLOOR = 2.0**-44
 """Errors that cancel to less than this share of their terms may be nothing but the shadows' own rounding."""
+_SHORTENED_FLOOR = 2.0 ** -(PRECISION // 2)
+"""A depth under this share of its terms may be nothing but what `shortened` has cut off."""
 
 
 def slack(errors: Floats, scale: mpz) -> Slack:
@@ -59,18 +62,21 @@ def negligible(cell: Cell, halfspace: Halfspace) -> bool:
 
 
 def _stays_inside(cell: Cell, place: int, halfspace: Halfspace) -> bool:
-    """Whether rounding moves a vertex with the half-space, so that its small depth there is no accident.
+    """Whether rounding moves a vertex or a ray with the half-space, so that its small depth is no accident.
 
     That is so in a steep network, where an error far upstream shifts many close boundaries as one.
     """
-    vertex, tight = cell.generators[place], cell.tight[place]
-    if not (vertex[0] and tight):
+    generator, tight = cell.generators[place], cell.tight[place]
+    if not tight:
         return False
     walls = [wall for index, wall in enumerate(cell.halfspaces) if tight >> index & 1]
-    axes = len(vertex) - 1
-    # Take multiples of the vertex's walls from the half-space until it has no slope. Its errors go along.
+    # One entry stays as it is while the generator moves: the `w` of a vertex, or the largest of a ray.
+    held = 0 if generator[0] else max(range(len(generator)), key=lambda axis: abs(generator[axis]))
+    axes = len(generator) - 1
+    # Take multiples of the walls from the half-space until it has no slope. Its errors go along.
     *rows, depth = [
-        [*map(mpq, one.normal[1:]), *_errors_at(cell, one, vertex)] for one in [*walls, halfspace]
+        [*map(mpq, (*one.normal[:held], *one.normal[held + 1 :])), *_errors_at(cell, one, generator)]
+        for one in [*walls, halfspace]
     ]
     for axis in range(axes):
         pivot = max(rows, key=lambda row: abs(row[axis]) / (max(map(abs, row[:axes])) or 1))
@@ -81,7 +87,8 @@ def _stays_inside(cell: Cell, place: int, halfspace: Halfspace) -> bool:
                 row[:] = [*(a - factor * b for a, b in zip(row[:-1], pivot, strict=False)), terms]
             pivot[:axes] = [mpq(0)] * axes
     moved = sqrt(sum(error**2 for error in depth[axes:-1]) / CHANNELS) - _FLOAT_FLOOR * depth[-1]
-    return not any(depth[:axes]) and dot(halfspace.normal, vertex) > ROUNDING * moved
+    moved = max(moved, _SHORTENED_FLOOR * depth[-1])
+    return not any(depth[:axes]) and dot(halfspace.normal, generator) > ROUNDING * moved
 
 
 def _errors_at(cell: Cell, halfspace: Halfspace, vertex: Vector) -> list[mpq]:

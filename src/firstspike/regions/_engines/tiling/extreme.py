@@ -6,23 +6,20 @@ import numpy as np
 
 from firstspike._runtime.short_loops import short_subroutine
 from firstspike.regions._engines.program import CONSTANT, X_SLOPE, Y_SLOPE, Program, state_hash
+from firstspike.regions._engines.ties import ALONG, CROSSES, INSIDE, OUTSIDE
 from firstspike.regions._engines.tiling.neuron import node_form
-from firstspike.regions._engines.tiling.outline import locate_quickly
+from firstspike.regions._engines.tiling.outline import UNSURE, locate_quickly
 from firstspike.regions._engines.tiling.polygon import (
-    ALONG,
-    CROSSES,
-    INSIDE,
-    OUTSIDE,
     Form,
     clip,
     copy,
-    locate,
+    locate_warily,
     plus,
     read,
     times,
     write,
 )
-from firstspike.regions._engines.tiling.state import Scratch, Tiler
+from firstspike.regions._engines.tiling.state import Scratch, Tiler, postpones
 
 
 @short_subroutine
@@ -52,8 +49,9 @@ def gather_candidates(program: Program, tiler: Tiler, stage: Any, node: int, tap
 
 
 @short_subroutine
-def keep_contenders(program: Program, tiler: Tiler, stage: Any, unit: Any, polygon: np.ndarray) -> None:
+def keep_contenders(program: Program, tiler: Tiler, cell: Any, unit: Any, polygon: np.ndarray) -> None:
     """Drop each undecided input that another beats or ties all over the cell. The scratch gets the rest."""
+    stage = program.stages[cell.stage]
     taps, forms, kept = tiler.indices[unit.first_undecided :], tiler.scratch.arrivals, 0
     for k in range(unit.undecided):
         tap = taps[k]
@@ -66,7 +64,11 @@ def keep_contenders(program: Program, tiler: Tiler, stage: Any, unit: Any, polyg
                 and form[X_SLOPE] == other[X_SLOPE]
                 and form[Y_SLOPE] == other[Y_SLOPE]
             )
-            place = ALONG if same or beaten else locate_quickly(tiler, _lead(stage, form, other), polygon)
+            lead = _lead(stage, form, other)
+            place = ALONG if same or beaten else locate_quickly(tiler, lead)
+            if place == UNSURE:
+                place = locate_warily(lead, polygon, form, stage.scale, tiler.scratch.in_doubt)
+                place = CROSSES if postpones(tiler, cell) else place
             beaten |= place in (ALONG, OUTSIDE)
             if place != INSIDE:
                 taps[left], left = taps[earlier], left + 1
@@ -90,8 +92,9 @@ def carve_winner(
     for other in range(unit.undecided):
         if other == k:
             continue
-        lead = _lead(stage, read(scratch.arrivals[k]), read(scratch.arrivals[other]))
-        place = locate(lead, scratch.polygons[0, :count])
+        form = read(scratch.arrivals[k])
+        lead = _lead(stage, form, read(scratch.arrivals[other]))
+        place = locate_warily(lead, scratch.polygons[0, :count], form, stage.scale, scratch.in_doubt)
         if place == OUTSIDE or (place == ALONG and other < k):
             return 0
         if place == CROSSES:

@@ -20,6 +20,7 @@ from firstspike.regions._engines.program import (
     Program,
     state_hash,
 )
+from firstspike.regions._engines.ties import CROSSES, INSIDE
 from firstspike.regions._engines.tiling.extreme import keep_contenders, outcome_of_window
 from firstspike.regions._engines.tiling.marking import CAUSAL, LATE, NO_BOUND, UNDECIDED, heard, mark_inputs
 from firstspike.regions._engines.tiling.neuron import (
@@ -37,18 +38,17 @@ from firstspike.regions._engines.tiling.neuron import (
     spike_form,
     synapse,
 )
-from firstspike.regions._engines.tiling.outline import locate_quickly
+from firstspike.regions._engines.tiling.outline import UNSURE, locate_quickly
 from firstspike.regions._engines.tiling.polygon import (
-    CROSSES,
-    INSIDE,
     Form,
     constant,
+    locate_warily,
     plus,
     read,
     write,
 )
 from firstspike.regions._engines.tiling.screening import screen_hinges, screen_neurons
-from firstspike.regions._engines.tiling.state import Tiler
+from firstspike.regions._engines.tiling.state import Tiler, postpones
 
 _DECIDED = -1
 
@@ -194,7 +194,10 @@ def _hinge_input(program: Program, tiler: Tiler, stage: Any, node: int) -> Form:
 @inlined_subroutine
 def _decide_by_line(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, unit: Any) -> bool:
     """Give a unit its state, unless its line crosses the cell."""
-    place = locate_quickly(tiler, read(unit.line), polygon)
+    place = locate_quickly(tiler, read(unit.line))
+    if place == UNSURE:
+        place = _locate_near_a_tie(program, tiler, program.stages[cell.stage], polygon, unit)
+        place = CROSSES if postpones(tiler, cell) else place
     if place != CROSSES:
         form, state = simple_outcome(program, tiler, program.stages[cell.stage], unit, place == INSIDE)
         set_node_form(tiler.forms, unit.node, form)
@@ -203,11 +206,23 @@ def _decide_by_line(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarr
 
 
 @short_subroutine
+def _locate_near_a_tie(program: Program, tiler: Tiler, stage: Any, polygon: np.ndarray, unit: Any) -> int:
+    level, scale = constant(stage.knot), stage.scale
+    if stage.kind == EXTREME:
+        level, _ = outcome_of_window(
+            program, tiler, stage, unit.node, np.intp(tiler.indices[unit.first_undecided])
+        )
+    elif stage.kind != HINGE:
+        level, scale = read(unit.charge), scale * magnitude_of(unit, unit.weight)
+    return locate_warily(read(unit.line), polygon, level, scale, tiler.scratch.in_doubt)
+
+
+@short_subroutine
 def _narrow_extreme(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> int:
     """Decide the maximum that lies just above the top of the pools, or return its slot."""
     stage, tops = program.stages[cell.stage], tiler.tops[0]
     unit = tiler.units[tops.unit]
-    keep_contenders(program, tiler, stage, unit, polygon)
+    keep_contenders(program, tiler, cell, unit, polygon)
     if unit.undecided == 1:
         form, state = outcome_of_window(program, tiler, stage, unit.node, np.intp(tiler.indices[tops.index]))
         set_node_form(tiler.forms, unit.node, form)
@@ -231,7 +246,8 @@ def _narrow_neuron(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarra
     stage, unit, scratch = program.stages[cell.stage], tiler.units[slot], tiler.scratch
     if stage.kind == SIGNED or not (unit.undecided or unit.weight > 0):
         state = solve(stage, unit, scratch, tiler.outline[0, 0], tiler.outline[1, 0])
-        if carve(stage, unit, scratch, polygon, state, cell.name, True)[1]:
+        is_cut = carve(stage, unit, scratch, polygon, state, cell.name, True)[1]
+        if postpones(tiler, cell) or is_cut:
             return slot
         set_node_form(tiler.forms, unit.node, spike_form(stage, unit, scratch, *state))
         cell.pattern ^= solved_state(program.keys, tiler, unit, state[0], state[1])

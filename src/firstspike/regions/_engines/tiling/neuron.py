@@ -19,9 +19,8 @@ from firstspike.regions._engines.program import (
     Y_SLOPE,
     Program,
 )
+from firstspike.regions._engines.ties import CROSSES, OUTSIDE
 from firstspike.regions._engines.tiling.polygon import (
-    CROSSES,
-    OUTSIDE,
     Form,
     at,
     clip,
@@ -29,7 +28,9 @@ from firstspike.regions._engines.tiling.polygon import (
     copy,
     encloses,
     extent,
+    has_doubtful_tie,
     locate,
+    locate_warily,
     plus,
     read,
     side,
@@ -272,12 +273,13 @@ def carve(
     # Rank `unit.undecided` stands for the deadline.
     for rank in range(unit.undecided + unit.timed if fires else 0):
         k = np.intp(order[rank]) if rank < unit.undecided else rank
-        bound = shortfall(charge, weight, magnitude, _moment(stage, unit, scratch, k))
-        bound = times(bound, 1.0 if rank < came else -1.0)
+        moment = _moment(stage, unit, scratch, k)
+        bound = times(shortfall(charge, weight, magnitude, moment), 1.0 if rank < came else -1.0)
         if encloses(bound, scratch.polygons[0, :count]):
             continue
         bound = _measured(stage, unit, scratch, bound, order[:came], k)
-        place = locate(bound, scratch.polygons[0, :count])
+        level, scale = times(moment, magnitude), stage.scale * magnitude
+        place = locate_warily(bound, scratch.polygons[0, :count], level, scale, scratch.in_doubt)
         if place == OUTSIDE or (place == CROSSES and stop_at_a_cut):
             return 0, True
         if place == CROSSES:
@@ -296,7 +298,9 @@ def carve(
             if rank >= came:
                 # This one comes after the deadline here; its peak is harmless only while it does.
                 bound = plus(read(row), -1.0, constant(stage.deadline))
-                place = locate(bound, scratch.polygons[0, :count])
+                place = locate_warily(
+                    bound, scratch.polygons[0, :count], read(row), stage.scale, scratch.in_doubt
+                )
                 if place == OUTSIDE or (place == CROSSES and stop_at_a_cut):
                     return 0, True
                 if place == CROSSES:
@@ -357,4 +361,7 @@ def _broken_peak(
             left = _measured(stage, unit, scratch, left, scratch.counted[:counted], peak)
             if side(left, vertex) < 0:
                 return True, left
+            scratch.in_doubt[0] |= has_doubtful_tie(
+                left, vertex, times(moment, magnitude), stage.scale * magnitude
+            )
     return False, left

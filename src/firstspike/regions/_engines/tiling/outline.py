@@ -18,17 +18,11 @@ from firstspike._runtime.simd import (
     store,
 )
 from firstspike.regions._engines.program import CONSTANT, X_SLOPE, Y_SLOPE
-from firstspike.regions._engines.tiling.polygon import (
-    CROSSES,
-    INSIDE,
-    OUTSIDE,
-    Form,
-    blur,
-    inner_point,
-    locate,
-    margin,
-)
+from firstspike.regions._engines.ties import CROSSES, INSIDE, OUTSIDE
+from firstspike.regions._engines.tiling.polygon import Form, blur, inner_point, margin
 from firstspike.regions._engines.tiling.state import Tiler
+
+UNSURE = -1
 
 
 @short_subroutine
@@ -54,8 +48,8 @@ def at_points(form: Form, outline: np.ndarray, first: int) -> Any:
 
 
 @short_subroutine
-def locate_quickly(tiler: Tiler, line: Form, polygon: np.ndarray) -> int:
-    """`locate` for the polygon that was traced."""
+def locate_quickly(tiler: Tiler, line: Form) -> int:
+    """Where the polygon that was traced lies against a line, or `UNSURE` if it may be tied at a vertex."""
     sure = margin(line, tiler.tops[0].blur)
     above = below = False
     inside = outside = True
@@ -65,4 +59,4 @@ def locate_quickly(tiler: Tiler, line: Form, polygon: np.ndarray) -> int:
         below, outside = below | any_less(values, -sure), outside & all_less(values, -sure)
     if inside | outside:
         return INSIDE if inside else OUTSIDE
-    return CROSSES if above & below else locate(line, polygon)
+    return CROSSES if above & below else UNSURE

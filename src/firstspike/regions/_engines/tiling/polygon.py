@@ -11,6 +11,7 @@ import numpy as np
 from firstspike._graph.ties import ROUNDING
 from firstspike._runtime.short_loops import short_subroutine
 from firstspike.regions._engines.program import CONSTANT, CONSTANT_SIZE, SLOPE_SIZE, X_SLOPE, Y_SLOPE
+from firstspike.regions._engines.ties import CROSSES, is_doubtful, place_of, sign_of
 
 Form = tuple[float, float, float, float, float]
 
@@ -28,7 +29,6 @@ VERTEX = np.dtype(
         ("layer", np.int64),
     ]
 )
-INSIDE, OUTSIDE, CROSSES, ALONG = range(4)
 
 
 @short_subroutine
@@ -93,8 +93,7 @@ def _change(form: Form, step: np.ndarray) -> float:
 def side(form: Form, vertex: Any) -> int:
     """The sign of a form at a vertex, zero if rounding in either could explain it."""
     slack = _change(form, vertex.first_error) + _change(form, vertex.second_error)
-    value, slack = at(form, vertex.x, vertex.y), slack + tolerance(form, vertex.x, vertex.y)
-    return (value > slack) - (value < -slack)
+    return sign_of(at(form, vertex.x, vertex.y), slack + tolerance(form, vertex.x, vertex.y))
 
 
 @short_subroutine
@@ -105,9 +104,32 @@ def locate(form: Form, polygon: np.ndarray) -> int:
         sign = side(form, vertex)
         positive |= sign > 0
         negative |= sign < 0
-    if positive:
-        return CROSSES if negative else INSIDE
-    return OUTSIDE if negative else ALONG
+    return place_of(positive, negative)
+
+
+@short_subroutine
+def _terms(form: Form, x: float, y: float) -> float:
+    return abs(form[CONSTANT]) + abs(form[X_SLOPE] * x) + abs(form[Y_SLOPE] * y)
+
+
+@short_subroutine
+def is_doubtful_at(form: Form, x: float, y: float, level: Form, scale: float) -> bool:
+    """Whether a form's tie at a point is not to be trusted. The form subtracts values of about `level`."""
+    return is_doubtful(at(form, x, y), _terms(form, x, y) + _terms(level, x, y), at(level, x, y), scale)
+
+
+@short_subroutine
+def has_doubtful_tie(form: Form, vertex: Any, level: Form, scale: float) -> bool:
+    return not side(form, vertex) and is_doubtful_at(form, vertex.x, vertex.y, level, scale)
+
+
+@short_subroutine
+def locate_warily(form: Form, polygon: np.ndarray, level: Form, scale: float, in_doubt: np.ndarray) -> int:
+    """As `locate`, but raise the flag `in_doubt[0]` if a doubtful tie has spared the polygon a cut."""
+    place = locate(form, polygon)
+    for vertex in polygon[: 0 if place == CROSSES else len(polygon)]:
+        in_doubt[0] |= has_doubtful_tie(form, vertex, level, scale)
+    return place
 
 
 @short_subroutine

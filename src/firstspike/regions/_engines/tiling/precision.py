@@ -1,26 +1,24 @@
-"""Keeping the sizes in the tiling close to the true errors, and noting how precise it is."""
+"""Keeping the sizes in the tiling close to the true errors."""
 
 from typing import Any
 
 import numpy as np
 
 from firstspike._runtime.short_loops import short_subroutine
-from firstspike._runtime.simd import absolute, any_less, full, largest, load, maximum, total, where_less
+from firstspike._runtime.simd import absolute, any_less, full, load, total, where_less
 from firstspike._support.arrays import Floats
-from firstspike.regions._engines.noise import coarseness_of, measured_sizes, trace_noise
+from firstspike.regions._engines.noise import measured_sizes, trace_noise
 from firstspike.regions._engines.program import (
     CONSTANT,
     CONSTANT_SIZE,
     LANES,
-    NEARLY_BLIND,
     SLOPE_SIZE,
-    THIN,
     X_SLOPE,
     Y_SLOPE,
     Program,
 )
 from firstspike.regions._engines.tiling.neuron import node_form
-from firstspike.regions._engines.tiling.polygon import extent, inner_point, spread
+from firstspike.regions._engines.tiling.polygon import inner_point
 from firstspike.regions._engines.tiling.state import Tiler
 
 
@@ -38,31 +36,13 @@ def catch_up(program: Program, tiler: Tiler, k: int, polygon: np.ndarray) -> Non
 @short_subroutine
 def check_units(program: Program, tiler: Tiler, k: int, polygon: np.ndarray) -> None:
     """Measure anew the sizes that look loose in a stage that is decided all over the cell."""
-    stage, forms, tops = program.stages[k], tiler.forms, tiler.tops[0]
-    end, sizes, average = stage.first_node + stage.units, full(forms, 0), 0.0
+    stage, forms, average = program.stages[k], tiler.forms, 0.0
+    end = stage.first_node + stage.units
     for tile in range(stage.first_node, end, LANES):
         own, size = _magnitudes(program, forms, tile, end)
         if any_less((own + average) * program.loose, size):
             average = average or _average_magnitude(program, forms, stage)
             _measure_loose(program, tiler, k, polygon, tile, average)
-            _, size = _magnitudes(program, forms, tile, end)
-        sizes = maximum(sizes, size)
-    if any_less(NEARLY_BLIND * stage.reader_scale, sizes):
-        _check_coarse_units(forms, stage, polygon, tops)
-    elif any_less(tops.coarseness * stage.reader_scale, sizes):
-        tops.coarseness = largest(sizes) / stage.reader_scale
-
-
-@short_subroutine
-def _check_coarse_units(forms: Floats, stage: Any, polygon: np.ndarray, tops: Any) -> None:
-    nodes, finest = range(stage.first_node, stage.first_node + stage.units), np.inf
-    for node in nodes:
-        size = forms[CONSTANT_SIZE, node] + forms[SLOPE_SIZE, node]
-        finest = min(finest, size or np.inf)
-    for node in nodes:
-        low, high = extent(node_form(forms, node), polygon)
-        size, distance = forms[CONSTANT_SIZE, node] + forms[SLOPE_SIZE, node], max(low, -high, 0.0)
-        tops.coarseness = max(tops.coarseness, coarseness_of(size, distance, finest, stage.reader_scale))
 
 
 @short_subroutine
@@ -99,14 +79,3 @@ def _magnitudes(program: Program, forms: Floats, tile: int, end: int) -> tuple[A
     own = own + absolute(load(forms, Y_SLOPE * width + tile))
     size = load(forms, CONSTANT_SIZE * width + tile) + load(forms, SLOPE_SIZE * width + tile)
     return where_less(numbers, end, own, 0), where_less(numbers, end, size, 0)
-
-
-@short_subroutine
-def check_tile(tops: Any, polygon: np.ndarray, area: float) -> None:
-    """Count a tile whose width is near what rounding may have moved its corners by."""
-    blurred, last = 0.0, polygon[-1]
-    for vertex in polygon:
-        blurred += (abs(vertex.x - last.x) + abs(vertex.y - last.y)) * spread(vertex)
-        last = vertex
-    tops.thin += area < THIN * blurred
-    tops.crowded += 2 * area < blurred

@@ -14,7 +14,6 @@ from firstspike._runtime.short_loops import short_subroutine
 from firstspike._runtime.simd import take_number
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.program import (
-    BLIND,
     CONSTANT,
     LINEAR,
     SIGNED,
@@ -30,7 +29,7 @@ from firstspike.regions._engines.tiling.narrowing import narrow, open_stage
 from firstspike.regions._engines.tiling.neuron import node_form, set_node_form
 from firstspike.regions._engines.tiling.outline import trace
 from firstspike.regions._engines.tiling.polygon import area, read, spread
-from firstspike.regions._engines.tiling.precision import catch_up, check_tile, check_units
+from firstspike.regions._engines.tiling.precision import catch_up, check_units
 from firstspike.regions._engines.tiling.splitting import branch
 from firstspike.regions._engines.tiling.state import Tiler
 
@@ -48,7 +47,7 @@ CORNER = np.dtype(
 )
 
 
-class Results(NamedTuple):
+class Tiles(NamedTuple):
     """Where a call puts its tiles. What is not wanted is empty."""
 
     tiles: np.ndarray
@@ -67,14 +66,18 @@ def advance(
     part: int,
     parts: int,
     tasks: int,
-    wanted: Results,
+    wanted: Tiles,
     steps: int,
 ) -> None:
-    """Take up to `steps` cells from the stack, and add their tiles to the results until they are full."""
+    """Take up to `steps` cells from the stack, and add their tiles to the results until they are full.
+
+    The search also pauses at a doubt. The `open` units of the cell in hand are then all in doubt.
+    """
     program, tiler, results = by_reference(arrays), by_reference(state), by_reference(wanted)
     tops, cell = tiler.tops[0], tiler.cells[-1]
+    tops.hands_on = False
     for _ in range(steps):
-        if not tops.cell:
+        if not tops.cell or tops.hands_on:
             break
         fits = not len(results.corners) or tops.corners + tiler.cells[tops.cell - 1].vertices <= len(
             results.corners
@@ -105,9 +108,6 @@ def advance(
                 check_units(program, tiler, cell.stage, polygon)
             if cell.stage >= 0:
                 tiler.patterns[program.stages[cell.stage].layer + 1] = cell.pattern
-            if tops.coarseness > BLIND:
-                tops.cell = 0
-                return
             if last:
                 break
             cell.stage += 1
@@ -117,13 +117,16 @@ def advance(
         if cell.open:
             if len(results.outputs):
                 settle_outputs(program, tiler, cell)
-            branch(program, tiler, cell, polygon)
-        elif cell.task >= 0 or _claim(tops, cell, counter, part, parts):
-            _record_tile(program, tiler, cell, polygon, results)
+            if branch(program, tiler, cell, polygon):
+                continue
+        if cell.task >= 0 or _claim(tops, cell, counter, part, parts):
+            tops.hands_on, tops.done = cell.open > 0, tops.done + cell.share
+            if not cell.open:
+                _record_tile(program, tiler, cell, polygon, results)
 
 
 @short_subroutine
-def _record_tile(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, results: Results) -> None:
+def _record_tile(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, results: Tiles) -> None:
     tops = tiler.tops[0]
     for vertex in polygon[: len(results.corners)]:
         corner = results.corners[tops.corners]
@@ -138,13 +141,12 @@ def _record_tile(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray,
         len(polygon),
         cell.task,
     )
-    check_tile(tops, polygon, tile.area)
     for k in range(len(program.outputs) if len(results.outputs) else 0):
         value, x, y, size, slope_size = node_form(tiler.forms, program.outputs[k])
         form = results.outputs[np.uintp(tops.tiles), np.uintp(k)]
         form[0], form[1], form[2] = value, x, y
         results.sizes[np.uintp(tops.tiles), np.uintp(k)] = size + slope_size if value < np.inf else 0.0
-    tops.tiles, tops.done = tops.tiles + 1, tops.done + cell.share
+    tops.tiles += 1
 
 
 @short_subroutine

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from firstspike._runtime.short_loops import short_subroutine
+from firstspike._runtime.short_loops import inlined_subroutine, short_subroutine
 from firstspike.regions._engines.program import (
     EXTREME,
     SIGNED,
@@ -13,18 +13,18 @@ from firstspike.regions._engines.program import (
     Program,
     scramble,
 )
+from firstspike.regions._engines.ties import CROSSES, OUTSIDE, sign_of
 from firstspike.regions._engines.tiling.extreme import carve_winner, gather_candidates, outcome_of_window
 from firstspike.regions._engines.tiling.narrowing import simple_outcome, solved_state
 from firstspike.regions._engines.tiling.neuron import carve, gather, solve, spike_form
 from firstspike.regions._engines.tiling.polygon import (
-    CROSSES,
-    OUTSIDE,
     Form,
     area,
     at,
     constant,
     copy,
     inner_point,
+    is_doubtful_at,
     locate,
     plus,
     read,
@@ -33,23 +33,41 @@ from firstspike.regions._engines.tiling.polygon import (
     tolerance,
     write,
 )
-from firstspike.regions._engines.tiling.state import Tiler
+from firstspike.regions._engines.tiling.state import Tiler, postpones
 
 _ATTEMPTS = 4
 
 
 @short_subroutine
-def branch(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> None:
-    """Push the cell's children. A unit that one line decides goes first, being cheapest."""
-    stage, tops = program.stages[cell.stage], tiler.tops[0]
-    slots, choice = tiler.indices[cell.first_open : cell.first_open + cell.open], 0
-    for k in range(len(slots)):
-        if tiler.units[slots[k]].simple:
-            choice = k
-            break
-    unit, slots[choice] = tiler.units[slots[choice]], slots[-1]
-    cell.open, cell.node, first_child = cell.open - 1, unit.node, tops.cell
+def branch(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> bool:
+    """Push the cell's children. Returns False, and pushes none, if every open unit is in doubt.
 
+    A unit that one line decides goes first, being cheapest.
+    """
+    tops, slots = tiler.tops[0], tiler.indices[cell.first_open : cell.first_open + cell.open]
+    first_child, first_vertex = tops.cell, tops.vertex
+    for turn in range(2 * len(slots)):
+        choice = turn if turn < len(slots) else turn - len(slots)
+        slot = slots[choice]
+        unit = tiler.units[slot]
+        if (turn < len(slots)) != (unit.simple != 0):
+            continue
+        if cell.is_wary and unit.simple and locate(read(unit.line), polygon) != CROSSES:
+            continue
+        slots[choice], slots[-1] = slots[-1], slot
+        cell.open, cell.node = len(slots) - 1, unit.node
+        _split_by(program, tiler, cell, polygon, unit)
+        if not postpones(tiler, cell):
+            return True
+        slots[-1], slots[choice] = slots[choice], slot
+        cell.open, tops.cell, tops.vertex = len(slots), first_child, first_vertex
+    return False
+
+
+@inlined_subroutine
+def _split_by(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, unit: Any) -> None:
+    stage, tops = program.stages[cell.stage], tiler.tops[0]
+    first_child = tops.cell
     if unit.simple:
         inside = tiler.vertices[tops.vertex :][: len(polygon) + 1]
         outside = tiler.vertices[tops.vertex + len(inside) :]
@@ -62,6 +80,7 @@ def branch(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> No
     else:
         _peel(program, tiler, cell, polygon, unit)
     for child in tiler.cells[first_child : tops.cell]:
+        child.is_wary = False
         child.share = cell.share / (tops.cell - first_child)
         child.vertex_top, child.unit_top, child.index_top = tops.vertex, tops.unit, tops.index
     if cell.task < 0:
@@ -130,7 +149,7 @@ def _peel(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, unit: 
     copy(polygon, tiler.pieces)
     ends[0], ends[1] = 0, len(polygon)
 
-    while pieces:
+    while pieces and not scratch.in_doubt[0]:
         piece = tiler.pieces[ends[pieces - 1] : ends[pieces]]
         state = solve(stage, unit, scratch, *inner_point(piece, attempt))
         key = solved_state(program.keys, tiler, unit, state[0], state[1])
@@ -215,6 +234,8 @@ def _name_edges(
             )
             lead = plus(own, -1.0, moment)
             slack = 2 * tolerance(lead, x, y) + (abs(lead[X_SLOPE]) + abs(lead[Y_SLOPE])) * wobble
-            sign = 2 if at(lead, x, y) > slack else 1 if at(lead, x, y) >= -slack else 0
-            cut = scramble(cut + np.uint64(sign + 1))
+            sign = sign_of(at(lead, x, y), slack)
+            if not sign and is_doubtful_at(lead, x, y, moment, program.stages[cell.stage].scale):
+                tiler.scratch.in_doubt[0] = True
+            cut = scramble(cut + np.uint64(sign + 2))
         start.cut = cut

@@ -4,10 +4,11 @@ The search goes depth first, so every pool is a stack. A full pool raises `Overf
 starts again with larger ones.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from firstspike._runtime.short_loops import inlined_subroutine
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.noise import input_noise
 from firstspike.regions._engines.program import (
@@ -29,6 +30,8 @@ CELL = np.dtype(
         # The units of that stage whose state was not yet the same all over the parent cell.
         ("first_open", np.int64),
         ("open", np.int64),
+        # Whether one of those units is open only because of a doubt.
+        ("is_wary", np.int64),
         ("pattern", np.uint64),
         ("name", np.uint64),
         # Its share of the search tree, and the number of its task once a thread has claimed it or an
@@ -84,10 +87,8 @@ TOPS = np.dtype(
         ("blur", np.float64),
         # How many stages have their noise up to date.
         ("traced", np.int64),
-        # The fields of `Precision`, so far.
-        ("coarseness", np.float64),
-        ("thin", np.int64),
-        ("crowded", np.int64),
+        # Whether the search has paused to hand the current cell on, as a doubt.
+        ("hands_on", np.int64),
     ]
 )
 
@@ -106,6 +107,8 @@ class Scratch(NamedTuple):
     """The spike time at each point of the outline, and then each arrival."""
     polygons: np.ndarray
     """Three buffers."""
+    in_doubt: np.ndarray
+    """One flag, which is raised when a test on the current cell has met a doubtful tie."""
 
 
 class Tiler(NamedTuple):
@@ -165,6 +168,7 @@ def begin(program: Program, forms: Floats, sizes: Floats, corners: np.ndarray, r
             np.empty(inputs + 1, np.int8),
             np.empty((inputs + 1) * 64 * room),
             np.empty((3, 64 * room), VERTEX),
+            np.zeros(1, np.bool_),
         ),
     )
     tiler.forms[:CONSTANT_SIZE, : len(forms)], tiler.forms[CONSTANT_SIZE:, : len(forms)] = forms.T, sizes.T
@@ -178,6 +182,16 @@ def begin(program: Program, forms: Floats, sizes: Floats, corners: np.ndarray, r
     tiler.tops["cell"] = 1
     tiler.tops["task_held"] = tiler.tops["silenced_layer"] = -1
     return tiler
+
+
+@inlined_subroutine
+def postpones(tiler: Tiler, cell: Any) -> bool:
+    """Whether the last test has met a doubt. Its unit then stays open while others divide the cell."""
+    in_doubt = tiler.scratch.in_doubt
+    if not in_doubt[0]:
+        return False
+    in_doubt[0], cell.is_wary = False, True
+    return True
 
 
 def rectangle(box: Floats) -> np.ndarray:

@@ -23,6 +23,7 @@ from firstspike._runtime.simd import (
 )
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.program import LANES, Program
+from firstspike.regions._engines.ties import is_blind
 from firstspike.regions._engines.walk.crossings import factor_of
 from firstspike.regions._engines.walk.state import (
     FIRST_SCRATCH,
@@ -31,6 +32,7 @@ from firstspike.regions._engines.walk.state import (
     SLOPE,
     THIRD_SCRATCH,
     VALUE,
+    note_doubt,
     sign_after,
 )
 
@@ -39,10 +41,11 @@ SORTED_VALUE, SORTED_SLOPE, SORTED_SIZE = FIRST_SCRATCH, SECOND_SCRATCH, THIRD_S
 
 @subroutine
 def sort_arrivals(
-    program: Program, stage: Any, own: Any, rows: Floats, order: np.ndarray, j: int, s: float
+    program: Program, stage: Any, own: Any, rows: Floats, order: np.ndarray, j: int, position: Any
 ) -> int:
     """Mend the order for just after `s`. Returns the first rank that has changed in any way."""
     values, slopes, sizes = rows[SORTED_VALUE], rows[SORTED_SLOPE], rows[SORTED_SIZE]
+    s = position.s
     first_change, arrived, own.reordered = np.uintp(len(order)), np.intp(0), False
     for rank in range(np.uintp(len(order))):
         i = order[rank]
@@ -68,7 +71,7 @@ def sort_arrivals(
         lanes = bits_where_less(value, np.inf) & ~is_clear
         # Once one has moved, those after it have new neighbours.
         for later in range(tile + lowest_bit(lanes) if lanes else len(order), min(tile + LANES, len(order))):
-            place = _insert(rows, order, np.uintp(later), s)
+            place = _insert(rows, order, np.uintp(later), position, stage.scale)
             if place != np.uintp(later):
                 first_change, own.reordered = min(first_change, place), True
     own.arrived = arrived
@@ -77,13 +80,17 @@ def sort_arrivals(
 
 
 @subroutine
-def _insert(rows: Floats, order: np.ndarray, rank: np.uintp, s: float) -> np.uintp:
+def _insert(rows: Floats, order: np.ndarray, rank: np.uintp, position: Any, scale: float) -> np.uintp:
     """Move an arrival forward to its place among those before it, and return that."""
     values, slopes, sizes = rows[SORTED_VALUE], rows[SORTED_SLOPE], rows[SORTED_SIZE]
     i, value, slope, size = order[rank], values[rank], slopes[rank], sizes[rank]
     while rank and value < np.inf:
         before = rank - np.uintp(1)
-        sign, _ = sign_after(value - values[before], slope - slopes[before], size + sizes[before], s)
+        parting, both = slope - slopes[before], size + sizes[before]
+        sign, spread = sign_after(value - values[before], parting, both, position.s)
+        # A slight mistake in the order moves no potential, so only a gross one is a doubt.
+        if (spread or not sign) and is_blind(both, values[before] + slopes[before] * position.s, scale):
+            note_doubt(position, parting, both)
         # The deadline goes before an arrival that is tied with it.
         if sign > 0 or (sign == 0 and i < order[before]):
             break

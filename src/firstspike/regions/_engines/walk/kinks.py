@@ -15,6 +15,7 @@ from firstspike.regions._engines.walk.state import (
     SLOPE,
     VALUE,
     Walk,
+    check_tie,
     publish,
     set_state,
     sign_after,
@@ -49,6 +50,8 @@ def _update_hinge(program: Program, walk: Walk, k: int, j: int) -> None:
     value, slope = rows[VALUE, j] + program.levels[node], rows[SLOPE, j]
     size = rows[SIZE, j] + program.level_sizes[node]
     sign, spread = sign_after(value - stage.knot, slope, size + abs(stage.knot), position.s)
+    if spread or not sign:
+        check_tie(position, value - stage.knot, slope, size + abs(stage.knot), (stage.knot, 0.0), stage.scale)
     nears_knot = sign * slope < -ROUNDING * (size + abs(stage.knot))
     rows[DUE, j] = (stage.knot - value) / slope if nears_knot else np.inf
     set_state(position, walk.nodes[node], program.keys[node] if sign > 0 else np.uint64(0), spread)
@@ -72,6 +75,8 @@ def _update_extreme(program: Program, walk: Walk, k: int, j: int) -> None:
         value, slope, size = _lead(stage, rows, rival, winner)
         sign, own_spread = sign_after(value, slope, size, position.s)
         spread = max(spread, own_spread)
+        if own_spread or (not sign and (value or slope)):
+            check_tie(position, value, slope, size, (rows[VALUE, winner], rows[SLOPE, winner]), stage.scale)
         if sign * slope < -ROUNDING * size:
             due = min(due, -value / slope)
     rows[DUE, j] = due

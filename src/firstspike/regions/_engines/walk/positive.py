@@ -34,6 +34,7 @@ from firstspike._runtime.simd import (
 )
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.program import CONSTANT, CONSTANT_SIZE, LANES, X_SLOPE, Program, state_hash
+from firstspike.regions._engines.ties import is_blind
 from firstspike.regions._engines.walk.crossings import (
     DEADLINE,
     INDICES,
@@ -66,6 +67,8 @@ from firstspike.regions._engines.walk.state import (
     VALUE_SUM,
     WEIGHT_SUM,
     Walk,
+    check_tie,
+    note_doubt,
     publish,
     set_heard_weight,
     set_state,
@@ -182,7 +185,7 @@ def _start(program: Program, walk: Walk, k: int) -> None:
             elif signs[i] > 0:
                 set_heard_weight(walk, stage, own, j, i, signs[i] * factor_of(program.numbers, stage, j, i))
                 walk.listeners[k, i] += 1
-                node.members += program.keys[program.sources[stage.first_source + i]]
+                node.members += program.keys[i]
         node.late, node.found_at_update, rows[_MOVED, j] = time >= stage.deadline, -1, 1
         if rows[WEIGHT_SUM, j] > 0:
             rows[DUE, j] = 0
@@ -274,6 +277,22 @@ def _absorb_changes(program: Program, walk: Walk, k: int, missed: float) -> bool
 
 
 @subroutine
+def _check_crossing(numbers: Floats, stage: Any, rows: Floats, position: Any, j: int, i: int) -> None:
+    """Note a doubt if the tie of a spike with the input or the deadline that it crosses cannot be trusted."""
+    value, slope, size = spike_form(rows, j)
+    other, other_slope, other_size = stage.deadline, 0.0, size
+    if i != DEADLINE:
+        factor = factor_of(numbers, stage, j, i)
+        other, other_slope, other_size = (
+            factor * rows[VALUE, i],
+            factor * rows[SLOPE, i],
+            factor * rows[SIZE, i],
+        )
+        other += numbers[stage.delay + j * stage.row_length + i] if stage.delay >= 0 else 0.0
+    check_tie(position, other - value, other_slope - slope, size + other_size, (value, slope), stage.scale)
+
+
+@subroutine
 def _settle(program: Program, walk: Walk, k: int, j: int) -> None:
     """Apply a neuron's crossings that have come, and find its next."""
     stage, own, rows, position = program.stages[k], walk.progress[k], walk.rows[k], walk.position[0]
@@ -283,6 +302,7 @@ def _settle(program: Program, walk: Walk, k: int, j: int) -> None:
         if crossed:
             spread, rows[_MOVED, j] = spread or node.next_spread, 1
             i = node.next_input
+            _check_crossing(program.numbers, stage, rows, position, j, i)
             if i == DEADLINE:
                 node.late = not node.late
             else:
@@ -290,7 +310,7 @@ def _settle(program: Program, walk: Walk, k: int, j: int) -> None:
                 set_heard_weight(
                     walk, stage, own, j, i, max(signs[i], 0) * factor_of(program.numbers, stage, j, i)
                 )
-                key = program.keys[program.sources[stage.first_source + i]]
+                key = program.keys[i]
                 node.members = node.members + key if signs[i] > 0 else node.members - key
                 walk.listeners[k, i] += 1 if signs[i] > 0 else -1
                 _add_up(program.numbers, stage, rows, signs, j, program.levels[stage.first_node + j])
@@ -299,6 +319,10 @@ def _settle(program: Program, walk: Walk, k: int, j: int) -> None:
         if not crossed:
             break
     rows[DUE, j], node.found_at_update = root, own.updates
+    value, slope, size = spike_form(rows, j)
+    if is_blind(size, value + slope * position.s, stage.scale):
+        # It may miss a crossing anywhere ahead.
+        note_doubt(position, 0.0, size)
     renew_margin(own, rows, j, gap, position.s)
     members = np.uint64(0) if node.late else node.members
     set_state(position, node, state_hash(program.keys[stage.first_node + j], members), spread)

@@ -24,6 +24,7 @@ from firstspike.regions._engines.walk.state import (
     SIZE,
     VALUE,
     Walk,
+    check_tie,
     publish,
     set_state,
     sign_after,
@@ -46,7 +47,7 @@ def update_signed(program: Program, walk: Walk, k: int) -> None:
         walk.listeners[k, j] = j
     order, changed, own.swap_spread = walk.orders[own.order :][:count], count, 0.0
     if not delayed and (disturbed or not own.calm_from < s < own.calm_until):
-        changed = sort_arrivals(program, stage, own, rows, order, np.intp(0), s)
+        changed = sort_arrivals(program, stage, own, rows, order, np.intp(0), position)
     if own.screened:
         screen(program, walk, k, order, changed, disturbed)
     else:
@@ -58,7 +59,7 @@ def update_signed(program: Program, walk: Walk, k: int) -> None:
             slot, lanes = tile + lowest_bit(lanes), lanes & (lanes - np.uint64(1))
             if delayed:
                 order = walk.orders[own.order + slot * count :][:count]
-                sort_arrivals(program, stage, own, rows, order, slot, s)
+                sort_arrivals(program, stage, own, rows, order, slot, position)
             _solve(program, walk, k, slot, order[: own.arrived], disturbed)
     if own.screened:
         rows[DUE, 0] = min(rows[DUE, 0], own.screened_until)
@@ -135,6 +136,9 @@ def _first_crossing(
             if measures and not waits and (abs(now) <= ROUNDING * left_size or (is_flat and left_slope != 0)):
                 left_size = min(left_size, _measured_size(program, walk, k, weights, node, order, rank))
             sign, own_spread = sign_after(left, left_slope, left_size, s)
+            if own_spread or not sign:
+                level, scale = (magnitude * values[rank], magnitude * slopes[rank]), program.stages[k].scale
+                check_tie(walk.position[0], left, left_slope, left_size, level, scale * magnitude + threshold)
             if own_spread > spread:
                 spread, unmeasured = own_spread, (int(np.intp(rank)) * (measures and waits), abs(left_slope))
             if sign * left_slope < -ROUNDING * left_size:

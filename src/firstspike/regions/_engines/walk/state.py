@@ -22,6 +22,7 @@ from firstspike.regions._engines.program import (
     padded,
     sparse_zeros,
 )
+from firstspike.regions._engines.ties import is_doubtful, sign_of
 
 (
     # By input of a stage: its form `VALUE + s·SLOPE`, and the size of that.
@@ -53,6 +54,9 @@ from firstspike.regions._engines.program import (
     FIFTH_SCRATCH,
     ROW_COUNT,
 ) = range(22)
+
+Level = tuple[float, float]
+"""The constant and the slope of a form."""
 
 REFRESH_AFTER = 48
 """Updates after which running sums are made anew, so that their drift stays below the tolerance."""
@@ -131,8 +135,8 @@ POSITION = np.dtype(
         ("started", np.int64),
         # How many stages have their noise up to date.
         ("traced", np.int64),
-        # The largest size so far, as a multiple of its reader's scale.
-        ("coarseness", np.float64),
+        # How far the doubtful ties of this step reach along the line, or 0 if it has none.
+        ("doubt", np.float64),
         # The stages from this one on are known to keep their states so long, unless an input changes.
         ("first_waiting", np.int64),
         ("waits_until", np.float64),
@@ -323,12 +327,30 @@ def set_state(position: Any, node: Any, state: np.uint64, spread: float) -> None
 @subroutine
 def sign_after(value: float, slope: float, size: float, s: float) -> tuple[int, float]:
     """The sign of a form just after `s`, and the spread of its root if that is at `s`."""
-    now, tolerance = value + slope * s, ROUNDING * size
-    if abs(now) > tolerance:
-        return (1 if now > 0 else -1), 0.0
-    if abs(slope) > tolerance:
-        return (1 if slope > 0 else -1), tolerance / abs(slope)
-    return 0, 0.0
+    tolerance = ROUNDING * size
+    now, later = sign_of(value + slope * s, tolerance), sign_of(slope, tolerance)
+    if now or not later:
+        return now, 0.0
+    return later, tolerance / abs(slope)
+
+
+@subroutine
+def note_doubt(position: Any, slope: float, size: float) -> None:
+    """Record that a form of this slope and size has a tie at `s` that cannot be trusted."""
+    tolerance = ROUNDING * size
+    position.doubt = max(position.doubt, tolerance / abs(slope) if 0 < tolerance < abs(slope) else 1.0)
+
+
+@subroutine
+def check_tie(position: Any, value: float, slope: float, size: float, level: Level, scale: float) -> None:
+    """Note a doubt if a form has a doubtful tie at `s`. The form subtracts values of about `level`."""
+    sign, spread = sign_after(value, slope, size, position.s)
+    if sign and not spread:
+        return
+    ignored = abs(value + slope * position.s) + (0.0 if sign else abs(slope))
+    terms = abs(value) + abs(slope) + abs(level[0]) + abs(level[1])
+    if is_doubtful(ignored, terms, level[0] + level[1] * position.s, scale):
+        note_doubt(position, slope, size)
 
 
 @subroutine

@@ -1,0 +1,91 @@
+"""Every limit on the size of a geometric job."""
+
+import math
+import operator
+from typing import Any, Literal, NamedTuple
+
+from firstspike._graph.description import Description
+from firstspike._graph.ops import Latency, SpikeConvolution
+from firstspike._graph.primitives import Neurons
+
+Job = Literal["line", "plane", "plane count", "space", "space count"]
+
+
+class Ceiling(NamedTuple):
+    """The most convex cells that one kind of job finds by default."""
+
+    cells: int
+    signed_cells: int
+    """The limit with negative weights, where a count must keep a hash of each cell."""
+    exact_cells: int
+    work: int
+    """The limit on cells times synapses, for a network with a latency code or a spiking convolution.
+
+    Each of its regions takes a new pass through much of it, so the other limits would let it run for days.
+    """
+
+
+CEILINGS: dict[Job, Ceiling] = {
+    "line": Ceiling(50_000_000, 50_000_000, 50_000_000, 2**40),
+    "plane": Ceiling(10_000_000, 10_000_000, 1_000_000, 2**35),
+    "plane count": Ceiling(10_000_000_000, 100_000_000, 0, 2**38),
+    "space": Ceiling(10_000_000, 10_000_000, 100_000, 2**35),
+    "space count": Ceiling(1_000_000_000, 100_000_000, 0, 2**38),
+}
+SETTLING_WORK = 2**31
+"""The most work, of about a microsecond a unit, that a search spends on its doubts."""
+NODES = 2**23
+"""The most inputs and units in a network."""
+AXES = 8
+"""The most free inputs, or directions, of a space."""
+NUMBERS = 2**29
+"""The most numbers in any one array that a space returns."""
+OUTPUT_MAPS = 100_000_000
+"""The most polygons times outputs for which a plane that keeps its polygons answers questions."""
+KEPT_POLYGONS, KEPT_OUTPUT_MAPS = 50_000, 2**21
+"""A survey keeps its polygons if they are no more than this, and have no more maps of outputs."""
+PIXELS = 4096
+"""The most pixels on each side of a survey's picture."""
+INTERVALS = 100_000_000
+"""The most intervals into which `sampled` divides a line."""
+
+_FEWEST_CELLS = 16
+_WORK_OF_A_UNIT = 100
+
+
+class Limits(NamedTuple):
+    """The limits of one search."""
+
+    cells: int
+    settled_cells: int
+    """The most cells that the search may find in rational arithmetic."""
+
+
+def limits_for(
+    description: Description, job: Job, max_regions: Any = None, *, exact: bool = False, shares: int = 1
+) -> Limits:
+    """The limits of a job, or of each of its `shares`. A user's `max_regions` takes the place of all."""
+    if max_regions is not None:
+        if not max_regions >= 1:
+            raise ValueError(f"max_regions must be at least 1, not {max_regions}")
+        return Limits(*[int(min(max_regions, 2**62))] * 2)
+    ceiling, primitives = CEILINGS[job], [stage.primitive for stage in description.stages]
+    is_signed = any(isinstance(one, Neurons) and one.may_jump for one in primitives)
+    cells = ceiling.exact_cells if exact else ceiling.signed_cells if is_signed else ceiling.cells
+    synapses = sum(one.synapses for one in primitives)
+    if any(isinstance(layer, Latency | SpikeConvolution) for layer in description.layers):
+        cells = min(cells, max(ceiling.work * shares // synapses, _FEWEST_CELLS))
+    settling = SETTLING_WORK // (synapses + _WORK_OF_A_UNIT * description.size)
+    return Limits(cells, cells if exact else max(settling, _FEWEST_CELLS))
+
+
+def kept_polygons(description: Description) -> int:
+    return max(1, min(KEPT_POLYGONS, KEPT_OUTPUT_MAPS // description.outputs))
+
+
+def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
+    """A user's argument, which must be an integer in this range."""
+    if not hasattr(value, "__index__") or not least <= operator.index(value) <= most:
+        end = "up" if most == math.inf else f"to {most:,}"
+        raise ValueError(f"{name} must be a whole number from {least} {end}, not {value}")
+    return operator.index(value)

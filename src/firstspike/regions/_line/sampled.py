@@ -1,0 +1,116 @@
+"""The published estimate: distinct patterns among evenly spaced points of a segment."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from firstspike._graph.description import CoordinateSystem
+from firstspike._graph.evaluation import rows_at_once
+from firstspike._graph.patterns import states_of_batch
+from firstspike._graph.primitives import Causes
+from firstspike._graph.slices import Slice, restrict
+from firstspike._runtime.compiled import kernel
+from firstspike._runtime.sorting import sort
+from firstspike._support.arrays import Floats
+from firstspike._support.progress import progress
+from firstspike.regions._arguments import segment, step_between
+from firstspike.regions._engines.program import node_keys, state_hash
+from firstspike.regions._limits import INTERVALS, whole_number
+
+
+@dataclass(frozen=True)
+class SampledRegions:
+    """How many patterns the sample points have. A region that falls between two points is missed."""
+
+    count: int
+    """A lower bound on the number of regions, unless a point lies exactly on a boundary."""
+    points: int
+
+    def __repr__(self) -> str:
+        return f"SampledRegions(count={self.count:,}, a lower bound from {self.points:,} points)"
+
+
+def sampled(
+    network: Any, start: Any, end: Any, intervals: int = 20_000, *, coordinates: CoordinateSystem = "time"
+) -> SampledRegions:
+    """Count the distinct patterns at `intervals + 1` evenly spaced points from `start` to `end`.
+
+    This is the estimate of Singh, Montúfar and Kutyniok, kept for comparison. It is a lower bound and can
+    never pass the number of points; `line` gives the true count. It takes neurons with any leak. With
+    `coordinates="exponential"` the ends are in `z = exp(t / τ)`, and the points are evenly spaced in `z`.
+    """
+    description, start, end = segment(network, start, end, coordinates, any_leak=True)
+    intervals = whole_number("intervals", intervals, 1, INTERVALS)
+    view, points = restrict(description, start, step_between(start, end)[None]), intervals + 1
+    # A layer may hear one node several times.
+    keys = node_keys(max([description.size, *(len(stage.sources) for stage in view.stages)]))
+    hashes, step = np.zeros(points, np.uint64), rows_at_once(view)
+    with progress("sample points", points, "point") as bar:
+        for first in range(0, points, step):
+            s = np.arange(first, min(first + step, points)) / intervals
+            _hash_patterns(view, s, keys, hashes[first : first + step])
+            bar.update(len(s))
+    return SampledRegions(len(np.unique(hashes)), points)
+
+
+def _hash_patterns(view: Slice, s: Floats, keys: np.ndarray, hashes: np.ndarray) -> None:
+    start, direction = torch.from_numpy(view.forms.T.copy())
+    inputs = torch.addr(start, torch.from_numpy(s), direction)
+    # The estimate stays as cheap as one forward pass.
+    found = states_of_batch(view, inputs, lambda row: (view, s[row : row + 1]), find_grazes=False)
+    for index, states in found.items():
+        stage = view.stages[index]
+        input_keys, unit_keys = keys[: len(stage.sources)], keys[stage.nodes]
+        if not isinstance(states, Causes):
+            hashes += states.astype(np.uint64) @ unit_keys
+        elif states.are_prefixes:
+            _hash_prefixes(
+                *sort(np.ascontiguousarray(states.times)), states.last, input_keys, unit_keys, hashes
+            )
+        else:
+            weight, delay = states.neurons.weight, states.neurons.delay
+            delay = np.zeros_like(weight) if delay is None else delay
+            times = np.ascontiguousarray(states.times)
+            _hash_synapses(times, delay, states.last, input_keys * (weight != 0), unit_keys, hashes)
+
+
+@kernel
+def _hash_prefixes(
+    t: Floats,
+    order: np.ndarray,
+    last: Floats,
+    input_keys: np.ndarray,
+    unit_keys: np.ndarray,
+    hashes: np.ndarray,
+) -> None:
+    inputs = t.shape[1]
+    prefixes = np.zeros(inputs + 1, np.uint64)
+    for b, ordered in enumerate(t):
+        for k in range(inputs):
+            prefixes[k + 1] = prefixes[k] + input_keys[order[b, k]]
+        for j in range(last.shape[1]):
+            low, size = np.uintp(0), np.uintp(inputs)
+            while size > 1:
+                half = size >> np.uintp(1)
+                low += half * np.uintp(ordered[low + half] <= last[b, j])
+                size -= half
+            hashes[b] += state_hash(unit_keys[j], prefixes[low + np.uintp(ordered[low] <= last[b, j])])
+
+
+@kernel
+def _hash_synapses(
+    t: Floats,
+    delay: Floats,
+    last: Floats,
+    synapse_keys: np.ndarray,
+    unit_keys: np.ndarray,
+    hashes: np.ndarray,
+) -> None:
+    for j in range(len(delay)):
+        for b in range(len(t)):
+            members, limit = np.uint64(0), last[b, j]
+            for i in range(t.shape[1]):
+                members += synapse_keys[j, i] if t[b, i] + delay[j, i] <= limit else np.uint64(0)
+            hashes[b] += state_hash(unit_keys[j], members)

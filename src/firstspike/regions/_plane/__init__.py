@@ -1,0 +1,1 @@
+"""What is particular to the regions on a rectangle of a plane."""
