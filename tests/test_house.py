@@ -1,4 +1,4 @@
-"""The rules of the layout: what is private, and who may use the internals of torch and Numba."""
+"""The rules of the layout: where things lie, what is private, and who may use internals."""
 
 import ast
 import re
@@ -15,6 +15,39 @@ ROOT = Path(__file__).parent.parent
 MANUAL = "\n".join(page.read_text("utf-8") for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")))
 API = "\n".join(page.read_text("utf-8") for page in (ROOT / "docs" / "api").glob("*.rst"))
 PUBLIC = [name for name in map(module_name, SOURCES) if "._" not in name]
+TREES = {path: ast.parse(text) for path, text in SOURCES.items()}
+
+
+def test_tests_lie_in_folders_that_mirror_the_source():
+    """A folder has its package's name without the underscore. Only tests of the whole lie on top."""
+    packages = {tuple(part.lstrip("_") for part in path.parent.parts) for path in SOURCES} - {()}
+    tests = [path.relative_to(ROOT / "tests") for path in (ROOT / "tests").rglob("test_*.py")]
+    assert {path.parent.parts for path in tests} - packages == {()}
+    on_top = {path.name for path in (ROOT / "tests").glob("*.py")}
+    assert on_top == {"conftest.py", "test_house.py", "test_manual.py"}
+
+
+def imported_names(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_each_package_imports_only_those_above_it():
+    table = (ROOT / "docs" / "architecture.md").read_text("utf-8").split("\n## ")[0]
+    floors = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)))
+    assert set(floors) == {path.parts[0] for path in SOURCES if len(path.parts) > 1}
+    upward = [
+        f"{path}: {name}"
+        for place, floor in enumerate(floors)
+        for path, tree in TREES.items()
+        if path.parts[0] == floor
+        for name in imported_names(tree)
+        if any(f"{name}.".startswith(f"firstspike.{below}.") for below in floors[place + 1 :])
+    ]
+    assert upward == []
 
 
 @pytest.mark.parametrize("name", [name for name in PUBLIC if "." in name])
@@ -46,7 +79,7 @@ def is_private(name):
 # torch documents `_load_from_state_dict` for subclasses, and Python the others for named tuples.
 DOCUMENTED = {"_load_from_state_dict", "_asdict", "_field_defaults", "_fields", "_make", "_replace"}
 OF_TORCH = set(filter(is_private, [*dir(torch.nn.Module()), "_version"])) - DOCUMENTED
-OUTSIDE = {path: ast.parse(text) for path, text in SOURCES.items() if path.parts[0] != "_runtime"}
+OUTSIDE = {path: tree for path, tree in TREES.items() if path.parts[0] != "_runtime"}
 
 
 def defined_names(tree):

@@ -6,15 +6,15 @@ from types import SimpleNamespace
 import pytest
 
 from firstspike import lab, load, regions
-from firstspike._runtime import precompile
 from firstspike.cli._demo import _FILES
 from firstspike.lab._demo import experiment, planes
+from firstspike.regions import _precompile
 
 
 def test_the_demo_reports_what_its_saved_networks_give(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # The demo is right even if the process that compiles for it cannot start.
-    monkeypatch.setattr(precompile, "sys", SimpleNamespace(executable=tmp_path / "no-python"))
+    monkeypatch.setattr(_precompile, "sys", SimpleNamespace(executable=tmp_path / "no-python"))
     status, out, _ = run("demo", "--json")
     assert status == 0
     report, test = json.loads(out), lab.load_data("digits").test
@@ -56,7 +56,7 @@ def children(monkeypatch):
 
 
 def test_the_compiling_process_succeeds(children):
-    with precompile.compiling_planes() as wait:
+    with _precompile.compiling_planes() as wait:
         wait()
     assert children[0].returncode == 0
 

@@ -21,7 +21,7 @@ from firstspike.lab._training.optimization import Stepper
 from firstspike.network import describe
 
 ROUNDS = 250
-FORMAT_1 = Path(__file__).parents[1] / "network" / "format-1"
+FORMAT_1 = Path(__file__).parents[1] / "stored" / "format-1"
 TOKENS = [
     *(bytes([byte]) for byte in b"\0\xff\n\r\t \",;.-019e()[]{}:'"),
     b"nan",

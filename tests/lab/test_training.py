@@ -217,7 +217,7 @@ def test_a_wrong_setting_is_named(wrong):
 
 
 def test_a_checkpoint_of_version_0_1_resumes(tmp_path):
-    stored = Path(__file__).parents[1] / "network" / "version-0.1" / "checkpoint.safetensors"
+    stored = Path(__file__).parents[1] / "stored" / "version-0.1" / "checkpoint.safetensors"
     shutil.copy(stored, tmp_path / "run.2e69648559274346.checkpoint")
     network = nn.Sequential(
         SpikeLayer.from_values(torch.tensor([[1.0, 2], [2, 1]]), [1, 1], deadline=9),

@@ -86,7 +86,7 @@ def assert_follows_the_geometry(network, start, end, dtype, points):
 @each_dtype
 @pytest.mark.usefixtures("_each_backend")
 def test_a_network_whose_potential_peaks_at_its_threshold_along_a_line(dtype):
-    network = fs.load(Path(__file__).parents[1] / "faults" / "plateau.json")
+    network = fs.load(Path(__file__).parents[1] / "stored" / "faults" / "plateau.json")
     start, end = np.array([-0.5, -0.5, 0, 0]), np.array([-0.5, -1, 0.5, -0.5])
     assert_follows_the_geometry(network, start, end, dtype, 1001)
 

@@ -20,7 +20,7 @@ from firstspike.regions import PlaneCount, _limits
 from firstspike.regions._engines import assembly
 from firstspike.regions._engines.rational import screen
 
-FAULTS = Path(__file__).parents[1] / "faults"
+FAULTS = Path(__file__).parents[1] / "stored" / "faults"
 CASES = {case["network"]: case for case in json.loads((FAULTS / "expected.json").read_text())}
 SQUARE = [[-1, 1], [-1, 1]]
 

@@ -26,7 +26,7 @@ from firstspike.regions import PlaneCount
 from firstspike.regions._engines.tiling.search import CORNER
 from firstspike.regions._plane.mesh import Mesh
 
-FAULTS = Path(__file__).parents[1] / "faults"
+FAULTS = Path(__file__).parents[1] / "stored" / "faults"
 CASES = {case["network"]: case for case in json.loads((FAULTS / "expected.json").read_text())}
 SQUARE = [[-1, 1], [-1, 1]]
 IDENTITY = [0, 0], [1, 0], [0, 1]

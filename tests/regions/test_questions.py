@@ -10,8 +10,8 @@ import pytest
 import torch
 from hypothesis import assume, given, settings, strategies
 from networks import descriptions, random_network, random_points, seeded_relu_network, seeds
+from runtime.test_kernels import INPUTS, NETWORKS
 from scipy.optimize import minimize
-from test_kernels import INPUTS, NETWORKS
 
 import firstspike as fs
 from firstspike._graph.description import Description

@@ -254,7 +254,7 @@ def test_limits_name_what_would_work():
     with pytest.raises(ValueError, match=r"about .* regions, and the limit is 100,000.*leave out exact"):
         space(seeded_relu_network(4, 2, 64), exact=True)
     encoder = Affine(random_points(0, 32, 3), np.zeros(32))
-    with pytest.raises(ValueError, match="about .* regions, and the limit is 5,000"):
+    with pytest.raises(ValueError, match=r"about .* regions, and the limit is 5,000"):
         space(Description(3, (encoder, *random_network("positive", 0, 32, [32]).layers)), max_regions=5000)
 
 

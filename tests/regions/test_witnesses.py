@@ -55,7 +55,7 @@ def assert_witnesses_hold(network, dtype, found, point, gives_times):
 
 @each_dtype
 def test_the_lowest_output_where_a_jump_meets_the_rim(dtype):
-    network = fs.load(Path(__file__).parents[1] / "faults" / "witness.json").to(dtype)
+    network = fs.load(Path(__file__).parents[1] / "stored" / "faults" / "witness.json").to(dtype)
     found = fs.regions.plane(network, [0, -0.5, 0, 1], [-1, 1, -1, -0.5], [-1, 1, -1, 0.5], UNIT_SQUARE)
     assert found.lipschitz.constant == np.inf
     assert_witnesses_hold(network, dtype, found, [0.3, 0.3], False)

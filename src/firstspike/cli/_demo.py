@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from firstspike._runtime.precompile import compiling_planes
 from firstspike._support.atomic import check_writable
 from firstspike.cli._output import AsJson, print_json, print_table
+from firstspike.regions._precompile import compiling_planes
 
 _FILES = (
     *("report.html", "explorer.html"),

@@ -13,7 +13,7 @@ from torch.nn.utils import parametrizations, parametrize, prune
 
 from firstspike import SpikeGraph, SpikeLayer, classifier, spike_times
 
-STORED = Path(__file__).with_name("version-0.1")
+STORED = Path(__file__).parents[1] / "stored" / "version-0.1"
 EDGES = [(0, 3), (1, 3), (2, 3), (0, 4), (3, 4), (2, 4)]
 T = torch.tensor([[0, 0.5, 0.25], [1, 0, 0.5]])
 KINDS = {

@@ -14,7 +14,7 @@ from firstspike import SpikeLayer, classifier, load, save
 from firstspike._graph.files import network_file
 from firstspike.network import Legend, set_legend
 
-FORMAT_1 = Path(__file__).parent / "format-1"
+FORMAT_1 = Path(__file__).parents[1] / "stored" / "format-1"
 SPIKE = {"type": "spike", "weight": [[1, 2]], "threshold": [1]}
 
 

@@ -24,7 +24,7 @@ from firstspike.lab.sweep import Workers, _cluster, write_credentials
 dask = pytest.importorskip("dask")
 pytest.importorskip("distributed")
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "sweeps.md").read_text("utf-8")
+MANUAL = (Path(__file__).parents[3] / "docs" / "sweeps.md").read_text("utf-8")
 STAND_INS = {"hostname": "echo 127.0.0.1", "srun": 'exec "$@" --host 127.0.0.1'}
 
 

@@ -21,7 +21,7 @@ from firstspike.lab import Recipe
 from firstspike.lab._training.optimization import Stepper
 from firstspike.network import Network, Rescale, describe
 
-FORMAT_1 = Path(__file__).parent / "format-1"
+FORMAT_1 = Path(__file__).parents[1] / "stored" / "format-1"
 
 
 def everything():

@@ -22,7 +22,7 @@ from firstspike._graph.ops import Relu
 from firstspike._graph.reading import read
 from firstspike.network import Description, LatencyCode, Legend, SpikeDropout, describe, set_legend
 
-FORMAT_2 = Path(__file__).parent / "format-2"
+FORMAT_2 = Path(__file__).parents[1] / "stored" / "format-2"
 PAGE = (Path(__file__).parents[2] / "docs" / "file-format.md").read_text("utf-8")
 FILES = ["a.json", "a.safetensors"]
 pytestmark = pytest.mark.filterwarnings("ignore:the final")

@@ -191,7 +191,7 @@ def test_a_table_beside_the_file(tmp_path, run):
 
 @pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 def test_the_cells_of_a_release_open_whole_in_another_folder_and_are_not_reused(tmp_path, run, release):
-    shutil.copytree(Path(__file__).parent / f"release-{release}", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parents[2] / "stored" / f"sweep-{release}", tmp_path, dirs_exist_ok=True)
     stored = {path: path.read_bytes() for path in tmp_path.glob("cells/*.json")}
     command = ["sweep", tmp_path / "grid.toml", "--out", tmp_path, "--workers", 1, "--json"]
 
@@ -214,7 +214,7 @@ def test_the_cells_of_a_release_open_whole_in_another_folder_and_are_not_reused(
 
 
 def test_a_stored_cell_is_shown_if_its_data_are_now_split_otherwise(tmp_path, monkeypatch):
-    shutil.copytree(Path(__file__).parent / "release-0.1.0", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parents[2] / "stored" / "sweep-0.1.0", tmp_path, dirs_exist_ok=True)
     data, (cell,) = lab.load_data("digits"), read_grid(tmp_path / "grid.toml")
     monkeypatch.setattr(_running, "load_data", lambda *_: replace(data, train=data.test, test=data.train))
     cells = [cell, replace(cell, data="other"), replace(cell, recipe=replace(cell.recipe, shift=1))]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-VECTORS = Path(__file__).parent / "vectors"
+VECTORS = Path(__file__).parents[1] / "stored" / "vectors"
 
 
 def cases(query):
