@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from importlib import import_module
 from pathlib import Path
 
@@ -48,6 +49,17 @@ def test_each_package_imports_only_those_above_it():
         if any(f"{name}.".startswith(f"firstspike.{below}.") for below in floors[place + 1 :])
     ]
     assert upward == []
+
+
+def test_no_two_classes_share_a_name():
+    homes = defaultdict(list)
+    for path, tree in TREES.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ClassDef):
+                homes[node.name].append(path.as_posix())
+    # Both of these were released as public names.
+    released = {"Cell": ["lab/sweep/_cell.py", "theory/_subdivision.py"]}
+    assert {name: paths for name, paths in homes.items() if len(paths) > 1} == released
 
 
 @pytest.mark.parametrize("name", [name for name in PUBLIC if "." in name])

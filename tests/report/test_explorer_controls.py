@@ -10,7 +10,7 @@ from selenium.webdriver.common.actions.action_builder import ActionBuilder
 from firstspike import regions
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Affine, Spike
-from firstspike.report._page import Section, page_html, table_html
+from firstspike.report._page import PageSection, page_html, table_html
 
 
 def pixel_of(page, point):
@@ -209,7 +209,7 @@ def test_nothing_is_cut_off_and_the_controls_stay_with_each_map(show, page, widt
 def test_a_report_fits_a_phone(page, tmp_path, width):
     header = ["network", "test accuracy", "exact regions", "sampled (lower bound)"]
     table = table_html(header, [["all-spiking", "98.1%", "16,890", "15,806"]])
-    (tmp_path / "report.html").write_text(page_html("Title", "Lead.", [Section("A", "b" * 99, table)]))
+    (tmp_path / "report.html").write_text(page_html("Title", "Lead.", [PageSection("A", "b" * 99, table)]))
     page.resize(width, 768)
     page.browser.get((tmp_path / "report.html").as_uri())
     assert page.run(CUT_OFF) == []

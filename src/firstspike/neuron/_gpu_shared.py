@@ -10,7 +10,7 @@ INFINITY = tl.constexpr(float("inf"))
 
 
 @dataclass
-class Tiles:
+class TileSizes:
     """What one program takes on, all in powers of two. `benchmarks.gpu` searches for the best."""
 
     walk_rows: int = 16
@@ -26,7 +26,7 @@ class Tiles:
     backward_warps: int = 4
 
 
-TILES = Tiles()
+TILES = TileSizes()
 
 
 @triton.jit

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Latency, SpikeConvolution
-from firstspike._graph.primitives import Neurons
+from firstspike._graph.primitives import RampNeurons
 
 Job = Literal["line", "plane", "plane count", "space", "space count"]
 
@@ -70,7 +70,7 @@ def limits_for(
             raise ValueError(f"max_regions must be at least 1, not {max_regions}")
         return Limits(*[int(min(max_regions, 2**62))] * 2)
     ceiling, primitives = CEILINGS[job], [stage.primitive for stage in description.stages]
-    is_signed = any(isinstance(one, Neurons) and one.may_jump for one in primitives)
+    is_signed = any(isinstance(one, RampNeurons) and one.may_jump for one in primitives)
     cells = ceiling.exact_cells if exact else ceiling.signed_cells if is_signed else ceiling.cells
     synapses = sum(one.synapses for one in primitives)
     if any(isinstance(layer, Latency | SpikeConvolution) for layer in description.layers):

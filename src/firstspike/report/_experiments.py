@@ -23,7 +23,7 @@ Runs = Mapping[int, Sequence[float]]
 
 
 @dataclass(frozen=True)
-class Curve:
+class RunCurve:
     name: str
     runs: Runs
     sampled: bool = False
@@ -36,7 +36,7 @@ class Panel:
     ylabel: str
     positions: Sequence[int]
     """All that were planned, whether they ran or not."""
-    curves: Sequence[Curve]
+    curves: Sequence[RunCurve]
     log_x: bool = False
     log_y: bool = True
     ceiling: int | None = None

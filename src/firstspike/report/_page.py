@@ -28,14 +28,14 @@ th:first-child, td:first-child { text-align: left; }
 
 
 @dataclass(frozen=True)
-class Section:
+class PageSection:
     title: str
     text: str
     html: str
     """Markup that follows the text, such as `table_html` or `image_html` makes."""
 
 
-def page_html(title: str, lead: str, sections: Iterable[Section]) -> str:
+def page_html(title: str, lead: str, sections: Iterable[PageSection]) -> str:
     """`lead` says what the page shows, before anything else."""
     body = "\n".join(
         f"<h2>{escape(one.title)}</h2>\n<p>{escape(one.text)}</p>\n{one.html}" for one in sections

@@ -41,7 +41,7 @@ from firstspike.theory._minkowski import MinkowskiSum, minkowski_count, minkowsk
 from firstspike.theory._pieces import CausalRegion, Pieces, causal_region, pieces
 from firstspike.theory._polytope import Polytope, Recognition, lifted_polytope, recognise_neuron
 from firstspike.theory._search import SearchResult, search
-from firstspike.theory._subdivision import DualCell, Subdivision, SubdivisionCell, subdivision
+from firstspike.theory._subdivision import Cell, DualCell, Subdivision, subdivision
 from firstspike.theory._verify import Check, verify
 
 __all__ = [
@@ -49,6 +49,7 @@ __all__ = [
     "ArrangementCells",
     "Bound",
     "CausalRegion",
+    "Cell",
     "Check",
     "DualCell",
     "Fold",
@@ -60,7 +61,6 @@ __all__ = [
     "Recognition",
     "SearchResult",
     "Subdivision",
-    "SubdivisionCell",
     "arrangement",
     "arrangement_bound",
     "arrangement_cells",

@@ -13,7 +13,7 @@ MAX_SUBDIVISION_INPUTS = 10
 
 
 @dataclass(frozen=True)
-class SubdivisionCell:
+class Cell:
     """The paper's cell `(I, J)`: `I` is `early`, and `J` adds `tied`.
 
     On its dual, the `early` inputs come before the spike, the `tied` at that very time and the rest later.
@@ -52,7 +52,7 @@ class DualCell:
 class Subdivision:
     """All `3^d − 2^d` cells of Theorem 4.3, by increasing dimension."""
 
-    cells: tuple[SubdivisionCell, ...]
+    cells: tuple[Cell, ...]
     ratios: Floats
     """Each weight over the threshold."""
 
@@ -64,13 +64,13 @@ class Subdivision:
         """Each pair of causal regions that share a facet."""
         return tuple(cell.sets for cell in self.cells if cell.dimension == 1)
 
-    def vertices(self, cell: SubdivisionCell) -> Floats:
+    def vertices(self, cell: Cell) -> Floats:
         """The corners of a cell in the negated simplex, one for each of `cell.sets`."""
         inputs = np.arange(len(self.ratios))
         corners = np.array([np.isin(inputs, members) for members in cell.sets]) * self.ratios
         return 0.0 - corners / corners.sum(axis=1, keepdims=True)
 
-    def dual(self, cell: SubdivisionCell) -> DualCell:
+    def dual(self, cell: Cell) -> DualCell:
         """The closed cell of the causal complex that is dual to this one (Corollary 4.1)."""
         late = [i for i in range(len(self.ratios)) if i not in cell.early + cell.tied]
         return DualCell(np.diag(-1 / self.ratios)[list(cell.early)], np.eye(len(self.ratios))[late])
@@ -80,7 +80,5 @@ def subdivision(weight: Any, threshold: float = 1.0) -> Subdivision:
     """The subdivision that the upper hull of the lifted polytope induces, for up to 10 inputs."""
     weight, threshold = neuron(weight, threshold, MAX_SUBDIVISION_INPUTS)
     sets = nonempty_sets(len(weight))
-    cells = (
-        SubdivisionCell(early, tied) for tied in ((), *sets) for early in filter(set(tied).isdisjoint, sets)
-    )
+    cells = (Cell(early, tied) for tied in ((), *sets) for early in filter(set(tied).isdisjoint, sets))
     return Subdivision(tuple(cells), weight / threshold)

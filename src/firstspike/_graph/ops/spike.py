@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from firstspike._graph.operation import Operation, Shape, check_array, in_rows, matrix_rows, reads
-from firstspike._graph.primitives import CurvedNeurons, Neurons, Spiking
+from firstspike._graph.primitives import CurvedNeurons, RampNeurons, Spiking
 from firstspike._graph.stages import Lowering, Stage
 from firstspike._graph.tape import Tape, Traced, constant
 from firstspike._modules.layer import SpikeLayer
@@ -37,7 +37,7 @@ class SpikingOperation(Operation):
         return response_of(self.tau_mem, self.tau_syn)
 
     def neurons(self, weight: Floats, threshold: Floats, delay: Floats | None) -> Spiking:
-        kind = Neurons if (response := self.response).is_linear else CurvedNeurons
+        kind = RampNeurons if (response := self.response).is_linear else CurvedNeurons
         return kind(weight, threshold, delay, self.deadline, response)
 
     def check_neurons(self) -> None:

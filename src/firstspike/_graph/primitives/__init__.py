@@ -8,7 +8,7 @@ from firstspike._graph.primitives.extreme import Extreme
 from firstspike._graph.primitives.hinge import Hinge
 from firstspike._graph.primitives.kink import Kink
 from firstspike._graph.primitives.linear import Linear
-from firstspike._graph.primitives.neurons import Neurons
+from firstspike._graph.primitives.neurons import RampNeurons
 from firstspike._graph.primitives.spiking import Causes, Spiking
 
 __all__ = [
@@ -21,7 +21,7 @@ __all__ = [
     "Hinge",
     "Kink",
     "Linear",
-    "Neurons",
     "Primitive",
+    "RampNeurons",
     "Spiking",
 ]

@@ -16,7 +16,7 @@ from firstspike._graph.intervals import Arithmetic, Interval
 from firstspike._graph.primitives.base import Observed
 from firstspike._graph.primitives.curved import CurvedNeurons
 from firstspike._graph.primitives.linear import Linear
-from firstspike._graph.primitives.neurons import Neurons
+from firstspike._graph.primitives.neurons import RampNeurons
 from firstspike._graph.primitives.spiking import Causes
 from firstspike._graph.ties import CLOSE
 from firstspike._support.arrays import Floats, Mask
@@ -29,7 +29,7 @@ def exponential(times: Any, tau: float) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class ExponentialNeurons(Neurons):
+class ExponentialNeurons(RampNeurons):
     _: KW_ONLY
     in_time: CurvedNeurons
     tau: float

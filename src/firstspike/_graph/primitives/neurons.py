@@ -13,7 +13,7 @@ from firstspike._support.arrays import Floats, Mask
 
 
 @dataclass(frozen=True, eq=False)
-class Neurons(Spiking):
+class RampNeurons(Spiking):
     @property
     def may_jump(self) -> bool:
         return self.is_signed

@@ -34,7 +34,7 @@ def unzipped(path: Path, name: str, limit: int, too_large: str) -> Iterator[tupl
         raise ValueError(too_large)
     with path.open("rb") as stored, gzip.GzipFile(fileobj=stored) as packed:
 
-        class Bounded(io.RawIOBase):
+        class BoundedReader(io.RawIOBase):
             def readable(self) -> bool:
                 return True
 
@@ -47,9 +47,9 @@ def unzipped(path: Path, name: str, limit: int, too_large: str) -> Iterator[tupl
         try:
             if is_gzipped(path):
                 # A file that is dense from its start is refused before any of it is kept or parsed.
-                while stored.tell() <= FREE_BYTES // MAX_RATIO and Bounded().read(2**20):
+                while stored.tell() <= FREE_BYTES // MAX_RATIO and BoundedReader().read(2**20):
                     pass
                 packed.seek(0)
-            yield io.BufferedReader(Bounded()) if is_gzipped(path) else stored, stored
+            yield io.BufferedReader(BoundedReader()) if is_gzipped(path) else stored, stored
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ValueError(f"{name} is truncated or damaged: {error}") from None

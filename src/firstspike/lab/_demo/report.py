@@ -12,7 +12,7 @@ from firstspike.lab._demo.experiment import LINES, MODEL_NAMES, WIDTH, Demo
 from firstspike.lab._demo.planes import DIGITS, WIDTHS, DemoPlanes
 from firstspike.network import DecisionCost, SpikeLayer, build, causal_sets, save, with_hidden_spikes
 from firstspike.report._line import line_figure
-from firstspike.report._page import Section, image_html, link_html, page_html, png_bytes, table_html
+from firstspike.report._page import PageSection, image_html, link_html, page_html, png_bytes, table_html
 from firstspike.report._spikes import raster_figure
 from firstspike.report.explorer import save_explorer
 from firstspike.report.partition import partition_figure
@@ -42,11 +42,11 @@ def write_demo(demo: Demo, planes: DemoPlanes, report: Path, explorer: Path) -> 
         f"means over {LINES} lines between test images. Sampling looks at 20,001 points on each line, and "
         "misses the regions that fall between them."
     )
-    sections = [Section("Accuracy and regions", summary, table_html(*demo.table()))]
+    sections = [PageSection("Accuracy and regions", summary, table_html(*demo.table()))]
     for name, title, text, figure in [*_figures(demo), _race(demo), _partition(planes)]:
         png = png_bytes(figure)
         write_bytes(folder / name, png)
-        sections.append(Section(title, text, image_html(png, title)))
+        sections.append(PageSection(title, text, image_html(png, title)))
     for entrant in demo.entrants:
         save(entrant.description, folder / f"demo-{entrant.model}.json")
     for model, series in planes.by_model.items():
@@ -60,7 +60,7 @@ def write_demo(demo: Demo, planes: DemoPlanes, report: Path, explorer: Path) -> 
         **_NAMES,
     )
     invitation = "Zoom into that plane, read the causal sets of any region, and step through the training."
-    sections.append(Section("The explorer", invitation, link_html(explorer.name, "Open the explorer")))
+    sections.append(PageSection("The explorer", invitation, link_html(explorer.name, "Open the explorer")))
     with replacing(report) as temporary:
         temporary.write_text(page_html(_TITLE, _LEAD, sections), encoding="utf-8")
 

@@ -11,7 +11,7 @@ from firstspike.lab._paper.results import TrialResults
 from firstspike.lab.sweep import Measures
 from firstspike.lab.sweep._measuring import plane_samples
 from firstspike.network import load
-from firstspike.report._experiments import Curve, Panel, caption, curves_figure, prediction_figure
+from firstspike.report._experiments import Panel, RunCurve, caption, curves_figure, prediction_figure
 from firstspike.report.partition import partition_figure
 
 Figures = Iterator[tuple[str, Figure]]
@@ -36,7 +36,9 @@ def during_training(results: TrialResults, title: str, note: str) -> Figures:
 def on_the_plane(results: TrialResults, title: str, note: str) -> Figures:
     """Draw the counts of all seeds, and the partitions of the plane for the first seed."""
     (shape,) = results.shapes
-    curves = [Curve(name, results.runs(name, shape, "epoch", "plane_regions")) for name in results.networks]
+    curves = [
+        RunCurve(name, results.runs(name, shape, "epoch", "plane_regions")) for name in results.networks
+    ]
     plane = Panel(shape, "epoch", "regions on the plane", _positions(results, shape, "epoch"), curves)
     panels = [plane, _lines_panel(results, shape, "epoch"), _accuracy_panel(results, shape)]
     yield "", curves_figure(panels, results.networks, title, f"{note} {_BARS}")
@@ -66,7 +68,7 @@ def against_accuracy(results: TrialResults, title: str, note: str) -> Figures:
 
 def _lines_panel(results: TrialResults, shape: str, x: str) -> Panel:
     curves = [
-        Curve(name, results.runs(name, shape, x, f"{method}_regions"), method == "sampled")
+        RunCurve(name, results.runs(name, shape, x, f"{method}_regions"), method == "sampled")
         for name in results.networks
         for method in ("exact", "sampled")
     ]
@@ -75,9 +77,11 @@ def _lines_panel(results: TrialResults, shape: str, x: str) -> Panel:
 
 
 def _accuracy_panel(results: TrialResults, shape: str) -> Panel:
-    curves = [Curve(name, results.runs(name, shape, "epoch", "accuracy", 100)) for name in results.networks]
+    curves = [
+        RunCurve(name, results.runs(name, shape, "epoch", "accuracy", 100)) for name in results.networks
+    ]
     # Chance, before training, would flatten the rest.
-    trained = [Curve(one.name, {x: runs for x, runs in one.runs.items() if x}) for one in curves]
+    trained = [RunCurve(one.name, {x: runs for x, runs in one.runs.items() if x}) for one in curves]
     epochs = _positions(results, shape, "epoch")
     return Panel(shape, "epoch", "test accuracy (%)", epochs, trained, log_y=False)
 

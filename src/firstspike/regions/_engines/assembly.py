@@ -8,7 +8,7 @@ import numpy as np
 from firstspike._graph.evaluation import every_node
 from firstspike._graph.exponential import Exponential
 from firstspike._graph.patterns import measure
-from firstspike._graph.primitives import ExponentialNeurons, Extreme, Hinge, Kink, Linear, Neurons
+from firstspike._graph.primitives import ExponentialNeurons, Extreme, Hinge, Kink, Linear, RampNeurons
 from firstspike._graph.primitives.base import Measured
 from firstspike._graph.slices import Slice, restrict
 from firstspike._graph.stages import Stage
@@ -146,7 +146,7 @@ class _Assembly:
             case Extreme():
                 row["kind"], row["taps"], row["sign"] = EXTREME, primitive.window, primitive.sign
                 row["jumps"] = may_be_silent and primitive.sign > 0
-            case Neurons():
+            case RampNeurons():
                 row["kind"], row["taps"], row["deadline"] = (
                     SIGNED if primitive.may_jump else POSITIVE,
                     inputs,
@@ -213,11 +213,11 @@ class _Assembly:
 
     def _prepare_screening(self) -> None:
         pairs = list(zip(self.stages, self.start.stages, strict=True))
-        spiking = (stage.primitive for _, stage in pairs if isinstance(stage.primitive, Neurons))
+        spiking = (stage.primitive for _, stage in pairs if isinstance(stage.primitive, RampNeurons))
         if self.may_be_silent or any(map(_may_not_fire, spiking)):
             return
         for row, stage in pairs:
-            if isinstance(neurons := stage.primitive, Neurons):
+            if isinstance(neurons := stage.primitive, RampNeurons):
                 delays = [] if neurons.delay is None else [neurons.delay]
                 row["height"], row["screened"] = padded(neurons.units), True
                 row["by_input"] = (
@@ -240,7 +240,9 @@ class _Assembly:
         So they do in a neuron whose weights hardly outweigh its drain.
         """
         primitives = [stage.primitive for stage in self.start.stages]
-        if sum(one.synapses for one in primitives) < _COSTLY_TO_MEASURE or Neurons in map(type, primitives):
+        if sum(one.synapses for one in primitives) < _COSTLY_TO_MEASURE or RampNeurons in map(
+            type, primitives
+        ):
             return _LOOSE
         values, errors = (one[self.start.stages[0].nodes[0] :] for one in self._typical[:2])
         values, counts = (
@@ -258,7 +260,7 @@ class _Assembly:
         if isinstance(self.view.description, Exponential):
             # A lag is a factor in these coordinates, so the magnitude of `z` is the whole scale.
             return 0.0
-        if isinstance(primitive, Neurons):
+        if isinstance(primitive, RampNeurons):
             strongest = abs(primitive.weight).max(1)
             lag = _geometric_mean(primitive.threshold[strongest > 0] / strongest[strongest > 0])
             # Boundaries that lie closer than the rounding of the given times are one, with no doubt about it.
@@ -273,7 +275,7 @@ class _Assembly:
         return max(bias, _TINY_BIAS * _geometric_mean(abs(self._typical.values[stage.sources])))
 
 
-def _may_not_fire(neurons: Neurons) -> bool:
+def _may_not_fire(neurons: RampNeurons) -> bool:
     return neurons.may_jump or isinstance(neurons, ExponentialNeurons) or not neurons.weight.any(1).all()
 
 

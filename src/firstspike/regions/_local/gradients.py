@@ -7,7 +7,7 @@ import numpy as np
 
 from firstspike._graph.evaluation import evaluate
 from firstspike._graph.patterns import States, pull_back
-from firstspike._graph.primitives import Extreme, Kink, Linear, Neurons
+from firstspike._graph.primitives import Extreme, Kink, Linear, RampNeurons
 from firstspike._graph.slices import Slice
 from firstspike._graph.stages import Stage
 from firstspike._support.arrays import Floats, Indices
@@ -42,7 +42,7 @@ class Gradients:
             self.pieces[stage.index] = primitive.piece(states)
             if isinstance(primitive, Kink | Extreme):
                 self.margins[stage.index] = primitive.margins(self.states[stage.index])
-            elif isinstance(primitive, Neurons):
+            elif isinstance(primitive, RampNeurons):
                 self.heard[stage.index] = np.empty((len(stage.sources), inputs))
             elif not isinstance(primitive, Linear):
                 raise self.view.description.refusal(stage, "around")
@@ -82,7 +82,7 @@ class Gradients:
 def check_size(view: Slice) -> None:
     """Refuse a network whose gradients would take too much memory or time."""
     inputs, advice = len(view.forms), "use regions.line for the distance along one direction"
-    spiking = [one.primitive for one in view.stages if isinstance(one.primitive, Neurons)]
+    spiking = [one.primitive for one in view.stages if isinstance(one.primitive, RampNeurons)]
     nodes = sum(sum(one.weight.shape) for one in spiking)
     # With factors, each neuron that may peak compares its own arrivals with each other.
     peaked = [one for one in spiking if one.factor is not None and (one.may_jump or one.deadline is not None)]

@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 from firstspike._graph.description import CoordinateSystem
 from firstspike._graph.evaluation import evaluate
 from firstspike._graph.patterns import AffineMap, States, affine_map, by_layer, states_at
-from firstspike._graph.primitives import Linear, Neurons
+from firstspike._graph.primitives import Linear, RampNeurons
 from firstspike._graph.slices import Slice, restrict
 from firstspike._graph.stages import Stage
 from firstspike._graph.ties import CLOSE, draws, exceeds, typical
@@ -202,7 +202,7 @@ class _SpikingStage:
     def __init__(
         self, stage: Stage, causal: Mask, times: Floats, gradients: Floats, errors: Floats, drawn: Floats
     ) -> None:
-        assert isinstance(stage.primitive, Neurons)
+        assert isinstance(stage.primitive, RampNeurons)
         layer = stage.primitive
         self.layer, self.threshold, self.drain = stage.layer, layer.threshold, layer.drain
         self.fired: Mask = causal.sum(axis=1) > 0

@@ -8,7 +8,7 @@ import torch
 
 from firstspike._graph.evaluation import rows_at_once
 from firstspike._graph.patterns import states_of_batch
-from firstspike._graph.primitives import Kink, Neurons
+from firstspike._graph.primitives import Kink, RampNeurons
 from firstspike._graph.slices import Slice
 from firstspike._support.arrays import Floats, Mask
 from firstspike._support.progress import progress
@@ -47,11 +47,11 @@ def set_sizes_of_pixels(plane: StreamedPlane) -> SetSizes:
 
 def _sizes_at(plane: PlaneSurvey, points: Floats) -> SetSizes:
     view = plane.frame.restrict(plane.description)
-    neurons = sum(len(stage.nodes) for stage in view.stages if isinstance(stage.primitive, Neurons))
+    neurons = sum(len(stage.nodes) for stage in view.stages if isinstance(stage.primitive, RampNeurons))
     counts, step = [], rows_at_once(view, by_synapse=True)
     with progress("causal sets", len(points), "regions") as bar:
         for first in range(0, len(points), step):
-            counts.append(_count(view, points[first : first + step], Neurons if neurons else Kink))
+            counts.append(_count(view, points[first : first + step], RampNeurons if neurons else Kink))
             bar.update(len(counts[-1]))
     if neurons:
         return SetSizes("mean causal-set size", np.concatenate(counts) / neurons)
@@ -68,7 +68,7 @@ def _count(view: Slice, points: Floats, kind: type) -> Floats:
     passing: dict[int, Mask] = {}
     for index, own in states.items():
         stage = view.stages[index]
-        if kind is Neurons and isinstance(stage.primitive, Neurons):
+        if kind is RampNeurons and isinstance(stage.primitive, RampNeurons):
             counts += own.counts()
         elif kind is Kink and isinstance(stage.primitive, Kink):
             # The hinges of one layer, such as a clamp's two, make one unit.

@@ -10,7 +10,7 @@ from gmpy2 import mpq
 
 from firstspike._graph.description import Description
 from firstspike._graph.legend import Decision
-from firstspike._graph.primitives import Linear, Neurons
+from firstspike._graph.primitives import Linear, RampNeurons
 from firstspike._graph.reading import describe_at
 from firstspike._graph.slices import Slice, _putting_back, common_offset, restrict
 from firstspike._graph.ties import ROUNDING
@@ -123,7 +123,7 @@ def _without_common_delays(view: Slice) -> tuple[Slice, float]:
     stages, lacking = [], 0.0
     for stage in view.stages:
         primitive = stage.primitive
-        if isinstance(primitive, Neurons) and primitive.delay is not None and primitive.weight.any():
+        if isinstance(primitive, RampNeurons) and primitive.delay is not None and primitive.weight.any():
             common = common_offset(primitive.delay[primitive.weight != 0])
             lacking += common
             primitive = replace(primitive, delay=(primitive.delay - common).clip(0)) if common else primitive

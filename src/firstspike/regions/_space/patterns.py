@@ -7,7 +7,7 @@ import numpy as np
 
 from firstspike._graph.description import Description
 from firstspike._graph.patterns import States, by_layer
-from firstspike._graph.primitives import Extreme, Kink, Neurons, Primitive
+from firstspike._graph.primitives import Extreme, Kink, Primitive, RampNeurons
 from firstspike._graph.stages import Stage
 from firstspike._support.arrays import Indices
 from firstspike.regions._engines.rational import Pattern
@@ -110,7 +110,7 @@ def states_of_bits(primitive: Primitive, bits: np.ndarray) -> np.ndarray:
 
 
 def _bits(stage: Stage) -> int:
-    if isinstance(stage.primitive, Neurons):
+    if isinstance(stage.primitive, RampNeurons):
         return len(stage.nodes) * len(stage.sources)
     return 0 if stage.primitive.is_affine else len(stage.sources)
 

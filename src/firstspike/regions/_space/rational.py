@@ -17,7 +17,7 @@ from firstspike.regions._engines.doubt import Doubt
 from firstspike.regions._engines.polytopes.record import Generators
 from firstspike.regions._engines.rational import Part, states_of
 from firstspike.regions._engines.rational.adjacency import meeting_facets
-from firstspike.regions._engines.rational.cell import Cell, Vector, dot, rational_point
+from firstspike.regions._engines.rational.cell import RationalCell, Vector, dot, rational_point
 from firstspike.regions._engines.rational.irrational import rounding_share
 from firstspike.regions._engines.rational.partition import class_cells
 from firstspike.regions._engines.rational.rounding import firm_facets
@@ -112,7 +112,7 @@ class RationalParts(Parts):
         return np.array(pairs, np.int64).reshape(-1, 2)
 
     @cached_property
-    def _cells(self) -> list[Cell]:
+    def _cells(self) -> list[RationalCell]:
         return [part.cell for part in self.parts]
 
     @cached_property
@@ -128,7 +128,7 @@ class RationalParts(Parts):
                 bar.update()
         return facets
 
-    def _polyhedron(self, cell: Cell, facets: list[int], point: Vector) -> Polyhedron:
+    def _polyhedron(self, cell: RationalCell, facets: list[int], point: Vector) -> Polyhedron:
         local = self.domain.local
         rows = np.empty((len(facets), len(local.origin) + 2))
         for row, index in zip(rows, facets, strict=True):

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from firstspike._graph.primitives import Neurons
+from firstspike._graph.primitives import RampNeurons
 from firstspike._graph.slices import Slice
 from firstspike._support.arrays import Floats
 from firstspike._support.progress import progress
@@ -54,7 +54,7 @@ class SpaceSearch(Search):
     def starts_slowly(self) -> bool:
         stages = self.description.stages
         return self.exact and any(
-            isinstance(one.primitive, Neurons) and len(one.sources) > _LARGE_FAN_IN for one in stages
+            isinstance(one.primitive, RampNeurons) and len(one.sources) > _LARGE_FAN_IN for one in stages
         )
 
     def reports(self, team: Team, wanted: tuple[str, ...]) -> Iterator[Report]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from firstspike._graph.description import Description
-from firstspike._graph.primitives import ExponentialNeurons, Extreme, Kink, Linear, Neurons
+from firstspike._graph.primitives import ExponentialNeurons, Extreme, Kink, Linear, RampNeurons
 from firstspike._graph.slices import Slice
 from firstspike._graph.stages import Stage
 from firstspike._graph.ties import CHANNELS, ROUNDING
@@ -82,7 +82,7 @@ def _fields(description: Description, stage: Stage) -> dict[str, Any]:
             return {"kind": "hinge", "offSlopes": one.off_slopes, "onSlope": one.on_slope, **constants}
         case Extreme():
             return {"kind": "extreme", "window": one.window, "sign": one.sign}
-        case Neurons():
+        case RampNeurons():
             arrays = {"weight": one.weight, "threshold": one.threshold, "delay": one.delay}
             if isinstance(one, ExponentialNeurons):
                 arrays |= {"drain": one.drain, "factor": one.factor, "tau": one.tau}

@@ -15,7 +15,7 @@ import numpy as np
 
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Graph, SpikeConvolution
-from firstspike._graph.primitives import Extreme, Kink, Neurons
+from firstspike._graph.primitives import Extreme, Kink, RampNeurons
 from firstspike._graph.stages import Stage
 from firstspike.report.explorer._typed_arrays import table
 
@@ -103,4 +103,4 @@ def _causal_sets(stages: list[Stage], pattern: Pattern, rng: np.random.Generator
     return {"kind": "causes", "copies": len(whole), "parts": parts}
 
 
-_RULES = {Kink: _levels, Extreme: _winners, Neurons: _causal_sets}
+_RULES = {Kink: _levels, Extreme: _winners, RampNeurons: _causal_sets}

@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from firstspike._support.arrays import Floats
 from firstspike._support.progress import progress
-from firstspike.regions._engines.rational.cell import Cell, Halfspace, Vector, negated
+from firstspike.regions._engines.rational.cell import Halfspace, RationalCell, Vector, negated
 from firstspike.regions._engines.rational.rounding import negligible, thin_face
 
 _SCREEN = 1e-6
@@ -17,7 +17,9 @@ Facet = tuple[int, int]
 """A cell, and one of its half-spaces."""
 
 
-def meeting_facets(cells: Sequence[Cell], facets: Sequence[list[int]]) -> Iterator[tuple[Facet, Facet]]:
+def meeting_facets(
+    cells: Sequence[RationalCell], facets: Sequence[list[int]]
+) -> Iterator[tuple[Facet, Facet]]:
     """The pairs of facets that overlap. `facets` lists those of each cell."""
     unmatched: dict[Hashable, Facet] = {}
     with progress("adjacency", len(cells), "cells") as bar:
@@ -34,7 +36,7 @@ def meeting_facets(cells: Sequence[Cell], facets: Sequence[list[int]]) -> Iterat
 
 
 def _overlapping(
-    cells: Sequence[Cell], facets: Sequence[list[int]], loose: list[Facet]
+    cells: Sequence[RationalCell], facets: Sequence[list[int]], loose: list[Facet]
 ) -> Iterator[tuple[Facet, Facet]]:
     """Pair the facets that have no identical partner: they overlap in part, or up to rounding."""
     owners = np.array([number for number, _ in loose])
@@ -59,7 +61,7 @@ def _overlapping(
             bar.update()
 
 
-def _meet(cells: Sequence[Cell], facets: Sequence[list[int]], first: Facet, second: Facet) -> bool:
+def _meet(cells: Sequence[RationalCell], facets: Sequence[list[int]], first: Facet, second: Facet) -> bool:
     # The gap between the two may be within the rounding of either.
     for (number, index), (other, partner) in ((first, second), (second, first)):
         shared = cells[number].face(index)
@@ -75,7 +77,7 @@ def _meet(cells: Sequence[Cell], facets: Sequence[list[int]], first: Facet, seco
     return False
 
 
-def _lies_on(face: Cell, halfspace: Halfspace) -> bool:
+def _lies_on(face: RationalCell, halfspace: Halfspace) -> bool:
     return all(
         face.satisfies(negated(side.normal)) or negligible(face, side)
         for side in (halfspace, halfspace.opposite())

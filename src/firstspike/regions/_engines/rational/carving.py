@@ -15,7 +15,7 @@ from firstspike.regions._engines.rational.causal_regions import (
     possible_causal_sets,
     risky_summits,
 )
-from firstspike.regions._engines.rational.cell import Cell, Halfspace, Vector
+from firstspike.regions._engines.rational.cell import Halfspace, RationalCell, Vector
 from firstspike.regions._engines.rational.forms import Outcome
 from firstspike.regions._engines.rational.neuron import DEADLINE, Neuron, Peak, bitmask
 from firstspike.regions._engines.rational.rounding import divide, negligible
@@ -32,7 +32,7 @@ class State(NamedTuple):
     """Inhibitory inputs that must arrive after the deadline."""
 
 
-def neuron_outcomes(neuron: Neuron, cell: Cell) -> list[Outcome]:
+def neuron_outcomes(neuron: Neuron, cell: RationalCell) -> list[Outcome]:
     """Convex parts of the cell with one state each. Without inhibition each state gets a single part."""
     sure, harmless = neuron.outlook_on(cell)
     if sure is not None:
@@ -58,7 +58,7 @@ def neuron_outcomes(neuron: Neuron, cell: Cell) -> list[Outcome]:
     return [(part, bitmask(causal), neuron.time(causal)) for causal, parts in regions for part in parts]
 
 
-def state_at(neuron: Neuron, point: Vector, cell: Cell, harmless: Mask | None = None) -> State:
+def state_at(neuron: Neuron, point: Vector, cell: RationalCell, harmless: Mask | None = None) -> State:
     """The state at a point, where what ties up to rounding all over the cell counts as an exact tie."""
     weights = neuron.weights
     times = neuron.times_at(point)
@@ -92,14 +92,16 @@ def state_at(neuron: Neuron, point: Vector, cell: Cell, harmless: Mask | None = 
 
 
 def _fewest(
-    neuron: Neuron, cell: Cell, causal: list[int], parts: list[Cell], harmless: Mask | None
-) -> list[Cell]:
+    neuron: Neuron, cell: RationalCell, causal: list[int], parts: list[RationalCell], harmless: Mask | None
+) -> list[RationalCell]:
     if len(parts) == 1:
         return parts
     return min(causal_region(neuron, cell, causal, harmless) or parts, parts, key=len)
 
 
-def _carve(neuron: Neuron, cell: Cell, harmless: Mask | None) -> tuple[Cell, list[int], list[Cell]]:
+def _carve(
+    neuron: Neuron, cell: RationalCell, harmless: Mask | None
+) -> tuple[RationalCell, list[int], list[RationalCell]]:
     """A part of the cell with one causal set, that set, and convex parts that make up the rest."""
 
     def violated(state: State) -> Iterator[Halfspace]:

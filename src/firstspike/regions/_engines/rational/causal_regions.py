@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from firstspike._support.arrays import Mask
 from firstspike._support.progress import progress
-from firstspike.regions._engines.rational.cell import Cell, Halfspace, Vector, dot, negated
+from firstspike.regions._engines.rational.cell import Halfspace, RationalCell, Vector, dot, negated
 from firstspike.regions._engines.rational.neuron import DEADLINE, Neuron, Peak
 from firstspike.regions._engines.rational.rounding import divide, negligible
 
@@ -13,12 +13,12 @@ _SUBSETS_UP_TO = 6
 """With this many synapses or fewer, trying every subset is quicker than narrowing them down."""
 
 
-def most_causal_sets(neuron: Neuron, cell: Cell) -> int:
+def most_causal_sets(neuron: Neuron, cell: RationalCell) -> int:
     """The most cells that the planes `t = a_i(z)` can make."""
     return sum(math.comb(len(neuron.weights), size) for size in range(len(cell.generators[0]) + 1))
 
 
-def possible_causal_sets(neuron: Neuron, cell: Cell) -> Iterator[list[int]]:
+def possible_causal_sets(neuron: Neuron, cell: RationalCell) -> Iterator[list[int]]:
     """The empty set, and each set that has arrived somewhere that the potential rises through the threshold.
 
     These are cells of the arrangement of the planes `t = a_i(z)`. A few other sets may come too.
@@ -31,7 +31,7 @@ def possible_causal_sets(neuron: Neuron, cell: Cell) -> Iterator[list[int]]:
             if neuron.rises(causal):
                 yield causal
         return
-    stack: list[tuple[Cell, int, list[int], float]] = [(cell.extruded(), 0, [], 1.0)]
+    stack: list[tuple[RationalCell, int, list[int], float]] = [(cell.extruded(), 0, [], 1.0)]
     with progress("causal sets", 1) as bar:
         while stack:
             prism, place, causal, share = stack.pop()
@@ -58,7 +58,9 @@ def risky_summits(neuron: Neuron, heard: list[int], harmless: Mask | None) -> li
     ]
 
 
-def causal_region(neuron: Neuron, cell: Cell, causal: list[int], harmless: Mask | None = None) -> list[Cell]:
+def causal_region(
+    neuron: Neuron, cell: RationalCell, causal: list[int], harmless: Mask | None = None
+) -> list[RationalCell]:
     """Convex parts that make up all of the cell where the neuron has this causal set."""
     heard = causal or list(neuron.weights)
     summits, risky = risky_summits(neuron, heard, None), risky_summits(neuron, heard, harmless)
@@ -91,7 +93,9 @@ def causal_region(neuron: Neuron, cell: Cell, causal: list[int], harmless: Mask 
     return parts
 
 
-def _subthreshold(neuron: Neuron, cell: Cell, at: int, heard: list[int], summits: list[int]) -> list[Cell]:
+def _subthreshold(
+    neuron: Neuron, cell: RationalCell, at: int, heard: list[int], summits: list[int]
+) -> list[RationalCell]:
     """The parts where the neuron does not fire at one summit: an inhibitory arrival or the deadline."""
     peak = neuron.peak(at, heard, neuron.times_at(cell.inner_point()))
     if neuron.overshoot(peak, cell, set()) is None and not _touches(neuron, cell, peak):
@@ -117,7 +121,7 @@ def _subthreshold(neuron: Neuron, cell: Cell, at: int, heard: list[int], summits
     return [] if _touches(neuron, cell, peak) else [cell]
 
 
-def _touches(neuron: Neuron, cell: Cell, peak: Peak) -> bool:
+def _touches(neuron: Neuron, cell: RationalCell, peak: Peak) -> bool:
     """Whether a peak that nowhere passes the threshold reaches it all over the cell, which is a spike."""
     counted = peak.counted(neuron.times_at(cell.inner_point()))
     if peak.at == DEADLINE or not counted or (neuron.drain and not neuron.rises(counted)):
@@ -126,11 +130,11 @@ def _touches(neuron: Neuron, cell: Cell, peak: Peak) -> bool:
     return _near(neuron, cell, below.normal) and _tied(cell, below)
 
 
-def _near(neuron: Neuron, cell: Cell, normal: Vector) -> bool:
+def _near(neuron: Neuron, cell: RationalCell, normal: Vector) -> bool:
     point = cell.inner_point()
     return dot(normal, point) <= neuron.near(point)
 
 
-def _tied(cell: Cell, condition: Halfspace) -> bool:
+def _tied(cell: RationalCell, condition: Halfspace) -> bool:
     """Whether a condition that holds on the cell, and is `_near` to failing, holds only with equality."""
     return condition.slack is None or negligible(cell, condition)

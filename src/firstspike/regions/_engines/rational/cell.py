@@ -68,7 +68,7 @@ class Halfspace(NamedTuple):
         return Halfspace(negated(self.normal), self.slack and self.slack._replace(scale=-self.slack.scale))
 
 
-class Cell:
+class RationalCell:
     """A polyhedron both as half-spaces and as the hull of its generators (vertices and rays) and lines.
 
     Bit `j` of `tight[i]` says that generator `i` lies on `halfspaces[j]`. The first half-space is `w ≥ 0`.
@@ -93,14 +93,14 @@ class Cell:
         self._inner: Vector | None = None
 
     @classmethod
-    def everything(cls, dimension: int) -> "Cell":
+    def everything(cls, dimension: int) -> "RationalCell":
         size = dimension + 1
         origin = on_axis(size, 0, 1, 0)
         return cls(
             [origin], [0], [on_axis(size, axis, 0, 1) for axis in range(1, size)], (Halfspace(origin),)
         )
 
-    def within(self, box: Iterable[Sequence[mpq]]) -> "Cell | None":
+    def within(self, box: Iterable[Sequence[mpq]]) -> "RationalCell | None":
         """The part above a low bound on each axis, and below a high one if there is one."""
         size = len(self.generators[0])
         return self.clip(
@@ -109,9 +109,9 @@ class Cell:
             for sign, bound in zip((1, -1), bounds, strict=False)
         )
 
-    def clip(self, normals: Iterable[Vector]) -> "Cell | None":
+    def clip(self, normals: Iterable[Vector]) -> "RationalCell | None":
         """The part in all of these half-spaces, or `None` if it has a lower dimension than the cell."""
-        cell: Cell | None = self
+        cell: RationalCell | None = self
         for normal in normals:
             if cell is None:
                 break
@@ -153,13 +153,13 @@ class Cell:
             if index and not any(face & other == face and key != index for key, other in faces.items())
         ]
 
-    def face(self, index: int) -> "Cell":
+    def face(self, index: int) -> "RationalCell":
         """The part on the boundary of one of its half-spaces."""
         places = [place for place, tight in enumerate(self.tight) if tight >> index & 1]
         generators = [self.generators[place] for place in places]
         return type(self)(generators, [self.tight[place] for place in places], self.lines, self.halfspaces)
 
-    def extruded(self) -> "Cell":
+    def extruded(self) -> "RationalCell":
         """The cell times a further axis."""
         size = len(self.generators[0]) + 1
         return type(self)(
@@ -169,7 +169,7 @@ class Cell:
             tuple(Halfspace((*halfspace.normal, mpz(0))) for halfspace in self.halfspaces),
         )
 
-    def split(self, halfspace: Halfspace) -> tuple["Cell | None", "Cell | None"]:
+    def split(self, halfspace: Halfspace) -> tuple["RationalCell | None", "RationalCell | None"]:
         """The parts inside and outside. A cell that lies in the boundary is inside."""
         normal = halfspace.normal
         for line in self.lines:
@@ -213,7 +213,7 @@ class Cell:
     def _is_edge(self, shared: int) -> bool:
         return [tight & shared for tight in self.tight].count(shared) == 2
 
-    def _split_line(self, halfspace: Halfspace, line: Vector) -> tuple["Cell", "Cell"]:
+    def _split_line(self, halfspace: Halfspace, line: Vector) -> tuple["RationalCell", "RationalCell"]:
         """Slide everything along a line onto the boundary. Each side keeps half of the line as a ray."""
         rate = dot(halfspace.normal, line)
         ray = line if rate > 0 else negated(line)
@@ -232,7 +232,7 @@ class Cell:
         )
 
 
-class ExponentialCell(Cell):
+class ExponentialCell(RationalCell):
     """In `z = exp(t / τ)` a slope of 10⁻²⁰ beside one of 1 is a delay of 46 τ, and no rounded zero."""
 
     __slots__ = ()

@@ -8,7 +8,7 @@ from gmpy2 import mpq, mpz
 
 from firstspike._graph.description import Description
 from firstspike._graph.exponential import Exponential
-from firstspike._graph.primitives import Extreme, Kink, Linear, Neurons
+from firstspike._graph.primitives import Extreme, Kink, Linear, RampNeurons
 from firstspike._graph.ties import ROUNDING
 from firstspike._support.arrays import Floats, Indices
 from firstspike.regions._engines.rational.cell import Vector, rational_point
@@ -70,7 +70,7 @@ def choose_coordinates(
     units = (high / 2 - low / 2)[free]
     if not isinstance(network, Exponential) and len(free):
         units = np.minimum(_natural_units(network, steps), units)
-    if directions is None and any(isinstance(stage.primitive, Neurons) for stage in network.stages[:1]):
+    if directions is None and any(isinstance(stage.primitive, RampNeurons) for stage in network.stages[:1]):
         origin = origin.clip(*sorted([low.max(), high.min()]))
     return _in_powers_of_two(origin.clip(low, high), free, units, None)
 
@@ -83,7 +83,7 @@ def _in_powers_of_two(origin: Floats, free: Indices, units: Floats, gains: list[
 
 def _natural_units(network: Description, steps: Floats) -> Floats:
     """For each of `steps [count, inputs]`, a multiple that matters to the first units."""
-    spiking = [stage.primitive for stage in network.stages[:2] if isinstance(stage.primitive, Neurons)]
+    spiking = [stage.primitive for stage in network.stages[:2] if isinstance(stage.primitive, RampNeurons)]
     first = network.stages[0].primitive if network.stages else None
     levels = np.empty(0)
     if spiking:
@@ -105,7 +105,7 @@ def _common_time(network: Description) -> float:
     """The input time that reaches the first deadline, or zero."""
     travel = 0.0
     for stage in network.stages:
-        if not isinstance(stage.primitive, Neurons):
+        if not isinstance(stage.primitive, RampNeurons):
             break
         if stage.primitive.delay is not None:
             travel += float(np.median(stage.primitive.delay))
@@ -130,7 +130,7 @@ def _shift_gains(network: Description) -> list[mpq] | None:
                 set(incoming[first : first + primitive.window])
                 for first in range(0, len(incoming), primitive.window)
             ]
-        elif isinstance(primitive, Neurons):
+        elif isinstance(primitive, RampNeurons):
             deadline = set() if primitive.deadline is None else {mpq(0)}
             compared = [{incoming[i] for i in np.flatnonzero(row)} | deadline for row in primitive.weight]
         else:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gmpy2 import mpq
 
 from firstspike.regions._engines.rational.adjacency import meeting_facets
-from firstspike.regions._engines.rational.cell import Cell, Vector, negated, primitive, rational_point
+from firstspike.regions._engines.rational.cell import RationalCell, Vector, negated, primitive, rational_point
 from firstspike.regions._engines.rational.rounding import firm_facets
 
 Point = tuple[mpq, ...]
@@ -50,7 +50,7 @@ class Edge(NamedTuple):
             self.contacts.append(Contact(start, end, other.cell))
 
 
-def find_contacts(cells: Sequence[Cell], rings: Sequence[list[Edge]], exact: bool) -> None:
+def find_contacts(cells: Sequence[RationalCell], rings: Sequence[list[Edge]], exact: bool) -> None:
     """Fill in the contacts of the cells' edges. Unless `exact`, edges meet up to rounding."""
     if exact:
         on_line: dict[Vector, list[Edge]] = defaultdict(list)
@@ -70,7 +70,7 @@ def find_contacts(cells: Sequence[Cell], rings: Sequence[list[Edge]], exact: boo
             edge.contacts.sort(key=lambda contact: abs(contact.start[edge.axis] - edge.start[edge.axis]))
 
 
-def ring_of(number: int, cell: Cell) -> list[Edge]:
+def ring_of(number: int, cell: RationalCell) -> list[Edge]:
     """A cell's edges, counter-clockwise."""
     points = [rational_point(vertex) for vertex in cell.generators]
     leaving = {}

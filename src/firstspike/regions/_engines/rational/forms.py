@@ -13,7 +13,7 @@ from firstspike._graph.primitives import FixedTimes, Linear
 from firstspike._graph.ties import CHANNELS
 from firstspike._modules.silence import silent_input_error
 from firstspike._support.arrays import Floats
-from firstspike.regions._engines.rational.cell import Cell, Vector
+from firstspike.regions._engines.rational.cell import RationalCell, Vector
 from firstspike.regions._engines.rational.irrational import exponential
 from firstspike.regions._engines.rational.shadows import StageChanges, shadow
 
@@ -35,7 +35,7 @@ class Form(NamedTuple):
         return tuple(mpq(entry, self.denominator) for entry in self.numerator)
 
 
-Outcome = tuple[Cell, int, Form | None]
+Outcome = tuple[RationalCell, int, Form | None]
 """A part of a cell, one unit's state on it, and the unit's value there (`None` for silence)."""
 
 

@@ -8,7 +8,7 @@ from gmpy2 import lcm, mpq, mpz
 
 from firstspike._graph.primitives import Extreme, Kink
 from firstspike._graph.ties import CHANNELS
-from firstspike.regions._engines.rational.cell import Cell, Halfspace, negated
+from firstspike.regions._engines.rational.cell import Halfspace, RationalCell, negated
 from firstspike.regions._engines.rational.forms import Form, Outcome, lowest_terms, numerator_over
 from firstspike.regions._engines.rational.rounding import divide, negligible, slack, thin
 from firstspike.regions._engines.rational.shadows import StageChanges
@@ -20,7 +20,7 @@ class Hinges:
         self.off_slopes = hinge.off_slopes.tolist()
         self.lift, self.rest = mpq(hinge.lift), hinge.rest
 
-    def units(self, sources: Sequence[Form | None], cell: Cell) -> list["Bend"]:
+    def units(self, sources: Sequence[Form | None], cell: RationalCell) -> list["Bend"]:
         size = len(cell.generators[0])
         knot, rest = self._constant(self.knot, size), None
         if self.rest < math.inf:
@@ -41,7 +41,7 @@ class Bend:
     def __init__(self, stage: Hinges, unit: int, form: Form | None, knot: Form, rest: Form | None) -> None:
         self.stage, self.unit, self.form, self.knot, self.rest = stage, unit, form, knot, rest
 
-    def outcomes(self, cell: Cell) -> list[Outcome]:
+    def outcomes(self, cell: RationalCell) -> list[Outcome]:
         off, on = (None, cell) if self.form is None else divide(cell, self._below(self.form))
         sides = (off, 0, self.stage.off_slopes[self.unit]), (on, 1, self.stage.on_slope)
         return [(part, state, self._value(slope)) for part, state, slope in sides if part]
@@ -73,7 +73,7 @@ class Windows:
     def __init__(self, extreme: Extreme) -> None:
         self.extreme = extreme
 
-    def units(self, sources: Sequence[Form | None], cell: Cell) -> list["Contest"]:
+    def units(self, sources: Sequence[Form | None], cell: RationalCell) -> list["Contest"]:
         window = self.extreme.window
         return [
             Contest(sources[first : first + window], self.extreme.sign)
@@ -87,7 +87,7 @@ class Contest:
     def __init__(self, forms: Sequence[Form | None], sign: int) -> None:
         self.forms, self.sign = forms, sign
 
-    def outcomes(self, cell: Cell) -> list[Outcome]:
+    def outcomes(self, cell: RationalCell) -> list[Outcome]:
         if not any(self.forms):
             return [(cell, 0, None)]
         parts = winners(cell, self.forms, self.sign)
@@ -104,21 +104,21 @@ class Contest:
                 return [(region, k, forms[k]) for k, region in found.items()]
             del forms[lucky]
 
-    def _won_by(self, winner: int, forms: dict[int, Form], cell: Cell) -> Cell | None:
-        region: Cell | None = cell
+    def _won_by(self, winner: int, forms: dict[int, Form], cell: RationalCell) -> RationalCell | None:
+        region: RationalCell | None = cell
         for other, rival in forms.items():
             if region and other != winner:
                 region = region.split(ahead(forms[winner], rival, self.sign))[0]
         return region
 
-    def _wins_by_rounding(self, winner: int, forms: dict[int, Form], region: Cell) -> bool:
+    def _wins_by_rounding(self, winner: int, forms: dict[int, Form], region: RationalCell) -> bool:
         leads = (ahead(forms[winner], rival, self.sign) for k, rival in forms.items() if k < winner)
         return forms[winner].shadow is not None and (
             thin(region) or any(negligible(region, lead) for lead in leads)
         )
 
 
-def winners(cell: Cell, scores: Sequence[Form | None], sign: int) -> list[tuple[Cell, int]]:
+def winners(cell: RationalCell, scores: Sequence[Form | None], sign: int) -> list[tuple[RationalCell, int]]:
     """Convex parts of a cell, each with the first score that is largest there after `sign`.
 
     Silence is later than any time. Where all are silent, the winner is −1.

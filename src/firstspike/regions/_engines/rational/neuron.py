@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from gmpy2 import lcm, mpq, mpz
 
-from firstspike._graph.primitives import ExponentialNeurons, Neurons
+from firstspike._graph.primitives import ExponentialNeurons, RampNeurons
 from firstspike._graph.ties import CHANNELS, ROUNDING
 from firstspike._support.arrays import Floats
-from firstspike.regions._engines.rational.cell import Cell, Halfspace, Vector, negated
+from firstspike.regions._engines.rational.cell import Halfspace, RationalCell, Vector, negated
 from firstspike.regions._engines.rational.forms import Form, integers, lowest_terms, numerator_over, shortened
 from firstspike.regions._engines.rational.irrational import exponential
 from firstspike.regions._engines.rational.rounding import slack
@@ -70,7 +70,7 @@ class Rounding(NamedTuple):
 
 
 class SpikingLayer:
-    def __init__(self, layer: Neurons, changes: StageChanges | None) -> None:
+    def __init__(self, layer: RampNeurons, changes: StageChanges | None) -> None:
         self.layer, self.deadline, self.changes = layer, layer.deadline, changes
         self.multiplies, (units, width) = layer.factor is not None, layer.weight.shape
         delays = layer.factor if self.multiplies else layer.delay
@@ -97,7 +97,7 @@ class SpikingLayer:
                 Synapses(inputs, weights, threshold, drain, scale, [ticks[unit * width + i] for i in inputs])
             )
 
-    def units(self, sources: Sequence[Form | None], cell: Cell) -> list["Neuron"]:
+    def units(self, sources: Sequence[Form | None], cell: RationalCell) -> list["Neuron"]:
         """The layer's neurons, on a cell where its inputs have these forms."""
         size, screen = len(cell.generators[0]), Screen(self.layer, sources)
         common = lcm(1 if self.multiplies else self.tick, *(form.denominator for form in sources if form))
@@ -140,7 +140,9 @@ class SpikingLayer:
         return [Rounding(changes, unit, changes.arrivals(unit, shadows), shortens) for unit in units]
 
 
-def _outlook_on(screen: Screen, unit: int, first: Outlook, whole: Cell, cell: Cell) -> Outlook:
+def _outlook_on(
+    screen: Screen, unit: int, first: Outlook, whole: RationalCell, cell: RationalCell
+) -> Outlook:
     """`first` is the outlook on the `whole` cell. Where that left the state open, a part may settle it."""
     if first.causal is not None or cell is whole:
         return first
@@ -160,7 +162,7 @@ class Neuron:
         arrivals: dict[int, Vector],
         denominator: mpz,
         rounding: Rounding | None,
-        outlook_on: Callable[[Cell], Outlook],
+        outlook_on: Callable[[RationalCell], Outlook],
     ) -> None:
         self.outlook_on = outlook_on
         self.synapses = synapses
@@ -237,7 +239,7 @@ class Neuron:
         inhibitory = [index for index in heard if self.weights[index] < 0 and times[index] < times[at]]
         return Peak(at, excitatory, inhibitory)
 
-    def overshoot(self, peak: Peak, cell: Cell, tried: set[int]) -> Halfspace | None:
+    def overshoot(self, peak: Peak, cell: RationalCell, tried: set[int]) -> Halfspace | None:
         """A half-space, not yet in `tried`, that cuts off a generator where the peak passes the threshold."""
         for vector in cell.spanning():
             times = self.times_at(vector)

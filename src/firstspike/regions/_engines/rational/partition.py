@@ -11,11 +11,11 @@ from gmpy2 import mpq, mpz
 
 from firstspike._graph.description import Description
 from firstspike._graph.patterns import States
-from firstspike._graph.primitives import Extreme, Kink, Linear, Neurons
+from firstspike._graph.primitives import Extreme, Kink, Linear, RampNeurons
 from firstspike._graph.stages import Stage
 from firstspike._graph.ties import CHANNELS
 from firstspike.regions._engines.rational.carving import neuron_outcomes
-from firstspike.regions._engines.rational.cell import Cell, ExponentialCell, Vector, dot
+from firstspike.regions._engines.rational.cell import ExponentialCell, RationalCell, Vector, dot
 from firstspike.regions._engines.rational.forms import Form, LinearMap, Outcome, integers
 from firstspike.regions._engines.rational.irrational import rounding_share
 from firstspike.regions._engines.rational.kinks import Bend, Contest, Hinges, Windows, winners
@@ -37,7 +37,7 @@ Outputs = tuple[tuple[mpq, ...] | None, ...]
 class Part(NamedTuple):
     """A convex cell with one pattern, and the network's outputs on it."""
 
-    cell: Cell
+    cell: RationalCell
     pattern: Pattern
     outputs: list[Form | None]
 
@@ -49,7 +49,7 @@ class Part(NamedTuple):
 class Branch(NamedTuple):
     """A cell on which the units up to some point have one state each."""
 
-    cell: Cell
+    cell: RationalCell
     nodes: tuple[Form | None, ...]
     finished: Pattern
     units: Sequence[Neuron | Bend | Contest]
@@ -91,12 +91,12 @@ class Partition:
             forms = np.array([form.floats() if form else silent for form in inputs])
             shadows, changes = parameter_changes(description, forms, share)
             inputs = [form and form._replace(shadow=own) for form, own in zip(inputs, shadows, strict=True)]
-        self._spiking: dict[Neurons, SpikingLayer] = {}
+        self._spiking: dict[RampNeurons, SpikingLayer] = {}
         self._stages = [
             (self._in_rationals(stage, own), stage.sources.tolist())
             for stage, own in zip(description.stages, changes, strict=True)
         ]
-        everything = (Cell if description.coordinates == "time" else ExponentialCell).everything(
+        everything = (RationalCell if description.coordinates == "time" else ExponentialCell).everything(
             len(directions)
         )
         domain = everything.within([mpq(end) for end in side if end is not None] for side in box or [])
@@ -114,7 +114,7 @@ class Partition:
                 return Hinges(hinge, changes)
             case Extreme() as extreme:
                 return Windows(extreme)
-            case Neurons() as neurons:
+            case RampNeurons() as neurons:
                 # The rows and positions of a layer share their synapses.
                 layer = copy(self._spiking.get(neurons) or SpikingLayer(neurons, changes))
                 self._spiking[neurons], layer.changes = layer, changes
@@ -160,7 +160,7 @@ class Partition:
             return Branch(cell, nodes, branch.finished, branch.units, states)
         return self._open_stage(cell, nodes, (*branch.finished, states))
 
-    def _open_stage(self, cell: Cell, nodes: tuple[Form | None, ...], finished: Pattern) -> Branch:
+    def _open_stage(self, cell: RationalCell, nodes: tuple[Form | None, ...], finished: Pattern) -> Branch:
         """Go through linear stages up to the next one that has states."""
         for stage, sources in self._stages[len(finished) :]:
             forms = [nodes[node] for node in sources]
@@ -175,7 +175,7 @@ def _holds(point: Vector, outcome: Outcome) -> bool:
     return all(dot(halfspace.normal, point) >= 0 for halfspace in outcome[0].halfspaces)
 
 
-def class_cells(description: Description, part: Part) -> list[tuple[Cell, int]]:
+def class_cells(description: Description, part: Part) -> list[tuple[RationalCell, int]]:
     """Convex pieces of a part, each with the class that wins on it."""
     scores, size = part.outputs, len(part.cell.generators[0])
     if description.decider.has_boundary:
@@ -197,7 +197,7 @@ def states_of(description: Description, pattern: Pattern, skipped: Container[int
     for stage, units in zip(description.stages, pattern, strict=True):
         if not units or stage.index in skipped:
             continue
-        if isinstance(stage.primitive, Neurons):
+        if isinstance(stage.primitive, RampNeurons):
             inputs = len(stage.sources)
             packed = np.frombuffer(
                 b"".join(unit.to_bytes(1 + inputs // 8, "little") for unit in units), np.uint8

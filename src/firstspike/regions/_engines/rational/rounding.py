@@ -13,7 +13,7 @@ from gmpy2 import lcm, mpfr, mpq, mpz, sqrt
 
 from firstspike._graph.ties import CHANNELS, ROUNDING, typical
 from firstspike._support.arrays import Floats
-from firstspike.regions._engines.rational.cell import Cell, Halfspace, Slack, Vector, dot
+from firstspike.regions._engines.rational.cell import Halfspace, RationalCell, Slack, Vector, dot
 from firstspike.regions._engines.rational.forms import PRECISION
 
 _FLOAT_FLOOR = 2.0**-44
@@ -30,7 +30,7 @@ def slack(errors: Floats, scale: mpz) -> Slack:
     return Slack(mpfr(constant) * scale, [mpfr(slope) * scale for slope in slopes], errors, scale)
 
 
-def margin(cell: Cell, halfspace: Halfspace, vector: Vector) -> mpfr:
+def margin(cell: RationalCell, halfspace: Halfspace, vector: Vector) -> mpfr:
     """The value of the half-space at a vector that rounding can explain."""
     if halfspace.slack is None:
         return mpfr(0)
@@ -40,7 +40,7 @@ def margin(cell: Cell, halfspace: Halfspace, vector: Vector) -> mpfr:
     )
 
 
-def negligible(cell: Cell, halfspace: Halfspace) -> bool:
+def negligible(cell: RationalCell, halfspace: Halfspace) -> bool:
     """Whether no point of the cell lies inside the half-space by more than rounding."""
     if halfspace.slack is None:
         return False
@@ -61,7 +61,7 @@ def negligible(cell: Cell, halfspace: Halfspace) -> bool:
     return not any(_stays_inside(cell, place, halfspace) for place, depth in depths.items() if depth > least)
 
 
-def _stays_inside(cell: Cell, place: int, halfspace: Halfspace) -> bool:
+def _stays_inside(cell: RationalCell, place: int, halfspace: Halfspace) -> bool:
     """Whether rounding moves a vertex or a ray with the half-space, so that its small depth is no accident.
 
     That is so in a steep network, where an error far upstream shifts many close boundaries as one.
@@ -91,7 +91,7 @@ def _stays_inside(cell: Cell, place: int, halfspace: Halfspace) -> bool:
     return not any(depth[:axes]) and dot(halfspace.normal, generator) > ROUNDING * moved
 
 
-def _errors_at(cell: Cell, halfspace: Halfspace, vertex: Vector) -> list[mpq]:
+def _errors_at(cell: RationalCell, halfspace: Halfspace, vertex: Vector) -> list[mpq]:
     """The derivatives of a half-space's value at a vertex, and then the size of their terms."""
     if halfspace.slack is None:
         return [mpq(0)] * (CHANNELS + 1)
@@ -100,19 +100,19 @@ def _errors_at(cell: Cell, halfspace: Halfspace, vertex: Vector) -> list[mpq]:
     return [*values, mpq(margin(cell, halfspace, vertex) / ROUNDING)]
 
 
-def thin(cell: Cell) -> bool:
+def thin(cell: RationalCell) -> bool:
     """Whether rounding explains all of the cell's depth behind one of its half-spaces."""
     return any(negligible(cell, cell.halfspaces[index]) for index in reversed(cell.touching()))
 
 
-def thin_face(face: Cell, index: int) -> bool:
+def thin_face(face: RationalCell, index: int) -> bool:
     """The same for a face on the half-space `index`, whose own rounding may be all that made it."""
     own = face.halfspaces[index]
     walls = (face.halfspaces[other] for other in reversed(face.touching()) if other != index)
     return any(negligible(face, _with_slack_of(face, own, wall)) for wall in walls)
 
 
-def _with_slack_of(cell: Cell, other: Halfspace, halfspace: Halfspace) -> Halfspace:
+def _with_slack_of(cell: RationalCell, other: Halfspace, halfspace: Halfspace) -> Halfspace:
     """The half-space with the larger slack of the two, as a distance. Its errors stay its own."""
     if other.slack is None:
         return halfspace
@@ -126,8 +126,8 @@ def _with_slack_of(cell: Cell, other: Halfspace, halfspace: Halfspace) -> Halfsp
     return Halfspace(halfspace.normal, own._replace(constant=constant, slopes=slopes))
 
 
-def divide(cell: Cell, halfspace: Halfspace) -> tuple[Cell | None, Cell | None]:
-    """`Cell.split`, except that a cell stays whole rather than lose a thin part. Ties count as inside."""
+def divide(cell: RationalCell, halfspace: Halfspace) -> tuple[RationalCell | None, RationalCell | None]:
+    """Split a cell, but leave it whole rather than lose a thin part. Ties count as inside."""
     inside, outside = cell.split(halfspace)
     if halfspace.slack is None or outside is None:
         return inside, outside
@@ -138,12 +138,12 @@ def divide(cell: Cell, halfspace: Halfspace) -> tuple[Cell | None, Cell | None]:
     return (None, cell) if thin(inside) else (inside, outside)
 
 
-def firm_facets(cell: Cell) -> list[int]:
+def firm_facets(cell: RationalCell) -> list[int]:
     """The facets that are larger than rounding."""
     return [index for index in cell.facets() if not thin_face(cell.face(index), index)]
 
 
-def _beyond_margin(normal: Vector, slack: Slack, cell: Cell) -> Iterator[Vector]:
+def _beyond_margin(normal: Vector, slack: Slack, cell: RationalCell) -> Iterator[Vector]:
     """Half-spaces that meet where `normal` exceeds its margin, the most telling in the cell first."""
     if cell.by_axis:
         sizes = [mpq(size) for size in (slack.constant, *slack.slopes)]

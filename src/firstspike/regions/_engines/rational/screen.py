@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firstspike._graph.primitives import Neurons
+from firstspike._graph.primitives import RampNeurons
 from firstspike._support.arrays import Floats, Mask
-from firstspike.regions._engines.rational.cell import Cell, dot
+from firstspike.regions._engines.rational.cell import RationalCell, dot
 from firstspike.regions._engines.rational.forms import Form
 
 NEAR_TIE_BITS = 20
@@ -36,13 +36,13 @@ class Outlook(NamedTuple):
 class Screen:
     """The neurons of one stage, where their inputs have these forms. A silent input has the form None."""
 
-    def __init__(self, layer: Neurons, sources: Sequence[Form | None]) -> None:
+    def __init__(self, layer: RampNeurons, sources: Sequence[Form | None]) -> None:
         self._layer, self._forms = layer, [form for form in sources if form]
         self._spiking = np.flatnonzero([form is not None for form in sources])
-        self._cell: Cell | None = None
+        self._cell: RationalCell | None = None
         self._times = np.zeros((0, 0))
 
-    def outlooks(self, cell: Cell, units: range) -> list[Outlook]:
+    def outlooks(self, cell: RationalCell, units: range) -> list[Outlook]:
         is_bounded = not cell.lines and all(generator[0] for generator in cell.generators)
         if len(self._forms) < _FEWEST_INPUTS or not is_bounded:
             return [Outlook()] * len(units)
@@ -70,7 +70,7 @@ class Screen:
         ]
 
 
-def _values_at_vertices(forms: Sequence[Form], cell: Cell) -> Floats:
+def _values_at_vertices(forms: Sequence[Form], cell: RationalCell) -> Floats:
     return np.array(
         [
             [float(dot(form.numerator, vertex) / (form.denominator * vertex[0])) for form in forms]

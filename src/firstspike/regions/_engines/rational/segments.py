@@ -8,7 +8,7 @@ from gmpy2 import mpq
 
 from firstspike._graph.description import Description
 from firstspike._graph.exponential import Exponential
-from firstspike.regions._engines.rational.cell import Cell, rational_point
+from firstspike.regions._engines.rational.cell import RationalCell, rational_point
 from firstspike.regions._engines.rational.forms import rationals
 from firstspike.regions._engines.rational.irrational import rounding_share
 from firstspike.regions._engines.rational.partition import Outputs, Part, Partition, Pattern
@@ -52,7 +52,7 @@ class Segment:
 
 
 def _shifted(part: Part, base: int) -> Part:
-    cell = Cell([(w, s + base * w) for w, s in part.cell.generators], part.cell.tight, [], ())
+    cell = RationalCell([(w, s + base * w) for w, s in part.cell.generators], part.cell.tight, [], ())
     outputs = [
         form and form._replace(numerator=[form.numerator[0] - base * form.numerator[1], form.numerator[1]])
         for form in part.outputs

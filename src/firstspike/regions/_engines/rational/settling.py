@@ -12,7 +12,7 @@ import numpy as np
 from firstspike._graph.ties import ROUNDING
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.doubt import Doubt
-from firstspike.regions._engines.rational.cell import Cell, Vector
+from firstspike.regions._engines.rational.cell import RationalCell, Vector
 from firstspike.regions._engines.rational.forms import integers
 from firstspike.regions._engines.rational.partition import Part, Partition, packed_state
 
@@ -62,7 +62,7 @@ def _normals(walls: Floats) -> list[Vector]:
     return [integers(wall)[0] for wall in walls.tolist()]
 
 
-def _passed_walls(cell: Cell, doubt: Doubt) -> np.ndarray:
+def _passed_walls(cell: RationalCell, doubt: Doubt) -> np.ndarray:
     """Which of the doubt's walls the cell reaches beyond, by more than their rounding."""
     vectors = np.array([[float(entry / max(map(abs, one))) for entry in one] for one in cell.spanning()])
     reaches = np.column_stack([vectors[:, 0], abs(vectors[:, 1:]).sum(1)])

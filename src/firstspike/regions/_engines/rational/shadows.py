@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from firstspike._graph.description import Description
-from firstspike._graph.primitives import ExponentialNeurons, Kink, Linear, Neurons
+from firstspike._graph.primitives import ExponentialNeurons, Kink, Linear, RampNeurons
 from firstspike._graph.slices import common_offset, restrict
 from firstspike._graph.ties import CHANNELS, draws
 from firstspike._support.arrays import Floats
@@ -97,7 +97,7 @@ def parameter_changes(
                 StageChanges(layer, by_unit / share, by_input, constant, 0.0, delay, deadline, share)
             )
             continue
-        if isinstance(layer, Neurons):
+        if isinstance(layer, RampNeurons):
             delay = layer.delay
             if delay is not None and layer.weight.any():
                 common = common_offset(delay[layer.weight != 0]) if in_turn else 0.0

@@ -2,13 +2,13 @@
 
 from gmpy2 import mpq
 
-from firstspike.regions._engines.rational.cell import Cell, Vector, dot, rational_point
+from firstspike.regions._engines.rational.cell import RationalCell, Vector, dot, rational_point
 from firstspike.regions._engines.rational.rounding import margin, thin
 
 _NEAR = 2**12
 
 
-def central_point(cell: Cell) -> Vector:
+def central_point(cell: RationalCell) -> Vector:
     """An interior point that is not much further from the origin than it must be."""
     point = cell.inner_point()
     reach = max(map(abs, point[1:]), default=0)
@@ -20,7 +20,7 @@ def central_point(cell: Cell) -> Vector:
     return point
 
 
-def is_bounded(cell: Cell, facets: list[int], point: Vector) -> bool:
+def is_bounded(cell: RationalCell, facets: list[int], point: Vector) -> bool:
     """Whether the cell ends in every direction. Facets that are parallel up to rounding never meet."""
     if cell.lines:
         return False
@@ -34,11 +34,11 @@ def is_bounded(cell: Cell, facets: list[int], point: Vector) -> bool:
     return True
 
 
-def _within(cell: Cell, radius: int) -> Cell | None:
+def _within(cell: RationalCell, radius: int) -> RationalCell | None:
     return cell.within([(mpq(-radius), mpq(radius))] * (len(cell.generators[0]) - 1))
 
 
-def volume(cell: Cell) -> mpq:
+def volume(cell: RationalCell) -> mpq:
     """Of a cell without rays or lines."""
     corners = [rational_point(generator) for generator in cell.generators]
     walls = [{k for k, tight in enumerate(cell.tight) if tight >> index & 1} for index in cell.facets()]
