@@ -1,4 +1,4 @@
-"""The arrivals of a signed stage, kept in order. The deadline is among them, as input `stage.inputs`."""
+"""A signed stage keeps its arrivals in order. The deadline is among them, as input `stage.inputs`."""
 
 from typing import Any
 
@@ -25,28 +25,18 @@ from firstspike._support.arrays import Floats
 from firstspike.regions._engines.program import LANES, Program
 from firstspike.regions._engines.ties import is_blind
 from firstspike.regions._engines.walk.crossings import factor_of
-from firstspike.regions._engines.walk.state import (
-    FIRST_SCRATCH,
-    SECOND_SCRATCH,
-    SIZE,
-    SLOPE,
-    THIRD_SCRATCH,
-    VALUE,
-    note_doubt,
-    sign_after,
-)
-
-SORTED_VALUE, SORTED_SLOPE, SORTED_SIZE = FIRST_SCRATCH, SECOND_SCRATCH, THIRD_SCRATCH
+from firstspike.regions._engines.walk.rows import SIZE, SLOPE, SORTED_SIZE, SORTED_SLOPE, SORTED_VALUE, VALUE
+from firstspike.regions._engines.walk.state import note_doubt, sign_after
 
 
 @subroutine
 def sort_arrivals(
-    program: Program, stage: Any, own: Any, rows: Floats, order: np.ndarray, j: int, position: Any
+    program: Program, stage: Any, status: Any, rows: Floats, order: np.ndarray, j: int, position: Any
 ) -> int:
-    """Mend the order for just after `s`. Returns the first rank that has changed in any way."""
+    """Mend the order for just after `s`, and return the first rank that has changed in any way."""
     values, slopes, sizes = rows[SORTED_VALUE], rows[SORTED_SLOPE], rows[SORTED_SIZE]
     s = position.s
-    first_change, arrived, own.reordered = np.uintp(len(order)), np.intp(0), False
+    first_change, arrived, status.reordered = np.uintp(len(order)), np.intp(0), False
     for rank in range(np.uintp(len(order))):
         i = order[rank]
         value, slope, size = rows[VALUE, i], rows[SLOPE, i], rows[SIZE, i]
@@ -73,15 +63,15 @@ def sort_arrivals(
         for later in range(tile + lowest_bit(lanes) if lanes else len(order), min(tile + LANES, len(order))):
             place = _insert(rows, order, np.uintp(later), position, stage.scale)
             if place != np.uintp(later):
-                first_change, own.reordered = min(first_change, place), True
-    own.arrived = arrived
-    _note_swaps(program.node_numbers, stage, own, rows, s)
+                first_change, status.reordered = min(first_change, place), True
+    status.arrived = arrived
+    _note_swaps(program.node_numbers, stage, status, rows, s)
     return int(np.intp(first_change))
 
 
 @subroutine
 def _insert(rows: Floats, order: np.ndarray, rank: np.uintp, position: Any, scale: float) -> np.uintp:
-    """Move an arrival forward to its place among those before it, and return that."""
+    """Move an arrival forward to its place among those before it, and return its new rank."""
     values, slopes, sizes = rows[SORTED_VALUE], rows[SORTED_SLOPE], rows[SORTED_SIZE]
     i, value, slope, size = order[rank], values[rank], slopes[rank], sizes[rank]
     while rank and value < np.inf:
@@ -102,26 +92,26 @@ def _insert(rows: Floats, order: np.ndarray, rank: np.uintp, position: Any, scal
 
 
 @subroutine
-def _note_swaps(numbers: Floats, stage: Any, own: Any, rows: Floats, s: float) -> None:
-    """How long the order holds, and how fast the arrivals move."""
+def _note_swaps(numbers: Floats, stage: Any, status: Any, rows: Floats, s: float) -> None:
+    """Record in a stage's status how long its order holds, and how fast its arrivals move."""
     values, slopes, sizes = rows[SORTED_VALUE], rows[SORTED_SLOPE], rows[SORTED_SIZE]
     # A drain acts as an input that stays at zero.
     low = full(rows, min(slopes[0], 0.0) if stage.drained else slopes[0])
     high = full(rows, max(slopes[0], 0.0) if stage.drained else slopes[0])
-    next_swap, calm_until, spread = full(rows, np.inf), full(rows, np.inf), full(rows, 0)
-    for rank in range(1, own.arrived, LANES):
-        beyond = load(numbers, 0) + (rank - own.arrived)
+    next_swap, no_tie_until, spread = full(rows, np.inf), full(rows, np.inf), full(rows, 0)
+    for rank in range(1, status.arrived, LANES):
+        beyond = load(numbers, 0) + (rank - status.arrived)
         slope, gap = load(slopes, rank), load(values, rank) - load(values, rank - 1)
         closing = where_less(beyond, 0, load(slopes, rank - 1) - slope, 0)
         tolerance = where_less(beyond, 0, (load(sizes, rank - 1) + load(sizes, rank)) * ROUNDING, 0)
         low = minimum(where_less(beyond, 0, slope, low), low)
         high = maximum(where_less(beyond, 0, slope, high), high)
         next_swap = minimum(where_less(tolerance, closing, gap / closing, np.inf), next_swap)
-        calm = (gap - tolerance * 4) / closing
-        calm_until = minimum(where_less(tolerance, closing, calm, np.inf), calm_until)
+        no_tie = (gap - tolerance * 4) / closing
+        no_tie_until = minimum(where_less(tolerance, closing, no_tie, np.inf), no_tie_until)
         tied = where_less(tolerance, absolute(gap - closing * s), 0, absolute(closing))
         if any_less(tolerance, tied):
             spread = maximum(where_less(tolerance, tied, tolerance / tied, 0), spread)
-    own.next_swap, own.swap_spread = smallest(next_swap), largest(spread)
-    own.calm_from, own.calm_until = s + 4 * own.swap_spread, smallest(calm_until)
-    own.least_slope, own.greatest_slope = smallest(low), largest(high)
+    status.next_swap, status.swap_spread = smallest(next_swap), largest(spread)
+    status.no_tie_from, status.no_tie_until = s + 4 * status.swap_spread, smallest(no_tie_until)
+    status.least_slope, status.greatest_slope = smallest(low), largest(high)

@@ -1,8 +1,8 @@
-"""When a neuron with no negative weight next changes its state.
+"""These functions find where a neuron with no negative weight next changes its state.
 
-A change upstream spoils every stored crossing. Most need not be sought again at once: a spike time moves
-against an arrival no faster than its slope differs from the inputs', so a neuron is safe until that speed has
-used up its margin, the smallest gap that it had.
+A change upstream spoils every stored crossing, but most need not be sought again at once. A neuron's *margin*
+is the smallest gap between its spike and an arrival. That gap shrinks no faster than the spike's slope
+differs from those of the inputs, so the neuron is safe until this speed has used up its margin.
 """
 
 from typing import Any
@@ -23,11 +23,11 @@ from firstspike._runtime.simd import (
 )
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.program import LANES
-from firstspike.regions._engines.walk.state import (
+from firstspike.regions._engines.walk.rows import (
     DRAIN,
     DUE,
+    INPUT_NUMBER,
     MARGIN,
-    SECOND_SCRATCH,
     SIZE,
     SIZE_SUM,
     SLOPE,
@@ -36,22 +36,25 @@ from firstspike.regions._engines.walk.state import (
     VALUE,
     VALUE_SUM,
     WEIGHT_SUM,
-    Walk,
 )
+from firstspike.regions._engines.walk.state import Walk, stage_rows
 
 DEADLINE = -1
 SLOWEST = 1e-300
-INDICES = SECOND_SCRATCH
-"""The numbers 0, 1, 2, ... as floats."""
 
 
 @subroutine
 def spike_form(rows: Floats, j: int) -> tuple[float, float, float]:
+    """Return the value, slope and size of a neuron's spike time, from its running sums."""
     inverse = 1 / rows[WEIGHT_SUM, j]
     value, slope = rows[VALUE_SUM, j] * inverse, rows[SLOPE_SUM, j] * inverse
-    own = abs(value) + abs(slope)
+    magnitude = abs(value) + abs(slope)
     # Weights that hardly outweigh the drain leave their rounding in the difference.
-    return value, slope, max(rows[SIZE_SUM, j] * inverse, own) + 2 * rows[DRAIN, j] * inverse * own
+    return (
+        value,
+        slope,
+        max(rows[SIZE_SUM, j] * inverse, magnitude) + 2 * rows[DRAIN, j] * inverse * magnitude,
+    )
 
 
 @subroutine
@@ -61,7 +64,7 @@ def factor_of(numbers: Floats, stage: Any, j: int, i: int) -> float:
 
 @subroutine
 def heard_tile(numbers: Floats, stage: Any, row: Floats, j: int, i: int) -> Any:
-    """The values, slopes or sizes of some inputs, as neuron `j` hears them."""
+    """Load the values, slopes or sizes of a tile of inputs, as neuron `j` hears them."""
     given = load(row, i)
     return given if stage.factor < 0 else given * load(numbers, stage.factor + j * stage.row_length + i)
 
@@ -73,20 +76,23 @@ def arrival_tile(numbers: Floats, stage: Any, rows: Floats, j: int, i: int) -> A
 
 
 @subroutine
-def renew_margin(own: Any, rows: Floats, j: int, gap: float, s: float) -> float:
-    """Returns until when the neuron is safe."""
+def renew_margin(status: Any, rows: Floats, j: int, gap: float, s: float) -> float:
+    """Make `gap` a neuron's margin at `s`, and return the position up to which the neuron is safe."""
     _, slope, size = spike_form(rows, j)
-    speed = rows[SPEED, j] = max(own.greatest_slope - slope, slope - own.least_slope, SLOWEST)
+    speed = rows[SPEED, j] = max(status.greatest_slope - slope, slope - status.least_slope, SLOWEST)
     # What is held back covers the rounding of the margin and of the gap.
-    rows[MARGIN, j] = (gap + speed * (s - own.read_at)) * (1 - 1e-9) - 4 * ROUNDING * size
-    return own.read_at + rows[MARGIN, j] / speed
+    rows[MARGIN, j] = (gap + speed * (s - status.read_at)) * (1 - 1e-9) - 4 * ROUNDING * size
+    return status.read_at + rows[MARGIN, j] / speed
 
 
 @subroutine
-def put_off(numbers: Floats, walk: Walk, stage: Any, k: int, j: int, next_upstream: float) -> bool:
-    """Seek no crossing if a new margin lasts until the next change upstream, which would spoil it."""
-    own, rows, s = walk.progress[k], walk.rows[k], walk.position[0].s
-    found = walk.nodes[stage.first_node + j].found_at_update == own.updates
+def postpone_search(numbers: Floats, walk: Walk, stage: Any, k: int, j: int, next_upstream: float) -> bool:
+    """Renew a neuron's margin, and return whether that lasts until the next change upstream.
+
+    Such a change would spoil the neuron's next crossing, so it is not worth seeking yet.
+    """
+    status, rows, s = walk.statuses[k], stage_rows(walk, k), walk.position[0].s
+    found = walk.nodes[stage.first_node + j].found_at_update == status.updates
     if found or next_upstream >= 1 or not walk.position[0].started:
         return False
     value, slope, _ = spike_form(rows, j)
@@ -95,7 +101,7 @@ def put_off(numbers: Floats, walk: Walk, stage: Any, k: int, j: int, next_upstre
         ahead = arrival_tile(numbers, stage, rows, j, i) - value
         parting = heard_tile(numbers, stage, rows[SLOPE], j, i) - slope
         gaps = minimum(gaps, absolute(multiply_add(parting, s, ahead)))
-    rows[DUE, j] = renew_margin(own, rows, j, smallest(gaps), s)
+    rows[DUE, j] = renew_margin(status, rows, j, smallest(gaps), s)
     return rows[DUE, j] > next_upstream
 
 
@@ -103,7 +109,7 @@ def put_off(numbers: Floats, walk: Walk, stage: Any, k: int, j: int, next_upstre
 def next_crossing(
     numbers: Floats, stage: Any, rows: Floats, signs: Floats, j: int, node: Any, s: float
 ) -> tuple[float, float]:
-    """Where the neuron's state next changes if no form does, and its smallest gap at `s`."""
+    """Return where a neuron's state next changes if no form does, and its smallest gap at `s`."""
     value, slope, size = spike_form(rows, j)
     roots, inputs, gaps = full(rows, np.inf), full(rows, 0), full(rows, np.inf)
     spare_weight = rows[WEIGHT_SUM, j] * (1 - ROUNDING) - 2 * ROUNDING * rows[DRAIN, j]
@@ -119,7 +125,7 @@ def next_crossing(
         if stage.drained:
             # An input without which the drain would win stays causal, however near the spike comes to it.
             root = where_less(sign, spare_weight, root, np.inf)
-        inputs = where_less(root, roots, load(rows[INDICES], i), inputs)
+        inputs = where_less(root, roots, load(rows[INPUT_NUMBER], i), inputs)
         roots = minimum(root, roots)
     soonest, smallest_gap = smallest(roots), smallest(gaps)
     first = node.next_input = np.intp(smallest(where_equal(roots, soonest, inputs, stage.inputs)))

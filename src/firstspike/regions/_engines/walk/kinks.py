@@ -1,4 +1,4 @@
-"""Hinges and maxima on the walk."""
+"""A hinge is due when its input reaches the knot, and a maximum when another input catches up."""
 
 from typing import Any
 
@@ -9,25 +9,24 @@ from firstspike._runtime.compiled import subroutine
 from firstspike._runtime.simd import load, smallest
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.program import HINGE, LANES, Program, state_hash
+from firstspike.regions._engines.walk.rows import CHANGED, DUE, SIZE, SLOPE, VALUE
 from firstspike.regions._engines.walk.state import (
-    DUE,
-    SIZE,
-    SLOPE,
-    VALUE,
     Walk,
     check_tie,
     publish,
     set_state,
     sign_after,
+    stage_lists,
+    stage_rows,
 )
 
 
 @subroutine
 def update_kinks(program: Program, walk: Walk, k: int) -> None:
     """Look at each unit that is due, or has an input that changed."""
-    stage, due, s = program.stages[k], walk.rows[k, DUE], walk.position[0].s
-    for slot in range(walk.progress[k].changes):
-        i = walk.changed[k, slot]
+    stage, due, s = program.stages[k], stage_rows(walk, k)[DUE], walk.position[0].s
+    for slot in range(walk.statuses[k].changes):
+        i = stage_lists(walk, k)[CHANGED, slot]
         due[i if stage.kind == HINGE else i // stage.taps] = s
     for j in range(0 if walk.position[0].started else stage.units):
         due[j] = s
@@ -45,7 +44,7 @@ def update_kinks(program: Program, walk: Walk, k: int) -> None:
 
 @subroutine
 def _update_hinge(program: Program, walk: Walk, k: int, j: int) -> None:
-    stage, rows, position = program.stages[k], walk.rows[k], walk.position[0]
+    stage, rows, position = program.stages[k], stage_rows(walk, k), walk.position[0]
     node = stage.first_node + j
     value, slope = rows[VALUE, j] + program.levels[node], rows[SLOPE, j]
     size = rows[SIZE, j] + program.level_sizes[node]
@@ -64,7 +63,7 @@ def _update_hinge(program: Program, walk: Walk, k: int, j: int) -> None:
 
 @subroutine
 def _update_extreme(program: Program, walk: Walk, k: int, j: int) -> None:
-    stage, rows, position = program.stages[k], walk.rows[k], walk.position[0]
+    stage, rows, position = program.stages[k], stage_rows(walk, k), walk.position[0]
     node, first = stage.first_node + j, j * stage.taps
     winner, due, spread = first, np.inf, 0.0
     for rival in range(first + 1, first + stage.taps):
@@ -73,9 +72,9 @@ def _update_extreme(program: Program, walk: Walk, k: int, j: int) -> None:
             winner = rival
     for rival in range(first, first + stage.taps):
         value, slope, size = _lead(stage, rows, rival, winner)
-        sign, own_spread = sign_after(value, slope, size, position.s)
-        spread = max(spread, own_spread)
-        if own_spread or (not sign and (value or slope)):
+        sign, tie_spread = sign_after(value, slope, size, position.s)
+        spread = max(spread, tie_spread)
+        if tie_spread or (not sign and (value or slope)):
             check_tie(position, value, slope, size, (rows[VALUE, winner], rows[SLOPE, winner]), stage.scale)
         if sign * slope < -ROUNDING * size:
             due = min(due, -value / slope)
@@ -86,7 +85,7 @@ def _update_extreme(program: Program, walk: Walk, k: int, j: int) -> None:
 
 @subroutine
 def _lead(stage: Any, rows: Floats, rival: int, winner: int) -> tuple[float, float, float]:
-    """By how much one input would beat another. Two silent ones tie."""
+    """Return the form and size of the lead of `rival` over `winner`. Two silent inputs tie."""
     ahead, behind = rows[VALUE, rival], rows[VALUE, winner]
     value = 0.0 if ahead == behind else stage.sign * (ahead - behind)
     return (

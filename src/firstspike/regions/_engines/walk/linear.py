@@ -1,4 +1,4 @@
-"""Linear stages on the walk."""
+"""A linear stage keeps running sums, to which it adds the changes of its inputs."""
 
 import math
 
@@ -7,9 +7,9 @@ import numpy as np
 from firstspike._runtime.compiled import subroutine
 from firstspike._runtime.simd import absolute, any_less, load, multiply_add, store
 from firstspike.regions._engines.program import CONSTANT, LANES, NARROWEST_TILE, X_SLOPE, Program
-from firstspike.regions._engines.walk.state import (
-    FIRST_SCRATCH,
-    REFRESH_AFTER,
+from firstspike.regions._engines.walk.rows import (
+    CHANGED,
+    PRESENT_SQUARES,
     SIZE,
     SIZE_SUM,
     SLOPE,
@@ -19,26 +19,23 @@ from firstspike.regions._engines.walk.state import (
     VALUE,
     VALUE_CHANGE,
     VALUE_SUM,
-    Walk,
-    publish,
 )
-
-_PRESENT_SQUARES = FIRST_SCRATCH
-"""`SIZE_SUM` without the terms that have come and gone, whose rounding the running sums still hold."""
+from firstspike.regions._engines.walk.state import REFRESH_AFTER, Walk, publish, stage_lists, stage_rows
 
 
 @subroutine
 def update_linear(program: Program, walk: Walk, k: int) -> None:
-    stage, own, rows = program.stages[k], walk.progress[k], walk.rows[k]
-    anew = not (walk.position[0].started and own.continuous)
+    """Bring a linear stage's sums up to date, and publish those that have changed."""
+    stage, status, rows = program.stages[k], walk.statuses[k], stage_rows(walk, k)
+    anew = not (walk.position[0].started and status.continuous)
     if anew:
-        own.has_silent_input = False
+        status.has_silent_input = False
         for i in range(stage.inputs):
-            own.has_silent_input |= rows[VALUE, i] == np.inf
-    if stage.trailing or own.has_silent_input:
+            status.has_silent_input |= rows[VALUE, i] == np.inf
+    if stage.trailing or status.has_silent_input:
         return
-    own.drift += 1
-    anew = anew or own.drift > REFRESH_AFTER or 4 * own.changes > stage.inputs
+    status.since_refresh += 1
+    anew = anew or status.since_refresh > REFRESH_AFTER or 4 * status.changes > stage.inputs
     while _add_inputs(program, walk, k, anew):
         anew = True
     width = walk.forms.shape[1]
@@ -55,20 +52,20 @@ def update_linear(program: Program, walk: Walk, k: int) -> None:
 
 @subroutine
 def _add_inputs(program: Program, walk: Walk, k: int, anew: bool) -> bool:
-    """Add all inputs, or the changes. Returns whether far larger terms have left their rounding behind."""
-    stage, own, rows = program.stages[k], walk.progress[k], walk.rows[k]
+    """Add all inputs, or their changes. Return whether far larger terms have left their rounding behind."""
+    stage, status, rows = program.stages[k], walk.statuses[k], stage_rows(walk, k)
     values, slopes, squares, present = (
         rows[VALUE_SUM],
         rows[SLOPE_SUM],
         rows[SIZE_SUM],
-        rows[_PRESENT_SQUARES],
+        rows[PRESENT_SQUARES],
     )
     if anew:
-        own.drift = 0
+        status.since_refresh = 0
         for j in range(stage.units):
             values[j], slopes[j], squares[j] = program.levels[stage.first_node + j], 0, 0
-    for slot in range(stage.inputs if anew else own.changes):
-        i = slot if anew else walk.changed[k, slot]
+    for slot in range(stage.inputs if anew else status.changes):
+        i = slot if anew else stage_lists(walk, k)[CHANGED, slot]
         value = rows[VALUE, i] if anew else rows[VALUE_CHANGE, slot]
         slope = rows[SLOPE, i] if anew else rows[SLOPE_CHANGE, slot]
         square, was, rows[SUMMED_SIZE, i] = rows[SIZE, i] ** 2, rows[SUMMED_SIZE, i] ** 2, rows[SIZE, i]
@@ -78,11 +75,11 @@ def _add_inputs(program: Program, walk: Walk, k: int, anew: bool) -> bool:
         for run in program.runs[program.first_runs[source] : program.first_runs[source + 1]]:
             if stage.width < NARROWEST_TILE:
                 for unit in range(np.uintp(run.first_unit), np.uintp(run.end_unit)):
-                    own_weight = program.numbers[np.uintp(run.weight + np.intp(unit))]
-                    values[unit] += own_weight * value
-                    slopes[unit] += own_weight * slope
-                    squares[unit] += own_weight**2 * square
-                    present[unit] += own_weight**2 * (square - was)
+                    entry = program.numbers[np.uintp(run.weight + np.intp(unit))]
+                    values[unit] += entry * value
+                    slopes[unit] += entry * slope
+                    squares[unit] += entry**2 * square
+                    present[unit] += entry**2 * (square - was)
                 continue
             for j in range(run.first_unit, run.end_unit, LANES):
                 weight = load(program.numbers, run.weight + j)

@@ -1,4 +1,4 @@
-"""Turning the events of the walk into the pieces of a line, as a generator of reports for the driver.
+"""This module turns the events of the walk into the pieces of a line, and reports them to the driver.
 
 Events that rounding could have put at one point form a *cluster*, which is one boundary. If a cluster is in
 doubt, the stretch around it is walked again by itself. A steep form is the small difference of large terms on
@@ -25,7 +25,7 @@ from firstspike.regions._engines.walk.steps import Steps, walk_steps
 _SAME_PLACE = 2.0**-40
 """Events further apart than this share of a stretch are never merged without a second look."""
 _MARGIN = 2.0**-16
-"""How much of the pieces on either side is walked again with a doubt, as a share of the stretch."""
+"""Up to this share of the stretch is walked again on either side of a doubt."""
 _CLUSTERS_BETWEEN = 32
 """Doubts with fewer clusters between them are walked again together."""
 _MOST_HELD = 1 << 16
@@ -37,7 +37,7 @@ _FEW_EVENTS, _DEEPEST, _SHORTEST = 8, 6, 2.0**-30
 
 
 class Stretch(NamedTuple):
-    """A part of the line, and how many walks have covered it before."""
+    """A stretch is a part of the line. Its `depth` is the number of walks that have covered it before."""
 
     low: float
     high: float
@@ -49,7 +49,7 @@ class Stretch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Walker:
-    """A program on the segment from 0 to 1.
+    """A walker finds the pieces of one program on the segment from 0 to 1.
 
     A stretch always begins inside a piece that was found before it. So its first event is left out, and a
     doubt's first piece must be too, unless it begins at 0.
@@ -61,7 +61,7 @@ class Walker:
     outputs: int = 0
 
     def reports(self, wanted: tuple[str, ...]) -> Iterator[Report]:
-        """`wanted` may name `"outputs"`."""
+        """Walk the segment. The batches hold the forms of the outputs if `wanted` names `"outputs"`."""
         walker = self._watching_outputs() if "outputs" in wanted else self
         for find, reached in walker._walk(Stretch(0.0, 1.0, 0)):
             found = 0 if isinstance(find, Doubt) else len(find.events)
@@ -121,14 +121,14 @@ def _on_the_line(steps: Steps, stretch: Stretch) -> Steps:
 
 
 class Zone(NamedTuple):
-    """A share of a stretch that is in doubt, and the places of the events that the walk has met in it."""
+    """A zone is a share of a stretch that is in doubt, with the places of the events that were met in it."""
 
     low: float
     high: float
     places: Floats
 
     def divisions(self) -> list[float]:
-        """Shares of the zone that lie about evenly, each in the middle of a wide piece."""
+        """Choose shares of the zone that lie about evenly, each in the middle of a wide piece."""
         places, shares = (self.places - self.low) / (self.high - self.low), []
         for k in range(1, _DIVISIONS):
             # Irregular, since boundaries that the walk has missed like to lie at round numbers.
@@ -139,18 +139,18 @@ class Zone(NamedTuple):
 
 
 class Backlog:
-    """The events of one walk that cannot be passed on yet, because later ones may join their cluster."""
+    """A backlog holds the events that cannot be passed on yet, because later ones may join their cluster."""
 
     def __init__(self, drops_first: bool, doubts_end: bool) -> None:
         self.floor = 0.0
-        """Up to here the stretch has been passed on."""
+        """The stretch has been passed on up to this share."""
         self._held: Steps | None = None
         self._pattern: np.uint64 | None = None
-        """The hash of the piece before the held events, unless they begin with the state at 0."""
+        """This is the hash of the piece before the held events, unless they begin with the state at 0."""
         self._drops_first, self._doubts_end = drops_first, doubts_end
 
     def add(self, steps: Steps, is_last: bool) -> Iterator[Steps | Zone]:
-        """The pieces and the zones of doubt that these events complete, in order."""
+        """Take more events, and yield in order the pieces and the zones of doubt that they complete."""
         events, outputs = steps = _end_to_end([self._held, steps] if self._held else [steps], is_last)
         if not len(events):
             return
@@ -198,11 +198,11 @@ class Backlog:
             self._pattern = steps.events["pattern"][first - 1]
 
     def _merged(self, steps: Steps, starts: Indices, first: int, end: int) -> Steps:
-        """A piece for each of some clusters that changes the pattern, from its most precise event on."""
+        """Make a piece of each cluster that changes the pattern. It begins at the most precise event."""
         events, firsts, lasts = steps.events, starts[first:end], starts[first + 1 : end + 1] - 1
-        own = np.arange(starts[first], starts[end])
-        by_spread = own[
-            np.lexsort([events["spread"][own], np.arange(len(firsts)).repeat(lasts + 1 - firsts)])
+        members = np.arange(starts[first], starts[end])
+        by_spread = members[
+            np.lexsort([events["spread"][members], np.arange(len(firsts)).repeat(lasts + 1 - firsts)])
         ]
         pieces, finest = rows_of(events, lasts), by_spread[firsts - starts[first]]
         pieces["s"], pieces["spread"] = events["s"][finest], events["spread"][finest]
@@ -215,7 +215,7 @@ class Backlog:
 
 
 def _end_to_end(batches: list[Steps], is_last: bool) -> Steps:
-    """The events of all batches. The end of the stretch is one more, which changes nothing."""
+    """Join the events of some batches. The end of the stretch is one more event, which changes nothing."""
     if is_last:
         events, outputs = next(batch for batch in reversed(batches) if len(batch.events))
         end = events[-1:].copy()
@@ -225,19 +225,19 @@ def _end_to_end(batches: list[Steps], is_last: bool) -> Steps:
 
 
 def _is_in_doubt(events: np.ndarray, is_apart: Mask) -> Mask:
-    """For each event, whether it has a doubtful tie, or is not quite at the one that it would merge with."""
+    """Mark the events that have a doubtful tie, or are not quite at the one that they would merge with."""
     spreads = events["spread"][:-1] + events["spread"][1:]
     is_loose = ~is_apart & (np.diff(events["s"]) > np.minimum(spreads / 4, _SAME_PLACE))
     return (events["doubt"] != 0) | np.append(is_loose, False)
 
 
 def _runs(in_doubt: Mask) -> list[tuple[int, int]]:
-    """The first cluster, and the one after the last, of each run of doubts that lie close together."""
+    """Return the first cluster, and the one after the last, of each run of doubts that lie close."""
     numbers = np.flatnonzero(in_doubt)
     runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > _CLUSTERS_BETWEEN) + 1)
     return [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]
 
 
 def _cut(edge: float, neighbour: float) -> float:
-    """A place between the edge of a doubt and the cluster next to it."""
+    """Choose a place between the edge of a doubt and the cluster next to it."""
     return float(edge + np.clip((neighbour - edge) / 2, -_MARGIN, _MARGIN))

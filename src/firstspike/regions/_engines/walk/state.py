@@ -1,4 +1,4 @@
-"""What the walk knows just after its current position `s`, and how a change reaches later stages."""
+"""This module holds what the walk knows just after its position `s`, and passes on its changes."""
 
 from typing import Any, NamedTuple
 
@@ -7,6 +7,7 @@ import numpy as np
 from firstspike._graph.ties import ROUNDING
 from firstspike._runtime.compiled import subroutine
 from firstspike._runtime.simd import full, load, minimum, smallest
+from firstspike._runtime.views import matrix_at, view_subroutine
 from firstspike._support.arrays import Floats, Indices, Mask
 from firstspike.regions._engines.noise import input_noise
 from firstspike.regions._engines.program import (
@@ -23,62 +24,53 @@ from firstspike.regions._engines.program import (
     sparse_zeros,
 )
 from firstspike.regions._engines.ties import is_doubtful, sign_of
-
-(
-    # By input of a stage: its form `VALUE + s·SLOPE`, and the size of that.
-    VALUE,
-    SLOPE,
-    SIZE,
-    # The size that the running sums know of.
-    SUMMED_SIZE,
-    # The form that they know of, in a stage that can wait.
-    KNOWN_VALUE,
-    KNOWN_SLOPE,
-    # By change since the stage last ran.
-    VALUE_CHANGE,
-    SLOPE_CHANGE,
-    # By unit: running sums, and when it must be looked at next.
-    VALUE_SUM,
-    SLOPE_SUM,
-    SIZE_SUM,
-    WEIGHT_SUM,
-    DUE,
-    MARGIN,
-    SPEED,
+from firstspike.regions._engines.walk.rows import (
+    CHANGED,
     DRAIN,
-    # Scratch.
-    FIRST_SCRATCH,
-    SECOND_SCRATCH,
-    THIRD_SCRATCH,
-    FOURTH_SCRATCH,
-    FIFTH_SCRATCH,
+    DUE,
+    LIST_COUNT,
+    MARGIN,
+    REACH,
     ROW_COUNT,
-) = range(22)
+    SIZE,
+    SLOPE,
+    SLOPE_CHANGE,
+    VALUE,
+    VALUE_CHANGE,
+)
 
 Level = tuple[float, float]
-"""The constant and the slope of a form."""
+"""A level is the constant and the slope of a form."""
 
 REFRESH_AFTER = 48
-"""Updates after which running sums are made anew, so that their drift stays below the tolerance."""
+"""Running sums are made anew after this many updates, so that their rounding stays below the tolerance."""
 _SWAPS_FOR_A_VISIT = 8
 """A screen visits every swap of two arrivals. A few neurons with very many inputs are quicker without."""
 _COSTLY_TO_MEASURE = 1 << 12
+"""In a network with more synapses than this, screened stages measure sizes lazily."""
 _WORTH_WAITING = 1 << 12
-"""Both in synapses."""
+"""The last stages of a positive chain may wait if together they have more synapses than this."""
 
-PROGRESS = np.dtype(
+STATUS = np.dtype(
     [
+        # Where the stage's matrices begin in `Walk.rows` and `Walk.lists`, and the length of their rows.
+        ("first_column", np.int64),
+        ("columns", np.int64),
+        # The earliest of its units' `DUE`.
         ("soonest", np.float64),
+        # The number of its inputs that have changed since it last ran.
         ("changes", np.int64),
+        # How often it has taken in changes: in all, and since its running sums were made anew.
         ("updates", np.int64),
-        ("drift", np.int64),
+        ("since_refresh", np.int64),
+        # Whether no value up to this stage can jump.
         ("continuous", np.int64),
         ("has_silent_input", np.int64),
         # Whether it has run since its noise was traced.
         ("untraced", np.int64),
         # Whether float32 holds its weights. Deep networks are limited by the bytes that they read.
-        ("narrow", np.int64),
-        # Offsets into `synapses`, `narrow_synapses` and `orders`.
+        ("is_float32", np.int64),
+        # Offsets into `synapses` or `float32_synapses`, and into `orders`.
         ("by_unit", np.int64),
         ("by_input", np.int64),
         ("order", np.int64),
@@ -88,40 +80,47 @@ PROGRESS = np.dtype(
         ("least_slope", np.float64),
         ("greatest_slope", np.float64),
         ("read_at", np.float64),
-        # Whether `waiting` applies to it, and whether it has missed changes. Then how far its inputs had
-        # strayed, where, and how fast they go on.
+        # Whether the stage may wait, as `waiting` explains, and whether it has missed changes by waiting.
         ("can_wait", np.int64),
         ("is_behind", np.int64),
-        ("strayed", np.float64),
-        ("strayed_at", np.float64),
-        ("straying", np.float64),
-        # It rises when the stage has waited, and falls when it could not.
-        ("patience", np.int64),
-        # Of the sorted arrivals in a signed stage: how many are finite, whether any has just moved, when two
-        # next swap, the spread of a swap at `s`, and the stretch in which no two are within rounding of one.
+        # The drift of a waiting stage's inputs, the position at which it was measured, and how fast it grows.
+        ("drift", np.float64),
+        ("drift_at", np.float64),
+        ("drift_speed", np.float64),
+        # This rises when the stage has waited and falls when it could not. Below zero it does not try.
+        ("wait_budget", np.int64),
+        # The number of a signed stage's arrivals that are finite, and whether their order has just changed.
         ("arrived", np.int64),
         ("reordered", np.int64),
+        # Where two arrivals next swap, and the spread of a swap at `s`.
         ("next_swap", np.float64),
         ("swap_spread", np.float64),
-        ("calm_from", np.float64),
-        ("calm_until", np.float64),
-        # Whether `screen` watches it, up to where it has, and whether the stage's slots are its own to trade.
+        # Between these positions no two arrivals are within rounding of a swap.
+        ("no_tie_from", np.float64),
+        ("no_tie_until", np.float64),
+        # Whether `screen` watches the stage, and up to where it has.
         ("screened", np.int64),
         ("screened_until", np.float64),
-        ("trades", np.int64),
-        # A running mean of how far ahead the next swap is, once one has passed.
+        # Whether it may sort its slots, which it cannot if it shares their weights with other stages.
+        ("sorts_slots", np.int64),
+        # A running mean of the distance from one swap to the next.
         ("swap_interval", np.float64),
         # Whether sizes are measured only where they could change the result.
-        ("sparing", np.int64),
+        ("measures_lazily", np.int64),
     ]
 )
+"""The walk keeps one status for each stage."""
 NODE = np.dtype(
     [
+        # The sum of the keys of a neuron's causal inputs, and the unit's term in the pattern hash.
         ("members", np.uint64),
         ("state", np.uint64),
+        # The node's range in `Walk.readers`.
         ("first_reader", np.int64),
         ("end_reader", np.int64),
+        # Whether a positive neuron fires only at its deadline.
         ("late", np.int64),
+        # The input that it crosses next, that crossing's spread, and the stage's `updates` when it was found.
         ("next_input", np.int64),
         ("next_spread", np.float64),
         ("found_at_update", np.int64),
@@ -130,20 +129,23 @@ NODE = np.dtype(
 POSITION = np.dtype(
     [
         ("s", np.float64),
+        # The hash of the pattern just after `s`, and the spread of this step's boundary.
         ("pattern", np.uint64),
         ("spread", np.float64),
+        # Whether the first step is done, which finds all states from nothing.
         ("started", np.int64),
         # How many stages have their noise up to date.
         ("traced", np.int64),
         # How far the doubtful ties of this step reach along the line, or 0 if it has none.
         ("doubt", np.float64),
-        # The stages from this one on are known to keep their states so long, unless an input changes.
+        # The stages from `first_waiting` on keep their states up to `waits_until`, unless an input changes.
         ("first_waiting", np.int64),
         ("waits_until", np.float64),
         # Whether a stage that had waited has run in this step.
         ("caught_up", np.int64),
-        # The last change, and the test behind `spread` if its size is yet to be measured; else stage 0.
+        # Where the pattern last changed.
         ("changed_at", np.float64),
+        # The test behind `spread`, if its size is yet to be measured. Otherwise the stage is 0.
         ("unmeasured_stage", np.int64),
         ("unmeasured_node", np.int64),
         ("unmeasured_rank", np.int64),
@@ -153,67 +155,79 @@ POSITION = np.dtype(
 
 
 class Walk(NamedTuple):
+    """These arrays are all that one walk changes."""
+
     position: np.ndarray
-    progress: np.ndarray
+    statuses: np.ndarray
     nodes: np.ndarray
     readers: Indices
-    """Pairs (stage, input), grouped by the node that they read."""
+    """Each pair (stage, input) reads one node. The pairs are grouped by that node."""
     rows: Floats
+    lists: Indices
+    """Each stage has a matrix in both arrays, which `stage_rows` and `stage_lists` return."""
     forms: Floats
-    """`[5, nodes]`, as `noise` reads them."""
+    """The forms of all nodes have the shape `[5, nodes]`, as `noise` reads them."""
     noise: Floats
-    changed: Indices
-    listeners: Indices
-    """By stage and input: in how many causal sets it is. For a signed stage, the unit in each slot."""
     synapses: Floats
-    narrow_synapses: np.ndarray
+    float32_synapses: np.ndarray
     orders: np.ndarray
+    """The inputs of each signed stage lie here in order of arrival, for each neuron if it has delays."""
     prefix_keys: np.ndarray
-    """Scratch: the sum of the keys of the arrivals before each rank."""
+    """While a stage is screened, this holds the sum of the keys of the arrivals before each rank."""
 
 
 class Wiring(NamedTuple):
-    """What all walks through one program start from."""
+    """All walks through one program start from the same wiring."""
 
-    progress: np.ndarray
+    statuses: np.ndarray
     nodes: np.ndarray
     readers: Indices
     lengths: tuple[int, int, int]
-    """Of `synapses`, `narrow_synapses` and `orders`."""
+    """These are the lengths of `synapses`, `float32_synapses` and `orders`."""
 
 
 def wiring_of(program: Program) -> Wiring:
+    """Choose how each stage is updated, and list the readers of each node."""
     stages = program.stages
-    progress = np.zeros(len(stages), PROGRESS)
-    progress["continuous"] = ~np.logical_or.accumulate((stages["kind"] == SIGNED) | (stages["jumps"] != 0))
-    synapses = narrow_synapses = orders = 0
+    statuses = np.zeros(len(stages), STATUS)
+    statuses["continuous"] = ~np.logical_or.accumulate((stages["kind"] == SIGNED) | (stages["jumps"] != 0))
+    # A block of a linear stage may start anywhere, and so end a tile later.
+    statuses["columns"] = (-(-np.maximum(stages["inputs"], stages["units"]) // LANES) + 2) * LANES
+    statuses["first_column"] = statuses["columns"].cumsum() - statuses["columns"]
+    synapses = float32_synapses = orders = 0
     # The positions of a convolution share their weights.
     shared: dict[int, Any] = {}
-    for stage, own in zip(stages, progress, strict=True):
+    for stage, status in zip(stages, statuses, strict=True):
         if stage["kind"] < POSITIVE:
             continue
         units, inputs, delayed = stage["units"], stage["inputs"], max(stage["delay"], stage["factor"]) >= 0
         weights = program.numbers[stage["weight"] :][: units * stage["row_length"]]
-        if own["continuous"]:
-            own["by_unit"], synapses = synapses, synapses + len(weights)
+        if status["continuous"]:
+            status["by_unit"], synapses = synapses, synapses + len(weights)
         else:
-            own["order"], orders = orders, orders + (inputs + 1) * (units if delayed else 1)
-            own["screened"] = not delayed and _SWAPS_FOR_A_VISIT * units**2 >= inputs
-            if not own["screened"]:
+            status["order"], orders = orders, orders + (inputs + 1) * (units if delayed else 1)
+            status["screened"] = not delayed and _SWAPS_FOR_A_VISIT * units**2 >= inputs
+            if not status["screened"]:
                 continue
             if (first := shared.get(stage["weight"])) is not None:
-                own["narrow"], own["by_input"], first["trades"] = first["narrow"], first["by_input"], False
+                status["is_float32"], status["by_input"], first["sorts_slots"] = (
+                    first["is_float32"],
+                    first["by_input"],
+                    False,
+                )
                 continue
-            shared[stage["weight"]], own["trades"] = own, True
+            shared[stage["weight"]], status["sorts_slots"] = status, True
         with np.errstate(over="ignore"):
-            own["narrow"] = stage["factor"] < 0 and (weights.astype(np.float32) == weights).all()
+            status["is_float32"] = stage["factor"] < 0 and (weights.astype(np.float32) == weights).all()
         by_input = (inputs + 1) * padded(units)
-        if own["narrow"]:
-            own["by_input"], narrow_synapses = narrow_synapses, narrow_synapses + by_input
+        if status["is_float32"]:
+            status["by_input"], float32_synapses = float32_synapses, float32_synapses + by_input
         else:
-            own["by_input"], synapses = synapses, synapses + by_input
+            status["by_input"], synapses = synapses, synapses + by_input
 
-    progress["sparing"] = progress["screened"] * (stages["units"] @ stages["taps"] > _COSTLY_TO_MEASURE)
+    statuses["measures_lazily"] = statuses["screened"] * (
+        stages["units"] @ stages["taps"] > _COSTLY_TO_MEASURE
+    )
 
     readers = np.column_stack(
         [
@@ -225,20 +239,20 @@ def wiring_of(program: Program) -> Wiring:
     counts = np.bincount(program.sources, minlength=len(nodes))
     nodes["end_reader"] = counts.cumsum()
     nodes["first_reader"] = nodes["end_reader"] - counts
-    for stage, following, own in zip(stages, stages[1:], progress, strict=False):
+    for stage, following, status in zip(stages, stages[1:], statuses, strict=False):
         units = stage["first_node"] + np.arange(stage["units"])
         read = program.sources[following["first_source"] :][: following["inputs"]]
-        own["chained"] = np.array_equal(read, units) and counts[units].max() == 1
-    progress["can_wait"] = _able_to_wait(stages, progress)
+        status["chained"] = np.array_equal(read, units) and counts[units].max() == 1
+    statuses["can_wait"] = _able_to_wait(stages, statuses)
     by_node = readers[program.sources.argsort(kind="stable")]
-    return Wiring(progress, nodes, by_node, (synapses, narrow_synapses, orders))
+    return Wiring(statuses, nodes, by_node, (synapses, float32_synapses, orders))
 
 
-def _able_to_wait(stages: np.ndarray, progress: np.ndarray) -> Mask:
-    """The chain of positive stages at the end, without its first two: few of their inputs change at once."""
-    is_mean = (stages["kind"] == POSITIVE) & (progress["continuous"] != 0) & (stages["drained"] == 0)
+def _able_to_wait(stages: np.ndarray, statuses: np.ndarray) -> Mask:
+    """Mark the chain of positive stages at the end, except its first two, where few inputs change at once."""
+    is_mean = (stages["kind"] == POSITIVE) & (statuses["continuous"] != 0) & (stages["drained"] == 0)
     is_last = np.append(stages["trailing"][1:], True) != 0
-    is_link = is_mean & ((progress["chained"] != 0) | is_last) | (stages["trailing"] != 0)
+    is_link = is_mean & ((statuses["chained"] != 0) | is_last) | (stages["trailing"] != 0)
     chain = np.flatnonzero(np.logical_and.accumulate(is_link[::-1])[::-1] & is_mean)[2:]
     able = np.zeros(len(stages), bool)
     able[chain] = stages["units"][chain] @ stages["taps"][chain] > _WORTH_WAITING
@@ -246,40 +260,55 @@ def _able_to_wait(stages: np.ndarray, progress: np.ndarray) -> Mask:
 
 
 def begin(program: Program, wiring: Wiring, forms: Floats, sizes: Floats) -> Walk:
-    stages, (synapses, narrow_synapses, orders) = program.stages, wiring.lengths
-    # A block of a linear stage may start anywhere, and so end a tile later.
-    width = padded(int(max(stages["inputs"].max(), stages["units"].max()))) + 2 * LANES
-    # What a narrower stage does not touch takes no memory.
-    rows = sparse_zeros(len(stages), ROW_COUNT, width)
-    for own, (first, units, drained) in zip(
-        rows, stages[["first_node", "units", "drained"]].tolist(), strict=True
+    """Return a walk that has yet to take its first step, from the forms and sizes of the input nodes."""
+    stages, (synapses, float32_synapses, orders) = program.stages, wiring.lengths
+    starts, columns = wiring.statuses["first_column"], wiring.statuses["columns"]
+    # The rows that a stage does not touch take no memory.
+    rows = sparse_zeros(ROW_COUNT * int(columns.sum()))
+    for start, length, (first, units, drained) in zip(
+        starts.tolist(), columns.tolist(), stages[["first_node", "units", "drained"]].tolist(), strict=True
     ):
-        own[DUE, : padded(units)] = own[MARGIN, : padded(units)] = np.inf
+        matrix = rows[ROW_COUNT * start :][: ROW_COUNT * length].reshape(ROW_COUNT, length)
+        matrix[DUE, : padded(units)] = matrix[MARGIN, : padded(units)] = matrix[REACH, : padded(units)] = (
+            np.inf
+        )
         if drained:
-            own[DRAIN, :units] = program.drains[first : first + units]
+            matrix[DRAIN, :units] = program.drains[first : first + units]
     by_node = np.zeros((5, len(wiring.nodes) + LANES))
     by_node[:Y_SLOPE, : len(forms)], by_node[CONSTANT_SIZE, : len(forms)] = forms.T, sizes.sum(1)
     given = wiring.nodes[: len(forms)]
     stage_of, input_of = wiring.readers[: given["end_reader"][-1]].T
     for row, entry in (VALUE, CONSTANT), (SLOPE, X_SLOPE), (SIZE, CONSTANT_SIZE):
-        rows[stage_of, row, input_of] = by_node[entry, : len(forms)].repeat(
-            given["end_reader"] - given["first_reader"]
-        )
+        places = ROW_COUNT * starts[stage_of] + row * columns[stage_of] + input_of
+        rows[places] = by_node[entry, : len(forms)].repeat(given["end_reader"] - given["first_reader"])
     return Walk(
         np.zeros(1, POSITION),
-        wiring.progress.copy(),
+        wiring.statuses.copy(),
         wiring.nodes.copy(),
         wiring.readers,
         rows,
+        sparse_zeros(LIST_COUNT * int(columns.sum()), dtype=np.int64),
         by_node,
         input_noise(program, sizes),
-        sparse_zeros(len(stages), width, dtype=np.int64),
-        sparse_zeros(len(stages), width, dtype=np.int64),
         aligned_zeros(synapses),
-        aligned_zeros(narrow_synapses, dtype=np.float32),
+        aligned_zeros(float32_synapses, dtype=np.float32),
         np.zeros(orders, np.uint32),
         np.zeros(stages["inputs"][stages["kind"] >= POSITIVE].max(initial=0) + 1, np.uint64),
     )
+
+
+@view_subroutine
+def stage_rows(walk: Walk, k: int) -> Floats:
+    """Return the matrix of floats that stage `k` keeps."""
+    status = walk.statuses[np.uintp(k)]
+    return matrix_at(walk.rows, ROW_COUNT * status.first_column, ROW_COUNT, status.columns)
+
+
+@view_subroutine
+def stage_lists(walk: Walk, k: int) -> Indices:
+    """Return the matrix of integers that stage `k` keeps."""
+    status = walk.statuses[np.uintp(k)]
+    return matrix_at(walk.lists, LIST_COUNT * status.first_column, LIST_COUNT, status.columns)
 
 
 @subroutine
@@ -292,23 +321,27 @@ def publish(walk: Walk, number: int, value: float, slope: float, size: float) ->
         size,
     )
     for reader in range(np.uintp(node.first_reader), np.uintp(node.end_reader)):
-        k, i = np.uintp(walk.readers[reader, 0]), np.uintp(walk.readers[reader, 1])
-        if value == walk.rows[k, VALUE, i] and slope == walk.rows[k, SLOPE, i] and walk.position[0].started:
+        k, i = walk.readers[reader, 0], np.uintp(walk.readers[reader, 1])
+        rows, status = stage_rows(walk, k), walk.statuses[np.uintp(k)]
+        if value == rows[VALUE, i] and slope == rows[SLOPE, i] and walk.position[0].started:
             continue
-        slot = np.uintp(walk.progress[k].changes)
-        walk.progress[k].changes += 1
-        walk.changed[k, slot] = i
-        walk.rows[k, VALUE_CHANGE, slot] = value - walk.rows[k, VALUE, i]
-        walk.rows[k, SLOPE_CHANGE, slot] = slope - walk.rows[k, SLOPE, i]
-        walk.rows[k, VALUE, i], walk.rows[k, SLOPE, i], walk.rows[k, SIZE, i] = value, slope, size
+        slot = np.uintp(status.changes)
+        status.changes += 1
+        stage_lists(walk, k)[CHANGED, slot] = i
+        rows[VALUE_CHANGE, slot] = value - rows[VALUE, i]
+        rows[SLOPE_CHANGE, slot] = slope - rows[SLOPE, i]
+        rows[VALUE, i], rows[SLOPE, i], rows[SIZE, i] = value, slope, size
 
 
 @subroutine
-def set_heard_weight(walk: Walk, stage: Any, own: Any, j: int, i: int, weight: float) -> None:
-    """Weights lie by tile of units, then by input. A row of zeros after the last stands for the deadline."""
-    place = own.by_input + (j // LANES * (stage.inputs + 1) + i) * LANES + j % LANES
-    if own.narrow:
-        walk.narrow_synapses[place] = weight
+def set_heard_weight(walk: Walk, stage: Any, status: Any, j: int, i: int, weight: float) -> None:
+    """Store the weight from input `i` to unit or slot `j`.
+
+    Weights lie by tile of units, then by input. A row of zeros after the last input stands for the deadline.
+    """
+    place = status.by_input + (j // LANES * (stage.inputs + 1) + i) * LANES + j % LANES
+    if status.is_float32:
+        walk.float32_synapses[place] = weight
     else:
         walk.synapses[place] = weight
 
@@ -326,7 +359,7 @@ def set_state(position: Any, node: Any, state: np.uint64, spread: float) -> None
 
 @subroutine
 def sign_after(value: float, slope: float, size: float, s: float) -> tuple[int, float]:
-    """The sign of a form just after `s`, and the spread of its root if that is at `s`."""
+    """Return the sign of a form just after `s`, and the spread of its root if that is at `s`."""
     tolerance = ROUNDING * size
     now, later = sign_of(value + slope * s, tolerance), sign_of(slope, tolerance)
     if now or not later:
@@ -355,6 +388,7 @@ def check_tie(position: Any, value: float, slope: float, size: float, level: Lev
 
 @subroutine
 def earliest(due: Floats, units: int) -> float:
+    """Return the first position at which one of the units is due."""
     soonest = full(due, np.inf)
     for j in range(0, units, LANES):
         soonest = minimum(soonest, load(due, j))

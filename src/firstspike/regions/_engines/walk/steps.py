@@ -1,4 +1,4 @@
-"""Stepping along the line from one event to the next."""
+"""The walk steps along the line from one event to the next, and updates the stages in their order."""
 
 import time
 from collections.abc import Iterator
@@ -22,9 +22,10 @@ from firstspike.regions._engines.walk.kinks import update_kinks
 from firstspike.regions._engines.walk.linear import update_linear
 from firstspike.regions._engines.walk.positive import update_positive
 from firstspike.regions._engines.walk.precision import check_inputs
+from firstspike.regions._engines.walk.rows import DUE
 from firstspike.regions._engines.walk.signed import measure_spread, update_signed
-from firstspike.regions._engines.walk.state import DUE, Walk, Wiring, begin, earliest
-from firstspike.regions._engines.walk.waiting import first_impatient
+from firstspike.regions._engines.walk.state import Walk, Wiring, begin, earliest, stage_rows
+from firstspike.regions._engines.walk.waiting import first_to_run
 
 EVENT = np.dtype(
     [
@@ -43,19 +44,20 @@ _OUTPUTS_AT_ONCE = 1 << 17
 
 
 class Steps(NamedTuple):
-    """Events in order. Each begins a piece of the line, which lasts until the next."""
+    """This is a batch of events in order. Each begins a piece of the line, which lasts until the next."""
 
     events: np.ndarray
     outputs: Floats
-    """`[events, outputs, 3]`: the constant, slope and size of each output that is watched."""
+    """Each watched output has a constant, a slope and a size, in the shape `[events, outputs, 3]`."""
 
 
 def walk_steps(
     program: Program, wiring: Wiring, forms: Floats, sizes: Floats, outputs: int = 0, steps: int = 1024
 ) -> Iterator[tuple[Steps, float]]:
-    """Batches of events from 0 to 1, each with the position reached. The first event is the state at 0.
+    """Yield batches of events from 0 to 1, each with the position reached.
 
-    The first batch takes up to `steps` steps. The first `outputs` outputs are watched.
+    The first event is the state at 0, and the first batch takes up to `steps` steps. The first
+    `outputs` outputs are watched.
     """
     if not len(program.stages):
         watched = program.outputs[:outputs]
@@ -81,38 +83,46 @@ def walk_steps(
 
 @lean_kernel
 def _advance(arrays: Program, state: Walk, batch: np.ndarray, outputs: Floats) -> tuple[int, float]:
+    """Take a step for each place in `batch`. Return the number of events and the position reached."""
     program, walk = by_reference(arrays), by_reference(state)
     position, count, may_wait = walk.position[0], 0, not outputs.shape[1]
     for _ in range(len(batch)):
         before, position.spread, position.unmeasured_stage = position.pattern, 0.0, 0
         position.doubt = 0.0
-        soonest, silenced_layer, impatient, waits, position.caught_up = np.inf, -1, -1, False, False
+        soonest, silenced_layer, must_run, waits, position.caught_up = np.inf, -1, -1, False, False
         for k in range(len(program.stages)):
-            stage, own = program.stages[k], walk.progress[k]
-            is_changed = own.changes or own.is_behind
-            if own.can_wait and is_changed and k > impatient and not waits and may_wait and position.started:
-                impatient = first_impatient(program, walk, k, min(soonest, 1.0))
-                waits = impatient < 0
-            if waits and own.can_wait:
-                own.is_behind, own.changes = is_changed != 0, 0
+            stage, status = program.stages[k], walk.statuses[k]
+            is_changed = status.changes or status.is_behind
+            if (
+                status.can_wait
+                and is_changed
+                and k > must_run
+                and not waits
+                and may_wait
+                and position.started
+            ):
+                must_run = first_to_run(program, walk, k, min(soonest, 1.0))
+                waits = must_run < 0
+            if waits and status.can_wait:
+                status.is_behind, status.changes = is_changed != 0, 0
                 continue
-            if is_changed or own.soonest <= position.s:
+            if is_changed or status.soonest <= position.s:
                 if is_changed and k and not stage.trailing:
                     check_inputs(program, walk, k)
                 if stage.kind == LINEAR:
                     update_linear(program, walk, k)
                 elif stage.kind < POSITIVE:
                     update_kinks(program, walk, k)
-                elif own.continuous:
+                elif status.continuous:
                     update_positive(program, walk, k, soonest)
                 else:
                     update_signed(program, walk, k)
                 if position.pattern != before:
                     position.traced = min(position.traced, k)
-                own.untraced = True
-                own.changes, own.soonest = 0, earliest(walk.rows[k, DUE], stage.units)
-            soonest = min(soonest, own.soonest)
-            if own.has_silent_input and silenced_layer < 0:
+                status.untraced = True
+                status.changes, status.soonest = 0, earliest(stage_rows(walk, k)[DUE], stage.units)
+            soonest = min(soonest, status.soonest)
+            if status.has_silent_input and silenced_layer < 0:
                 silenced_layer = stage.layer
         if position.pattern != before or position.doubt or not position.started:
             if position.unmeasured_stage:
