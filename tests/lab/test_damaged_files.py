@@ -16,7 +16,7 @@ from onnx_models import Graph, small_convolutional
 from torch import nn
 
 from firstspike import SpikeLayer, lab, load
-from firstspike.lab._training.checkpoint import read_checkpoint
+from firstspike.lab._training.checkpoint import Checkpointer
 from firstspike.lab._training.optimization import Stepper
 from firstspike.network import describe
 
@@ -196,7 +196,9 @@ def test_checkpoints(tmp_path):
 
     def resume(path):
         stepper = Stepper(network, recipe, 2)
-        read_checkpoint(path, network, stepper.optimizer)
+        checkpointer = Checkpointer(network, stepper.optimizer, probe=dict, score=lambda: 0.0)
+        found, history = checkpointer.resume(tmp_path / "a", path.suffixes[0][1:])
+        assert (found, len(history)) == (path, 1)
         stepper.step(1, samples.x, samples.labels)
 
     fuzz(path, path.read_bytes(), resume)
