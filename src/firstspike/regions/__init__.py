@@ -1,4 +1,4 @@
-"""The linear regions of a network, found exactly: on a line, on a plane and in the whole input space."""
+"""These functions find a network's linear regions: on a line, on a plane and in the whole input space."""
 
 from firstspike._graph.patterns import AffineMap
 from firstspike.regions._line.functions import line

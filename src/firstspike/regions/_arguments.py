@@ -1,4 +1,4 @@
-"""Checking the networks, points and boxes that users pass to the geometry."""
+"""These functions check the networks, points and boxes that users pass to the geometry."""
 
 import math
 from dataclasses import replace
@@ -25,7 +25,7 @@ def network_at(
     coordinates: str = "time",
     any_leak: bool = False,
 ) -> Description:
-    """The graph of a network that takes this point, in whichever shape."""
+    """Return the graph of a network that takes this point, in whichever shape the point comes."""
     description = describe_at(network, tuple(getattr(values, "shape", None) or as_array(name, values).shape))
     description = in_coordinates(description, coordinates, any_leak=any_leak)
     return description if decision is None else replace(description, decision=decision)
@@ -44,7 +44,7 @@ def segment(
 
 
 def check_same_silence(**named: Floats) -> None:
-    """No line leads from a time to `+inf`."""
+    """Refuse points of which only some have a silent input, since no line leads from a time to `+inf`."""
     silent = np.isinf(list(named.values()))
     for index in np.flatnonzero(silent.any(0) & ~silent.all(0))[:1]:
         never, spikes = (list(named)[k] for k in (silent[:, index].argmax(), silent[:, index].argmin()))
@@ -65,12 +65,15 @@ def check_takes_silence(description: Description, x: Floats, name: str) -> None:
 
 
 def step_between(start: Floats, end: Floats) -> Floats:
-    """Zero for an input that never spikes."""
+    """Return `end − start`, with zero for an input that never spikes."""
     return np.subtract(end, start, out=np.zeros_like(end), where=end < math.inf)
 
 
 def points(inputs: int, **named: Any) -> list[Floats]:
-    """Several that belong together. Flattening would hide that one has its channels last."""
+    """Check and flatten points that belong together.
+
+    They must have one shape, since flattening would hide that one of them has its channels last.
+    """
     arrays = {name: as_array(name, values) for name, values in named.items()}
     flat = [point(name, array, inputs) for name, array in arrays.items()]
     shaped = {name: array for name, array in arrays.items() if array.squeeze().ndim > 1}
@@ -81,7 +84,7 @@ def points(inputs: int, **named: Any) -> list[Floats]:
 
 
 def point(name: str, values: Any, inputs: int) -> Floats:
-    """A user's point or direction, as a flat float64 vector. It has `+inf` for an input that never spikes."""
+    """Check a user's point or direction, and return it flat and in float64. A silent input is `+inf`."""
     array = as_array(name, values).reshape(-1)
     if array.size != inputs:
         raise ValueError(f"{name} has {array.size} values, but the network takes {inputs} inputs")
@@ -93,7 +96,10 @@ def point(name: str, values: Any, inputs: int) -> Floats:
 
 
 def checked_box(box: Any, sides: int, each: str, *, may_fix: bool = False) -> Floats:
-    """`[sides, 2]`. `each` says what a side stands for. With `may_fix`, its ends may be equal."""
+    """Check a user's box, and return it as `[sides, 2]`.
+
+    `each` says what a side stands for, in messages. With `may_fix`, the ends of a side may be equal.
+    """
     bounds = as_array("box", box)
     if bounds.ndim < 2 or bounds.shape[-1] != 2 or bounds.size != 2 * sides:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""Convex cells in bulk, in any dimension, with the outputs or the winning class on each."""
+"""Questions read convex cells in batches, in any dimension, with the outputs or the winning class on each."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ class Cells(NamedTuple):
     """
 
     vertices: Floats
-    """The vertices of all cells, as `[vertices, d]`. Those of one cell may come in any order."""
+    """The vertices of all cells are `[vertices, d]`. The vertices of one cell may come in any order."""
     starts: Indices
     """Cell `k` has the vertices `vertices[starts[k]:starts[k + 1]]`."""
     forms: Floats
@@ -35,7 +35,7 @@ class Cells(NamedTuple):
         return np.add.reduceat(self.vertices, self.starts[:-1]) / np.diff(self.starts)[:, None]
 
     def scores(self, decider: Decider) -> "Cells":
-        """The same cells with a form for each class. The largest wins, and one that cannot win is `-inf`."""
+        """Return the cells with a form for each class. The largest wins, and one that cannot is `-inf`."""
         forms, sizes = _scores(decider, self.forms, self.sizes)
         return self._replace(forms=forms, sizes=sizes)
 
@@ -53,7 +53,7 @@ class ClassPieces(NamedTuple):
 
     @staticmethod
     def around(centres: Floats, classes: Indices, volumes: Floats) -> "ClassPieces":
-        """Pieces that are given by one inner point each."""
+        """Return pieces that are given by one inner point each."""
         return ClassPieces(centres, np.arange(len(centres) + 1), classes, volumes)
 
 
@@ -65,12 +65,12 @@ class Jump(NamedTuple):
 
 
 def may_jump(description: Description) -> bool:
-    """Whether the network has a stage whose outputs can be discontinuous."""
+    """Return whether the network has a stage whose outputs can be discontinuous."""
     return any(stage.primitive.may_jump for stage in description.stages)
 
 
 def classes_of(decider: Decider, outputs: Floats, sizes: Floats | None = None) -> Indices:
-    """The class of each row of `outputs [..., outputs]`. A tie goes to the lower class, as it does in cells.
+    """Return the class of each row of `outputs [..., outputs]`. A tie goes to the lower class, as in cells.
 
     If the outputs come with their `sizes`, those that agree up to rounding are tied.
     """

@@ -1,4 +1,4 @@
-"""Which networks and domains the geometry takes in which coordinates."""
+"""These functions decide which networks and domains the geometry takes, in time or in `z = exp(t / τ)`."""
 
 import math
 from typing import Any, get_args
@@ -16,7 +16,10 @@ _SMALLEST_POWER, _LARGEST_POWER = -100, 130
 
 
 def in_coordinates(description: Description, coordinates: str, *, any_leak: bool = False) -> Description:
-    """The network where it is piecewise linear. With `any_leak`, it need not be so in time."""
+    """Restate a network in coordinates in which it is piecewise linear, or refuse it.
+
+    With `any_leak`, a leaky network is taken in time too.
+    """
     if coordinates not in get_args(CoordinateSystem):
         raise ValueError(f'coordinates must be "time" or "exponential", not {coordinates!r}')
     if isinstance(description, Exponential):
@@ -67,12 +70,12 @@ def check_domain(
 
 
 def coordinate_fields(description: Description) -> dict[str, Any]:
-    """What a saved or printed result says of its coordinates. Those of the inputs themselves go unsaid."""
+    """Return the fields that name a result's coordinates in JSON. A result in time has none."""
     if not isinstance(description, Exponential):
         return {}
     return {"coordinates": description.coordinates, "tau": description.tau}
 
 
 def coordinate_note(description: Description) -> str:
-    """The same for a reader."""
+    """Return the words that name a result's coordinates for a reader. A result in time has none."""
     return f"z = exp(t / {description.tau:.6g})" if isinstance(description, Exponential) else ""

@@ -1,4 +1,4 @@
-"""The segment, rectangle or box that cells fill, and the local coordinates in which they lie."""
+"""A domain is the segment, rectangle or box that cells fill, with the local coordinates in which they lie."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from firstspike.regions._cells import classes_of
 
 @dataclass(frozen=True, eq=False)
 class Domain:
-    """A network on the inputs `origin + coordinates @ directions`, for the coordinates in a box.
+    """A domain is a network on the inputs `origin + coordinates @ directions`, for coordinates in a box.
 
     Users give and get *coordinates*. The engines work in *local* coordinates of about unit size, with
     `coordinates = anchor + local · unit`.
@@ -49,7 +49,7 @@ class Domain:
         return (coordinates - self.anchor).T[self.free].T / self.unit
 
     def from_local(self, local: Floats) -> Floats:
-        """The coordinates of local points `[..., d]`. Rounding never takes them out of the box."""
+        """Return the coordinates of local points `[..., d]`. Rounding never takes them out of the box."""
         coordinates = np.tile(self.anchor, (*local.shape[:-1], 1))
         coordinates.T[self.free] += (local * self.unit).T
         return coordinates.clip(*self.box.T)
@@ -58,7 +58,7 @@ class Domain:
         return self.origin + (coordinates if self.directions is None else coordinates @ self.directions)
 
     def outputs_at(self, coordinates: Floats) -> tuple[Floats, Floats]:
-        """The outputs at one point less the offset, and their sizes. Ties are decided as in the cells."""
+        """Return the outputs at a point less the offset, and their sizes. Ties go as in the cells."""
         x = self.inputs_at(coordinates)
         values, errors, _ = measure(view := restrict(self.description, x))
         sizes = np.where(values < math.inf, typical(errors), 0)
@@ -77,7 +77,10 @@ def rounded_forms(outputs: Sequence[Sequence[Any]], domain: Domain) -> tuple[Flo
 
 
 def output_offset(view: Slice, base: Floats) -> float:
-    """The common time that a slice has taken out of its outputs. `base` is the input at its local origin."""
+    """Return the common time that a slice has taken out of its outputs.
+
+    `base` is the input at its local origin.
+    """
     block = view.result.blocks[-1]
     if not block:
         spikes = np.flatnonzero(base < math.inf)[:1]

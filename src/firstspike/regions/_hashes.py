@@ -1,4 +1,4 @@
-"""Matching the convex cells of one region by the hash of their pattern."""
+"""The convex cells of one region are matched by the hash of their pattern."""
 
 import threading
 
@@ -14,7 +14,7 @@ def number_in_order(hashes: np.ndarray) -> Indices:
 
 
 class DistinctHashes:
-    """The different hashes among those that threads add, in at most about twice their own memory."""
+    """This set keeps the distinct hashes that threads add, in at most about twice their own memory."""
 
     def __init__(self) -> None:
         self._merged, self._new, self._waiting = np.zeros(0, np.uint64), list[np.ndarray](), 0

@@ -1,4 +1,4 @@
-"""The points that back an answer, with what the network gives there."""
+"""A witness holds the points that back an answer, and tells what the network gives there."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -48,5 +48,5 @@ class Witness:
 
 
 def witness_at(domain: Domain, local: Floats) -> Witness:
-    """The witness for points `[..., d]` in local coordinates."""
+    """Return the witness for points `[..., d]` in local coordinates."""
     return Witness(domain.from_local(local), domain)

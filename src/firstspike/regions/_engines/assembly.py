@@ -1,4 +1,4 @@
-"""From a slice to the `Program` of the compiled geometry."""
+"""This module lays a slice out as the `Program` that the compiled engines run."""
 
 from functools import cached_property
 from typing import Any
@@ -33,7 +33,7 @@ from firstspike.regions._engines.program import (
 )
 
 _NO_SCALE = 1e200
-"""The scale of a stage that has none, such as a ReLU without a bias. Only an overflow is a doubt there."""
+"""This stands for no scale, as in a ReLU without a bias. Only an overflow is a doubt there."""
 _TINY_BIAS = 2.0**-12
 _LOOSE = 2.0**7
 _LOOSE_OVER_TRUE = 64
@@ -41,7 +41,7 @@ _COSTLY_TO_MEASURE = 1 << 17
 
 
 def assemble(view: Slice) -> tuple[Program, Floats, Floats]:
-    """The program, and the forms and sizes of its input nodes."""
+    """Return a slice's program, and the forms and sizes of the program's input nodes."""
     if (nodes := view.description.size) > _limits.NODES:
         raise ValueError(
             f"the network has {nodes:,} inputs and units; the limit for its regions is {_limits.NODES:,}"
@@ -50,8 +50,8 @@ def assemble(view: Slice) -> tuple[Program, Floats, Floats]:
     return _Assembly(view, start).program(), start.forms, start.sizes
 
 
-class _Pile:
-    """Arrays to be laid end to end."""
+class _Concatenation:
+    """A concatenation collects arrays, and tells each where it will begin once they are joined."""
 
     def __init__(self, dtype: Any) -> None:
         self.parts, self.size = [np.zeros(0, dtype)], 0
@@ -72,10 +72,10 @@ class _Assembly:
         self.stages["delay"] = self.stages["factor"] = -1
         self.stages["deadline"], self.stages["scale"] = np.inf, _NO_SCALE
         self.levels, self.level_sizes, self.off_slopes, self.drains = np.zeros((4, self.nodes + LANES))
-        self.sources, self.run_counts, self.patches = _Pile(np.int64), _Pile(np.int64), _Pile(np.int64)
-        self.runs, self.numbers = _Pile(RUN), _Pile(np.float64)
+        self.sources, self.run_counts, self.patches = (_Concatenation(np.int64) for _ in range(3))
+        self.runs, self.numbers = _Concatenation(RUN), _Concatenation(np.float64)
         self.may_be_silent: set[int] = {0} if np.isinf(view.forms).any() else set()
-        """Blocks, as in `Gather`."""
+        """These blocks of nodes, numbered as in `Gather`, may hold a spike that never comes."""
         self._scales: dict[int, float] = {}
         self._added: dict[tuple[int, ...], int] = {}
         for row, stage in zip(self.stages, start.stages, strict=True):
@@ -110,13 +110,11 @@ class _Assembly:
 
     def _add(self, row: Any, stage: Stage) -> None:
         primitive, inputs, first = stage.primitive, len(stage.sources), self.start.renumbered[stage.nodes[0]]
-        own, run_counts = slice(first, first + primitive.units), np.zeros(inputs, np.int64)
-        row["layer"], row["inputs"], row["units"], row["first_node"] = (
-            stage.layer,
-            inputs,
-            primitive.units,
-            first,
-        )
+        nodes, run_counts = slice(first, first + primitive.units), np.zeros(inputs, np.int64)
+        row["layer"] = stage.layer
+        row["inputs"] = inputs
+        row["units"] = primitive.units
+        row["first_node"] = first
         row["first_source"] = self.sources.add(self.start.renumbered[stage.sources])
         may_be_silent = not self.may_be_silent.isdisjoint(stage.reads.blocks)
         match primitive:
@@ -128,38 +126,33 @@ class _Assembly:
                     and stage.reads.blocks == (stage.index,)
                     and not before.is_affine
                 )
-                self.levels[own], self.level_sizes[own] = primitive.bias, primitive.constant_sizes
+                self.levels[nodes], self.level_sizes[nodes] = primitive.bias, primitive.constant_sizes
                 run_counts = self._add_weights(row, primitive, inputs)
             case Kink():
-                row["kind"], row["taps"], row["knot"], row["on_slope"] = (
-                    HINGE,
-                    1,
-                    primitive.knot,
-                    primitive.on_slope,
-                )
-                self.levels[own], self.level_sizes[own] = primitive.offset, abs(primitive.offset)
+                row["kind"] = HINGE
+                row["taps"] = 1
+                row["knot"] = primitive.knot
+                row["on_slope"] = primitive.on_slope
+                self.levels[nodes], self.level_sizes[nodes] = primitive.offset, abs(primitive.offset)
                 row["lift"], row["rest"], row["jumps"] = primitive.lift, primitive.rest, primitive.may_jump
-                self.off_slopes[own], may_be_silent = (
-                    primitive.off_slopes,
-                    may_be_silent or primitive.may_jump,
-                )
+                self.off_slopes[nodes] = primitive.off_slopes
+                may_be_silent = may_be_silent or primitive.may_jump
             case Extreme():
                 row["kind"], row["taps"], row["sign"] = EXTREME, primitive.window, primitive.sign
                 row["jumps"] = may_be_silent and primitive.sign > 0
             case RampNeurons():
-                row["kind"], row["taps"], row["deadline"] = (
-                    SIGNED if primitive.may_jump else POSITIVE,
-                    inputs,
-                    primitive.end,
-                )
+                row["kind"] = SIGNED if primitive.may_jump else POSITIVE
+                row["taps"] = inputs
+                row["deadline"] = primitive.end
                 row["weight"], row["row_length"] = self._add_once(primitive.weight), padded(inputs)
                 if primitive.delay is not None and primitive.delay.any():
                     row["delay"] = self._add_once(primitive.delay)
                 if primitive.factor is not None:
                     row["factor"] = self._add_once(primitive.factor)
                 row["largest_factor"] = 1 if primitive.factor is None else primitive.factor.max()
-                self.levels[own] = self.level_sizes[own] = primitive.threshold
-                self.drains[own], row["drained"] = primitive.drain, isinstance(primitive, ExponentialNeurons)
+                self.levels[nodes] = self.level_sizes[nodes] = primitive.threshold
+                self.drains[nodes] = primitive.drain
+                row["drained"] = isinstance(primitive, ExponentialNeurons)
                 may_be_silent = primitive.deadline is None and (may_be_silent or _may_not_fire(primitive))
             case _:
                 raise self.view.description.refusal(stage, "the geometry of lines and planes")
@@ -174,32 +167,28 @@ class _Assembly:
         return self.numbers.add(block)
 
     def _add_once(self, *arrays: Floats, by_input: bool = False) -> int:
-        """The rows and positions of a layer share their arrays, and go on doing so."""
+        """Store arrays side by side and return their offset. Stages that share arrays share that copy."""
         if (key := (by_input, *map(id, arrays))) not in self._added:
             matrix = np.column_stack(arrays)
             self._added[key] = self._add_rows(matrix.T if by_input else matrix)
         return self._added[key]
 
     def _add_weights(self, row: Any, linear: Linear, inputs: int) -> Indices:
-        """Returns how many runs each input has."""
+        """Store the weights of a linear stage, and return how many runs each of its inputs has."""
         groups, width, taps = linear.kernels.shape
         length = padded(width) if width >= NARROWEST_TILE else width
         first = self._add_rows(linear.kernels.swapaxes(1, 2).reshape(-1, width), length)
-        row["weight"], row["row_length"], row["width"], row["groups"], row["taps"] = (
-            first,
-            length,
-            width,
-            groups,
-            taps,
-        )
+        row["weight"] = first
+        row["row_length"] = length
+        row["width"] = width
+        row["groups"] = groups
+        row["taps"] = taps
         if linear.patches is None:
             row["first_patch"] = self.patches.add(np.arange(inputs))
             runs, connected = np.empty(inputs, RUN), linear.kernels[0] != 0
             runs["weight"] = first + length * np.arange(inputs)
-            runs["first_unit"], runs["end_unit"] = (
-                connected.argmax(0) // LANES * LANES,
-                width - connected[::-1].argmax(0),
-            )
+            runs["first_unit"] = connected.argmax(0) // LANES * LANES
+            runs["end_unit"] = width - connected[::-1].argmax(0)
             self.runs.add(runs)
             return np.ones(inputs, np.int64)
         row["first_patch"], heard = self.patches.add(linear.patches), linear.patches.ravel()
@@ -228,34 +217,35 @@ class _Assembly:
 
     @cached_property
     def _typical(self) -> Measured:
-        """Every node at one point. Every `z` there is as large as the terms of its form."""
+        """The values and errors of all nodes at one typical point.
+
+        In exponential coordinates the point is chosen so that each `z` is as large as the terms of its form.
+        """
         view = self.view
         if isinstance(view.description, Exponential):
             view = restrict(view.description, abs(view.forms).sum(1))
         return measure(view, np.full(view.forms.shape[1] - 1, 0.5), every_node(view))
 
     def _looseness(self) -> float:
-        """Deep down even the true errors near `_LOOSE`, and measuring them in each region gains nothing.
+        """Choose `Program.loose`, the factor beyond which a size is measured anew.
 
-        So they do in a neuron whose weights hardly outweigh its drain.
+        In deep layers, and in a neuron whose weights hardly outweigh its drain, even the true errors come
+        near `_LOOSE`. Measuring them in each region would gain nothing, so such a network gets a larger
+        factor.
         """
         primitives = [stage.primitive for stage in self.start.stages]
-        if sum(one.synapses for one in primitives) < _COSTLY_TO_MEASURE or RampNeurons in map(
-            type, primitives
-        ):
+        is_small = sum(one.synapses for one in primitives) < _COSTLY_TO_MEASURE
+        if is_small or RampNeurons in map(type, primitives):
             return _LOOSE
         values, errors = (one[self.start.stages[0].nodes[0] :] for one in self._typical[:2])
-        values, counts = (
-            np.where(values < np.inf, abs(values), 0),
-            np.array([one.units for one in primitives]),
-        )
-        own = values + (np.add.reduceat(values, counts.cumsum() - counts) / counts).repeat(counts)
-        return max(
-            _LOOSE, _LOOSE_OVER_TRUE * float((typical(errors) / own.clip(min=1e-300))[own > 0].max(initial=0))
-        )
+        values = np.where(values < np.inf, abs(values), 0)
+        counts = np.array([one.units for one in primitives])
+        usual = values + (np.add.reduceat(values, counts.cumsum() - counts) / counts).repeat(counts)
+        ratios = (typical(errors) / usual.clip(min=1e-300))[usual > 0]
+        return max(_LOOSE, _LOOSE_OVER_TRUE * float(ratios.max(initial=0)))
 
     def _scale(self, stage: Stage) -> float:
-        """The typical lag of a stage's neurons, or the typical bias before its hinges or maxima."""
+        """Return the typical lag of a stage's neurons, or the typical bias before its hinges or maxima."""
         primitive, latest = stage.primitive, stage.reads.blocks[-1] - 1
         if isinstance(self.view.description, Exponential):
             # A lag is a factor in these coordinates, so the magnitude of `z` is the whole scale.

@@ -1,4 +1,4 @@
-"""How many regions a line or a plane has, roughly, from the boundaries that short segments meet."""
+"""The regions of a line or a plane are estimated from the boundaries that a few short probes cross."""
 
 import math
 
@@ -18,15 +18,16 @@ _WORTH_A_WALK = 1 << 13
 
 
 def is_slow_to_tile(program: Program) -> bool:
-    """Whether even the first cell of a plane may take long: the network is large, and its spikes can jump."""
+    """Return whether even a plane's first cell may take long, as in a large network whose spikes can jump."""
     jumps = has_signed_stage(program) or bool(program.stages["jumps"].any())
     return jumps and synapses(program) > _WORTH_A_WALK
 
 
 def estimate_plane(program: Program, forms: Floats, sizes: Floats, box: Floats, harmless: float = 0) -> float:
-    """Lines in all directions that cross the two axes `m` and `n` times meet in about `π·m·n/4` points.
+    """Estimate the regions of a plane from probes along its two axes.
 
-    It takes no more probes once even a generous estimate is `harmless`.
+    Lines in all directions that cross the axes `m` and `n` times meet in about `π·m·n/4` points. Probing
+    stops once even a generous estimate is below `harmless`.
     """
     rng, sides = np.random.default_rng(0), box[:, 1] - box[:, 0]
     strata = rng.permuted(np.tile(np.arange(_PROBES), (2, 2, 1)), axis=2).transpose(2, 0, 1)
@@ -49,6 +50,7 @@ def estimate_plane(program: Program, forms: Floats, sizes: Floats, box: Floats, 
 
 
 def estimate_line(program: Program, forms: Floats, sizes: Floats, harmless: float) -> float:
+    """Estimate the regions of a line. Probing stops once even a generous estimate is below `harmless`."""
     wiring, crossings = wiring_of(program), 0.0
     for probes, stratum in enumerate(np.random.default_rng(0).permutation(_PROBES), 1):
         probe = np.column_stack([forms @ [1, (stratum + 0.25) / _PROBES], forms[:, 1] * _LONGEST])
@@ -59,7 +61,7 @@ def estimate_line(program: Program, forms: Floats, sizes: Floats, harmless: floa
 
 
 def _crossings(program: Program, probe: Floats, sizes: Floats, wiring: Wiring) -> float:
-    """Those of a whole side, from the start of a segment that is `_LONGEST` of it."""
+    """Estimate how many boundaries cross a whole side, from a probe that covers `_LONGEST` of that side."""
     # The first event is the state at the start.
     met, walk, reached = -1, walk_steps(program, wiring, probe, sizes, steps=2 * _ENOUGH_EVENTS), 0.0
     while met < _ENOUGH_EVENTS and reached < 1:
@@ -71,7 +73,7 @@ def _crossings(program: Program, probe: Floats, sizes: Floats, wiring: Wiring) -
 def _strip(
     program: Program, forms: Floats, sizes: Floats, start: Floats, shape: Floats, length: float
 ) -> tuple[int, float]:
-    """The tiles of a thin strip, which is shortened until they are few, and its length."""
+    """Shorten a thin strip until it has few tiles. Return their number and the strip's length."""
     while True:
         box = np.column_stack([start, start + length * shape])
         tiles, share = Tiling(program, forms, sizes, box).first_tiles(2 * _ENOUGH_EVENTS)

@@ -1,4 +1,4 @@
-"""The linear stages at the start of a slice. They are the same on every region, so they are applied once."""
+"""The linear stages at the start of a slice are the same on every region, so they are applied only once."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,14 +14,14 @@ from firstspike._support.arrays import Floats, Indices
 
 
 class Start(NamedTuple):
-    """What is left of a slice after its leading linear stages, which are the same on every region."""
+    """A start is what remains of a slice once its leading linear stages have been applied."""
 
     forms: Floats
-    """Of the nodes before `stages` that are still needed."""
+    """These are the forms of the nodes before `stages` that later stages still read."""
     sizes: Floats
     stages: tuple[Stage, ...]
     renumbered: Indices
-    """Each node's number among those and the units of `stages`."""
+    """Each node of the slice has a new number, among the kept nodes and the units of `stages`."""
 
 
 def after_leading_stages(view: Slice) -> Start:
@@ -33,7 +33,7 @@ def after_leading_stages(view: Slice) -> Start:
         return np.column_stack([constants, np.abs(forms[:, 1:]).sum(1)])
 
     def step(stage: Stage, carried: Floats) -> Floats:
-        """It carries forms, their sizes and, through several stages, the errors of `ties`."""
+        """Apply one stage to the forms, their sizes and, if there are several stages, their errors."""
         linear, given, errors = stage.primitive, carried[:columns].T, carried[columns + 2 :].T
         assert isinstance(linear, Linear)
         forms = linear.product(given)

@@ -1,7 +1,8 @@
-"""The made-up errors of `ties` in the compiled geometry.
+"""The compiled engines measure rounding by sending made-up errors, called noise, through the network.
 
-They cost several forward passes, so they are traced only where a size looks loose or leaves a test undecided.
-`noise[node]` holds `CHANNELS` errors of the constant and then as many of the slopes. `forms` is `[5, nodes]`.
+`_graph.ties` explains the method. Noise costs several forward passes, so it is traced only where a size looks
+too large or leaves a test undecided. `noise[node]` holds `CHANNELS` errors of the node's constant, and then
+as many of its slopes. `forms` has the shape `[5, nodes]`.
 """
 
 import math
@@ -28,7 +29,10 @@ from firstspike.regions._engines.program import (
 NO_NODE = -1
 
 Terms = tuple[Any, Any, float, float, float, float]
-"""Of a weighted sum: the noise of its constant and slopes, Σ w, Σ w², Σ (w·constant)² and Σ (w·slopes)²."""
+"""The terms of a weighted sum are what its noise follows from.
+
+They are the noise of its constant and of its slopes, Σ w, Σ w², Σ (w·constant)² and Σ (w·slopes)².
+"""
 _CONSTANT_NOISE, _SLOPE_NOISE, _WEIGHTS, _WEIGHT_SQUARES, _CONSTANT_SQUARES, _SLOPE_SQUARES = range(6)
 
 
@@ -47,7 +51,7 @@ def no_terms(noise: Floats, drain: float = 0.0) -> Terms:
 def add_term(
     terms: Terms, weight: float, noise: Floats, node: int, value: float, slope: float, factor: float = 1.0
 ) -> Terms:
-    """`value` and `slope` are `factor` times the node's."""
+    """Add one node to a weighted sum. The given `value` and `slope` are `factor` times the node's."""
     return (
         multiply_add(load_short(noise, 2 * CHANNELS * node), weight * factor, terms[_CONSTANT_NOISE]),
         multiply_add(load_short(noise, 2 * CHANNELS * node + CHANNELS), weight * factor, terms[_SLOPE_NOISE]),
@@ -62,11 +66,11 @@ def add_term(
 def potential_sizes(
     terms: Terms, threshold: float, noise: Floats, node: int, value: float, slope: float
 ) -> tuple[float, float]:
-    """The sizes of the threshold less the potential, at the arrival of `node` or at a constant time."""
-    own, own_slope = potential_rounding(terms, threshold, value, slope)
+    """Return the two sizes of the threshold less the potential, at a node's arrival or a fixed time."""
+    rounding, slope_rounding = potential_rounding(terms, threshold, value, slope)
     if node != NO_NODE:
         terms = add_term(terms, -terms[_WEIGHTS], noise, node, 0.0, 0.0)
-    return typical_of(terms[_CONSTANT_NOISE]) + own, typical_of(terms[_SLOPE_NOISE]) + own_slope
+    return typical_of(terms[_CONSTANT_NOISE]) + rounding, typical_of(terms[_SLOPE_NOISE]) + slope_rounding
 
 
 @subroutine
@@ -82,14 +86,16 @@ def trace_noise(program: Program, k: int, forms: Floats, noise: Floats, x: float
     sources = program.sources[stage.first_source :][: stage.inputs]
     for j in range(stage.units):
         node, terms, gain = stage.first_node + j, no_terms(noise), 1.0
-        own, own_slope = abs(forms[CONSTANT, node]), abs(forms[X_SLOPE, node]) + abs(forms[Y_SLOPE, node])
-        if own == np.inf:
-            own = 0.0
+        rounding = abs(forms[CONSTANT, node])
+        slope_rounding = abs(forms[X_SLOPE, node]) + abs(forms[Y_SLOPE, node])
+        if rounding == np.inf:
+            rounding = 0.0
         elif stage.kind in (HINGE, EXTREME):
             if forms[CONSTANT_SIZE, node] or forms[SLOPE_SIZE, node]:
                 source, factor = _passed_on(program, stage, forms, j)
                 terms, exact = add_term(terms, factor, noise, source, 0.0, 0.0), abs(factor) == 1
-                own, own_slope = (program.level_sizes[node] + stage.lift, 0.0) if exact else (own, own_slope)
+                if exact:
+                    rounding, slope_rounding = program.level_sizes[node] + stage.lift, 0.0
         elif stage.kind == LINEAR:
             block = j // stage.width
             weights = stage.weight + block % stage.groups * stage.taps * stage.row_length + j % stage.width
@@ -98,37 +104,43 @@ def trace_noise(program: Program, k: int, forms: Floats, noise: Floats, x: float
                 if weight and i >= 0:
                     slope = abs(forms[X_SLOPE, sources[i]]) + abs(forms[Y_SLOPE, sources[i]])
                     terms = add_term(terms, weight, noise, sources[i], forms[CONSTANT, sources[i]], slope)
-            own, own_slope = sum_rounding(terms, program.level_sizes[node], own, own_slope)
-        elif own_slope or forms[CONSTANT, node] != stage.deadline:
+            rounding, slope_rounding = sum_rounding(
+                terms, program.level_sizes[node], rounding, slope_rounding
+            )
+        elif slope_rounding or forms[CONSTANT, node] != stage.deadline:
             terms = _causal_terms(program, stage, j, forms, noise, x, y)
             if terms[_WEIGHTS] > 0:
                 gain = 1 / terms[_WEIGHTS]
-                own, own_slope = potential_rounding(terms, program.levels[node], own, own_slope)
+                rounding, slope_rounding = potential_rounding(
+                    terms, program.levels[node], rounding, slope_rounding
+                )
             else:
                 # Rounding hides the causal set, so the sizes that were passed on must do.
-                terms, own, own_slope = no_terms(noise), forms[CONSTANT_SIZE, node], forms[SLOPE_SIZE, node]
-        store_noise(program.draws, noise, node, terms, own, own_slope, gain)
+                terms = no_terms(noise)
+                rounding = forms[CONSTANT_SIZE, node]
+                slope_rounding = forms[SLOPE_SIZE, node]
+        store_noise(program.draws, noise, node, terms, rounding, slope_rounding, gain)
 
 
 @subroutine
 def store_noise(
-    draws: Floats, noise: Floats, node: int, terms: Terms, own: float, own_slope: float, gain: float
+    draws: Floats, noise: Floats, node: int, terms: Terms, rounding: float, slope_rounding: float, gain: float
 ) -> None:
-    """A node inherits the noise of its terms, and adds its own rounding."""
+    """Store a node's noise, which is that of its terms plus the rounding that the node itself adds."""
     first, second = 2 * CHANNELS * node, 2 * CHANNELS * node + CHANNELS
-    store(noise, first, multiply_add(load_short(draws, first), own, terms[_CONSTANT_NOISE]) * gain)
-    store(noise, second, multiply_add(load_short(draws, second), own_slope, terms[_SLOPE_NOISE]) * gain)
+    store(noise, first, multiply_add(load_short(draws, first), rounding, terms[_CONSTANT_NOISE]) * gain)
+    store(noise, second, multiply_add(load_short(draws, second), slope_rounding, terms[_SLOPE_NOISE]) * gain)
 
 
 @subroutine
 def sum_rounding(terms: Terms, bias: float, value: float, slope: float) -> tuple[float, float]:
-    """The own rounding of a weighted sum, given the sizes of its bias and of its result."""
+    """Return the rounding that a weighted sum adds, given the sizes of its bias and of its result."""
     return value + math.sqrt(terms[_CONSTANT_SQUARES]) + bias, slope + math.sqrt(terms[_SLOPE_SQUARES])
 
 
 @subroutine
 def _passed_on(program: Program, stage: Any, forms: Floats, j: int) -> tuple[int, float]:
-    """The source of a hinge or a maximum and the factor on it: those that give the form that the unit has."""
+    """Find the source that a hinge or a maximum passes on, and the factor on it, by matching forms."""
     node, least, found = stage.first_node + j, np.inf, (0, 0.0)
     for option in range(2 if stage.kind == HINGE else stage.taps):
         if stage.kind == HINGE:
@@ -169,12 +181,13 @@ def _causal_terms(
 
 @subroutine
 def potential_rounding(terms: Terms, threshold: float, value: float, slope: float) -> tuple[float, float]:
+    """Return the rounding that a neuron's potential adds, in its constant and in its slopes."""
     weight = abs(terms[_WEIGHTS]) + math.sqrt(terms[_WEIGHT_SQUARES])
-    return threshold + math.sqrt(terms[_CONSTANT_SQUARES]) + weight * abs(value), math.sqrt(
-        terms[_SLOPE_SQUARES]
-    ) + weight * abs(slope)
+    rounding = threshold + math.sqrt(terms[_CONSTANT_SQUARES]) + weight * abs(value)
+    return rounding, math.sqrt(terms[_SLOPE_SQUARES]) + weight * abs(slope)
 
 
 @subroutine
 def typical_of(errors: Any) -> float:
+    """Return the root mean square of one value's errors."""
     return math.sqrt(total(errors * errors) / CHANNELS)

@@ -1,4 +1,9 @@
-"""A slice laid out in flat arrays for the compiled geometry, and the hashes that name patterns."""
+"""A program is a slice of a network, laid out in flat arrays for the compiled engines.
+
+It has one record of `STAGE` for each stage. A *node* is an input or a unit, and its value on a cell is a
+*form*: an affine function of the slice's coordinates. The states of all units make a pattern, which the
+engines know only by a 64-bit hash.
+"""
 
 import math
 import mmap
@@ -12,9 +17,9 @@ from firstspike._runtime.compiled import subroutine
 from firstspike._support.arrays import Floats, Indices
 
 LINEAR, HINGE, EXTREME, POSITIVE, SIGNED = range(5)
-"""The primitives. A `HINGE` is any `Kink`, and neurons are `SIGNED` if a weight is negative."""
+"""These are the kinds of stage. A `HINGE` is any `Kink`, and neurons are `SIGNED` if a weight is negative."""
 CONSTANT, X_SLOPE, Y_SLOPE, CONSTANT_SIZE, SLOPE_SIZE = range(5)
-"""The entries of a form."""
+"""A form on a plane has these five entries. The sizes say how large its rounding errors can be."""
 LANES = simd.LANES[8]
 _CACHE_LINE = 64
 _SPARSE_FROM = 1 << 26
@@ -39,21 +44,21 @@ STAGE = np.dtype(
         ("delay", np.int64),
         ("factor", np.int64),
         ("row_length", np.int64),
-        # Of a linear stage: the units of a block, the kernels that blocks take in turn, and where its
-        # `patches` begin.
+        # A linear stage has blocks of `width` units, which take its `groups` kernels in turn. Its
+        # `patches` begin at `first_patch`.
         ("width", np.int64),
         ("groups", np.int64),
         ("first_patch", np.int64),
-        # For the plane's first look at a spiking stage: weights and then delays by input, after a row of
-        # thresholds; and the length of those rows.
+        # The plane screens a spiking stage with a transposed copy of its weights and then its delays. That
+        # copy begins at `by_input`, after a row of thresholds, and its rows have the length `height`.
         ("by_input", np.int64),
         ("height", np.int64),
         ("screened", np.int64),
-        # Of neurons in exponential coordinates: that they have `drains`, and the largest factor, or 1.
+        # Neurons in exponential coordinates have `drains`, and factors in place of delays.
         ("drained", np.int64),
         ("largest_factor", np.float64),
         ("deadline", np.float64),
-        # As in `Kink` and `Extreme`.
+        # These five are the fields of `Kink` and `Extreme`.
         ("knot", np.float64),
         ("on_slope", np.float64),
         ("lift", np.float64),
@@ -73,30 +78,35 @@ STAGE = np.dtype(
     ]
 )
 RUN = np.dtype([("weight", np.int64), ("first_unit", np.int32), ("end_unit", np.int32)])
-"""Consecutive units that hear one input of a linear stage. Unit `j` has the weight `numbers[weight + j]`."""
+"""A run is a range of units that hear one input of a linear stage.
+
+Unit `j` has the weight `numbers[weight + j]`.
+"""
 
 
 class Program(NamedTuple):
+    """A program holds all that a compiled engine knows of the network."""
+
     stages: np.ndarray
     sources: Indices
     first_runs: Indices
-    """Beside each source, and once more at the end, where its `runs` begin."""
+    """The runs of source `i` are `runs[first_runs[i]:first_runs[i + 1]]`."""
     runs: np.ndarray
     patches: Indices
     numbers: Floats
     levels: Floats
-    """By node: the bias, the threshold or, for a hinge, its input's offset."""
+    """Each node has a level: its bias, its threshold or, for a hinge, the offset of its input."""
     level_sizes: Floats
     off_slopes: Floats
     drains: Floats
     node_numbers: Floats
     keys: np.ndarray
-    """A random 64-bit number per node, from which pattern hashes are made."""
+    """Each node has a random 64-bit key, from which the hashes of patterns are made."""
     draws: Floats
-    """`[nodes, 2·CHANNELS]` random numbers of variance one, for `noise`."""
+    """Each node has `2·CHANNELS` random numbers of variance one, from which `noise` makes its errors."""
     outputs: Indices
     loose: float
-    """A size is measured anew once it is this many times the numbers in its form and in an average one."""
+    """A size is measured anew once it is this many times the numbers in its form and in an average form."""
 
 
 def padded(count: int) -> int:
@@ -104,14 +114,17 @@ def padded(count: int) -> int:
 
 
 def aligned_zeros(*shape: int, dtype: Any = np.float64) -> np.ndarray:
-    """It starts on a cache line, so that no load of a tile straddles two."""
+    """Return zeros that start on a cache line, so that no vector load straddles two lines."""
     size, itemsize = math.prod(shape), np.dtype(dtype).itemsize
     spare = np.zeros(size + _CACHE_LINE // itemsize, dtype)
     return spare[-spare.ctypes.data % _CACHE_LINE // itemsize :][:size].reshape(shape)
 
 
 def sparse_zeros(*shape: int, dtype: Any = np.float64) -> np.ndarray:
-    """Only the parts that are touched take memory. NumPy would ask for huge pages, and so take it all."""
+    """Return zeros that take memory only where they are touched.
+
+    NumPy would ask for huge pages, and so take all of it.
+    """
     if (size := math.prod(shape) * np.dtype(dtype).itemsize) < _SPARSE_FROM:
         return aligned_zeros(*shape, dtype=dtype)
     return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), dtype).reshape(shape)
@@ -122,18 +135,18 @@ def synapses(program: Program) -> int:
 
 
 def node_keys(count: int) -> np.ndarray:
-    """The first numbers of SplitMix64, which takes no time to set up."""
+    """Return the first numbers of the generator SplitMix64, which takes no time to set up."""
     return scramble.py_func(np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15))
 
 
 def has_signed_stage(program: Program) -> bool:
-    """Only then can a region come in several parts, which must be counted once."""
+    """Return whether any neuron has a negative weight. Only then can a region have several convex parts."""
     return bool((program.stages["kind"] == SIGNED).any())
 
 
 @subroutine
 def scramble(value: np.uint64) -> np.uint64:
-    """The SplitMix64 finaliser."""
+    """Mix the bits of a number, by the finaliser of SplitMix64."""
     value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return value ^ (value >> np.uint64(31))
@@ -141,16 +154,19 @@ def scramble(value: np.uint64) -> np.uint64:
 
 @subroutine
 def state_hash(key: np.uint64, members: np.uint64) -> np.uint64:
-    """A unit's term in the pattern hash, from the sum of its causal inputs' keys or its winner's place."""
+    """Return a unit's term in the hash of a pattern.
+
+    `members` is the sum of the keys of a neuron's causal inputs, or the place of a maximum's winner.
+    """
     return scramble(key + scramble(members)) if members else np.uint64(0)
 
 
 def stage_hashes(program: Program, states: Mapping[int, np.ndarray]) -> np.ndarray:
-    """Each stage's term in the pattern hash, as the kernels make it. The hash is their exclusive or."""
+    """Return each stage's term in the hash of a pattern. The kernels' hash is the exclusive or of these."""
     hashes, mixed = np.zeros(len(program.stages), np.uint64), scramble.py_func
-    for k, own in states.items():
-        terms = program.keys[program.stages["first_node"][k] :][: len(own)]
-        members = own @ program.keys[: own.shape[1]] if own.ndim == 2 else own.astype(np.uint64)
+    for k, state in states.items():
+        terms = program.keys[program.stages["first_node"][k] :][: len(state)]
+        members = state @ program.keys[: state.shape[1]] if state.ndim == 2 else state.astype(np.uint64)
         if program.stages["kind"][k] != HINGE:
             terms = mixed(terms + mixed(members))
         hashes[k] = np.bitwise_xor.reduce(terms[members != 0])

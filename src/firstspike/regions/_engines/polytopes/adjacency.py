@@ -1,4 +1,4 @@
-"""Which cells share part of a facet."""
+"""Two cells are neighbours if they share part of a facet."""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,17 +26,17 @@ _SCREEN = 2.0**-24
 _FACETS_AT_ONCE = 1 << 12
 
 
-class Loose(NamedTuple):
-    """The facets that have no identical partner, by plane and then by the low end of their first span."""
+class UnmatchedFacets(NamedTuple):
+    """These facets have no identical partner. They are sorted by plane, and then by where they begin."""
 
     facets: Indices
     owners: Indices
     groups: Indices
     planes: Floats
     spans: Floats
-    """`[facets, 3, 2]`: how far the cell reaches in three directions."""
+    """Each facet's cell has a low and a high end in three directions, as `[facets, 3, 2]`."""
     walls: Floats
-    """The facets of all cells, as in `Polytopes`."""
+    """These are the facets of all cells, as in `Polytopes`."""
     wall_starts: Indices
     vectors: Floats
     vector_starts: Indices
@@ -46,7 +46,11 @@ class Loose(NamedTuple):
 def meeting_cells(
     dissection: Dissection, facets: Floats, owners: Indices, generators: Callable[[], Generators]
 ) -> Indices:
-    """Where the network is continuous, a facet is one of another cell too, with the same vertices."""
+    """Return the pairs of neighbouring cells.
+
+    Where the network is continuous, two neighbours have a facet with the same vertices, which a tree finds
+    quickly. Only the remaining facets are tested for an overlap.
+    """
     inner = np.flatnonzero(facets[:, 1].any(1))
     planes, centres = (one / abs(one).max(1, keepdims=True) for one in facets[inner, :, :-2].swapaxes(0, 1))
     centres = np.column_stack([centres, facets[inner, 1, -1] / facets[inner, 1, -2]])
@@ -60,16 +64,16 @@ def meeting_cells(
     matched = np.append(partners, -1)[partners] == np.arange(len(partners))
     pairs = [owners[inner][np.column_stack([np.flatnonzero(matched), partners[matched]])]]
     if not matched.all():
-        loose = _sorted(inner[~matched], planes[~matched], facets, owners, generators())
+        unmatched = _sorted(inner[~matched], planes[~matched], facets, owners, generators())
         pairs += in_chunks(
-            partial(_overlapping, dissection, loose), len(loose.facets), _FACETS_AT_ONCE, "adjacency"
+            partial(_overlapping, dissection, unmatched), len(unmatched.facets), _FACETS_AT_ONCE, "adjacency"
         )
     return np.concatenate(pairs)
 
 
 def _sorted(
     numbers: Indices, planes: Floats, facets: Floats, owners: Indices, generators: Generators
-) -> Loose:
+) -> UnmatchedFacets:
     vectors, counts, lines = generators
     directions, groups = draws(vectors.shape[1])[:, :3].T.copy(), np.zeros(len(planes), np.int64)
     for direction in directions:
@@ -90,14 +94,14 @@ def _sorted(
     spans = np.stack(ends, -1)
     spans[lines > 0] = -np.inf, np.inf
     order = np.lexsort([spans[owners[numbers], 0, 0], groups])
-    own = owners[numbers[order]]
+    cells = owners[numbers[order]]
     wall_starts = owners.searchsorted(np.arange(len(starts)))
-    return Loose(
+    return UnmatchedFacets(
         numbers[order],
-        own,
+        cells,
         groups[order],
         planes[order],
-        spans[own],
+        spans[cells],
         facets,
         wall_starts,
         vectors,
@@ -106,64 +110,74 @@ def _sorted(
     )
 
 
-def _overlapping(dissection: Dissection, loose: Loose, chunk: slice) -> Indices:
+def _overlapping(dissection: Dissection, unmatched: UnmatchedFacets, chunk: slice) -> Indices:
     def attempt(room: Room) -> Indices:
         pairs = np.empty((8 * room.pools * _FACETS_AT_ONCE, 2), np.int64)
-        return pairs[: _find_pairs(dissection.begin(room), loose, chunk.start, chunk.stop, pairs)].copy()
+        corners = np.empty(np.diff(unmatched.vector_starts).max(), np.int64)
+        count = _find_pairs(dissection.begin(room), unmatched, chunk.start, chunk.stop, corners, pairs)
+        return pairs[:count].copy()
 
     return with_enough_room(attempt)
 
 
 @lean_kernel
-def _find_pairs(state: Searcher, given: Loose, start: int, stop: int, pairs: Indices) -> int:
-    own, loose, found = by_reference(state), by_reference(given), 0
-    spans = loose.spans
+def _find_pairs(
+    memory: Searcher, given: UnmatchedFacets, start: int, stop: int, corners: Indices, pairs: Indices
+) -> int:
+    searcher, unmatched, found = by_reference(memory), by_reference(given), 0
+    spans = unmatched.spans
     for first in range(start, stop):
         for second in range(first + 1, len(spans)):
-            if loose.groups[second] != loose.groups[first] or spans[second, 0, 0] > spans[first, 0, 1]:
+            if (
+                unmatched.groups[second] != unmatched.groups[first]
+                or spans[second, 0, 0] > spans[first, 0, 1]
+            ):
                 break
             apart = False
             for k in range(1, 3):
                 apart |= (spans[first, k, 0] > spans[second, k, 1]) | (
                     spans[second, k, 0] > spans[first, k, 1]
                 )
-            for axis in range(0 if apart else loose.planes.shape[1]):
-                apart |= abs(loose.planes[first, axis] + loose.planes[second, axis]) > _SCREEN
-            if apart or _is_cut_off(own, loose, first, second) or _is_cut_off(own, loose, second, first):
+            for axis in range(0 if apart else unmatched.planes.shape[1]):
+                apart |= abs(unmatched.planes[first, axis] + unmatched.planes[second, axis]) > _SCREEN
+            if (
+                apart
+                or _is_cut_off(unmatched, first, second, corners)
+                or _is_cut_off(unmatched, second, first, corners)
+            ):
                 continue
-            if _meet(own, loose, first, second):
+            if _meet(searcher, unmatched, first, second):
                 if found == len(pairs):
                     raise OverflowError
-                pairs[found, 0], pairs[found, 1] = loose.owners[first], loose.owners[second]
+                pairs[found, 0], pairs[found, 1] = unmatched.owners[first], unmatched.owners[second]
                 found += 1
     return found
 
 
 @short_subroutine
-def _is_cut_off(own: Searcher, loose: Loose, first: int, second: int) -> bool:
-    """Whether all of the first facet lies behind, or on, another wall of the second's cell."""
-    cell, other, size, count = loose.owners[first], loose.owners[second], own.tops[0].size, 0
-    vectors, corners = loose.vectors, own.members[len(own.members) // 2 :]
-    for row in range(loose.vector_starts[cell], loose.vector_starts[cell + 1]):
+def _is_cut_off(unmatched: UnmatchedFacets, first: int, second: int, corners: Indices) -> bool:
+    """Return whether the first facet lies wholly behind, or on, another wall of the second's cell.
+
+    `corners` is room for a list of the first facet's vertices.
+    """
+    cell, other, size, count = unmatched.owners[first], unmatched.owners[second], unmatched.planes.shape[1], 0
+    vectors, walls = unmatched.vectors, unmatched.walls
+    for row in range(unmatched.vector_starts[cell], unmatched.vector_starts[cell + 1]):
         value = norm = 0.0
         for axis in range(size):
-            value, norm = (
-                value + loose.planes[first, axis] * vectors[row, axis],
-                norm + abs(vectors[row, axis]),
-            )
-        if count == len(corners):
-            return False
+            value += unmatched.planes[first, axis] * vectors[row, axis]
+            norm += abs(vectors[row, axis])
         corners[count] = row
         count += abs(value) <= _SCREEN * norm
-    for wall in range(loose.wall_starts[other], loose.wall_starts[other + 1]):
-        behind = wall != loose.facets[second] and not loose.lines[cell]
+    for wall in range(unmatched.wall_starts[other], unmatched.wall_starts[other + 1]):
+        behind = wall != unmatched.facets[second] and not unmatched.lines[cell]
         for row in corners[:count]:
             if not behind:
                 break
-            value = (loose.walls[wall, 0, 0] - ROUNDING * loose.walls[wall, 0, size]) * vectors[row, 0]
+            value = (walls[wall, 0, 0] - ROUNDING * walls[wall, 0, size]) * vectors[row, 0]
             for axis in range(1, size):
-                value += loose.walls[wall, 0, axis] * vectors[row, axis]
-                value -= ROUNDING * loose.walls[wall, 0, size + 1] * abs(vectors[row, axis])
+                value += walls[wall, 0, axis] * vectors[row, axis]
+                value -= ROUNDING * walls[wall, 0, size + 1] * abs(vectors[row, axis])
             behind = value <= 0
         if behind:
             return True
@@ -171,34 +185,35 @@ def _is_cut_off(own: Searcher, loose: Loose, first: int, second: int) -> bool:
 
 
 @short_subroutine
-def _meet(own: Searcher, loose: Loose, first: int, second: int) -> bool:
-    """Whether both facets cut alike through what the other walls of their two cells enclose."""
-    tops, cell, inside, outside = own.tops[0], own.cells[1], own.cells[2], own.cells[3]
-    own.cells[1], tops.scale = own.cells[0], np.inf
+def _meet(searcher: Searcher, unmatched: UnmatchedFacets, first: int, second: int) -> bool:
+    """Return whether both facets cut alike through what the other walls of their two cells enclose."""
+    tops, cell, inside, outside = searcher.tops[0], searcher.cells[1], searcher.cells[2], searcher.cells[3]
+    searcher.cells[1], tops.scale = searcher.cells[0], np.inf
     tops.point, tops.member, tops.wall = cell.point_top, cell.member_top, 0
     for facet in (first, second):
-        owner = loose.owners[facet]
-        for wall in range(loose.wall_starts[owner], loose.wall_starts[owner + 1]):
-            place = INSIDE if wall == loose.facets[facet] else _place(own, loose, cell, wall)
+        owner = unmatched.owners[facet]
+        for wall in range(unmatched.wall_starts[owner], unmatched.wall_starts[owner + 1]):
+            place = INSIDE if wall == unmatched.facets[facet] else _place(searcher, unmatched, cell, wall)
             if place in (OUTSIDE, ALONG):
                 return False
             if place == CROSSES:
-                split(own, cell, inside, outside)
-                own.cells[1] = inside
-    if _place(own, loose, cell, loose.facets[first]) != CROSSES:
+                split(searcher, cell, inside, outside)
+                searcher.cells[1] = inside
+    if _place(searcher, unmatched, cell, unmatched.facets[first]) != CROSSES:
         return False
-    split(own, cell, inside, outside)
-    partner = loose.facets[second]
+    split(searcher, cell, inside, outside)
+    partner = unmatched.facets[second]
     return bool(
-        _place(own, loose, inside, partner) == OUTSIDE and _place(own, loose, outside, partner) == INSIDE
+        _place(searcher, unmatched, inside, partner) == OUTSIDE
+        and _place(searcher, unmatched, outside, partner) == INSIDE
     )
 
 
 @inlined_subroutine
-def _place(own: Searcher, loose: Loose, cell: Any, wall: int) -> int:
-    size, form = own.tops[0].size, loose.walls[wall, 0]
+def _place(searcher: Searcher, unmatched: UnmatchedFacets, cell: Any, wall: int) -> int:
+    size, form = searcher.tops[0].size, unmatched.walls[wall, 0]
     for axis in range(size):
-        own.line[axis] = form[axis]
-    own.line[CONSTANT_SIZE], own.line[SLOPE_SIZE] = form[size], form[size + 1]
-    trace(own, cell, np.intp(0))
-    return int(locate(own, cell))
+        searcher.cut[axis] = form[axis]
+    searcher.cut[CONSTANT_SIZE], searcher.cut[SLOPE_SIZE] = form[size], form[size + 1]
+    trace(searcher, cell, np.intp(0))
+    return int(locate(searcher, cell))

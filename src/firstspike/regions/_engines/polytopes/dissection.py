@@ -1,4 +1,4 @@
-"""The search for polytopes as a generator of reports, for the driver, and an estimate of its size."""
+"""A dissection runs the search for polytopes on behalf of the driver, and estimates how large it will be."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -34,19 +34,19 @@ _NUMBERS_AT_ONCE = 1 << 21
 
 @dataclass(frozen=True, eq=False)
 class Dissection:
-    """A program on a polyhedron of up to eight dimensions, in local coordinates."""
+    """A dissection is a program on a polyhedron of up to eight dimensions, in local coordinates."""
 
     program: Program
     forms: Floats
     sizes: Floats
     domain: Floats
-    """Forms that are positive inside the polyhedron."""
+    """The polyhedron is where all these forms are positive."""
     last_states: int | None = None
-    """How many of the bytes of `Searcher.states` to report, if not all."""
+    """If this is given, only so many of the last bytes of `Searcher.states` are reported."""
 
     @classmethod
     def of_box(cls, program: Program, forms: Floats, sizes: Floats, box: Floats) -> "Dissection":
-        """`box` is `[axes, 2]`, with infinities where a side has no end."""
+        """Dissect a box `[axes, 2]`, which has infinities where a side has no end."""
         axes, ends = np.nonzero(np.isfinite(box))
         domain, signs = np.zeros((len(axes), LANES)), 1 - 2 * ends
         domain[:, 0], domain[np.arange(len(axes)), 1 + axes] = -signs * box[axes, ends], signs
@@ -59,7 +59,7 @@ class Dissection:
         return cls(program, forms, sizes, domain)
 
     def deciding(self, classes: int, sign: int) -> "Dissection":
-        """The same with a last unit that takes the winner of the outputs, or of a lone one and zero."""
+        """Add a last unit that takes the winner among the outputs, or between a single output and zero."""
         program, nodes = self.program, len(self.program.draws)
         rivals: Indices = np.append(np.full(classes - len(program.outputs), nodes - 2), program.outputs)
         stages = np.append(program.stages, np.zeros(1, STAGE))
@@ -78,13 +78,16 @@ class Dissection:
         return begin(self.program, self.forms, self.sizes, self.domain, room, outputs)
 
     def reports(self, team: Team, wanted: tuple[str, ...]) -> Iterator[Report]:
-        """`wanted` may name fields of `Polytopes`, `"volumes"`, and `"order"` if their order matters."""
-        own = self.begin(team.room, "outputs" in wanted)
-        tops, buffer = own.tops[0], self._buffer(own, wanted, _PARTS_AT_ONCE)
+        """Search, and yield a report after each call of the kernel.
+
+        `wanted` may name fields of `Polytopes`, `"volumes"`, and `"order"` if the order of the parts matters.
+        """
+        searcher = self.begin(team.room, "outputs" in wanted)
+        tops, buffer = searcher.tops[0], self._buffer(searcher, wanted, _PARTS_AT_ONCE)
         tasks = _TASKS_A_THREAD * team.threads if team.threads > 1 else 1
         while tops["cell"]:
             before, finds = tops["parts"], list[tuple[int, Polytopes | Doubt]]()
-            advance(self.program, own, team.counter, tasks, buffer, tops["work"] + _WORK_AT_ONCE)
+            advance(self.program, searcher, team.counter, tasks, buffer, tops["work"] + _WORK_AT_ONCE)
             if tops["silenced_layer"] >= 0:
                 raise silent_input_error(int(tops["silenced_layer"]))
             found = int(tops["parts"] - before)
@@ -92,53 +95,58 @@ class Dissection:
                 finds += _by_task(buffer, tops["parts"], "order" in wanted)
                 tops["parts"] = tops["vertices"] = tops["facets"] = 0
             if tops["hands_on"]:
-                finds.append((int(own.cells["task"][-1]), _doubt(self.program, own)))
+                finds.append((int(searcher.cells["task"][-1]), _doubt(self.program, searcher)))
             yield Report(float(tops["done"]), found, finds)
 
     def estimate(self, hopeless: float, beat: Callable[[], object]) -> float:
-        """Knuth's estimate of the number of parts: a random descent stands for one over its chance.
+        """Estimate the number of parts by Knuth's method: a random descent stands for one over its chance.
 
         The median of a few means errs low. A descent ends once it stands for a `hopeless` number.
         """
         return with_enough_room(lambda room: self._estimate(self.begin(room), hopeless, beat))
 
-    def _estimate(self, own: Searcher, hopeless: float, beat: Callable[[], object]) -> float:
-        tops, buffer, weights = own.tops[0], self._buffer(own, (), 1), list[float]()
+    def _estimate(self, searcher: Searcher, hopeless: float, beat: Callable[[], object]) -> float:
+        tops, buffer, weights = searcher.tops[0], self._buffer(searcher, (), 1), list[float]()
         while len(weights) < _PROBES and (len(weights) < _GROUPS or tops["work"] < _WORK_OF_ESTIMATE):
-            start_again(own)
-            tops["luck"], tops["parts"], tops["gathering"], tops["done"] = len(weights) + 1, 0, 0, 0
+            start_again(searcher)
+            tops["seed"], tops["parts"], tops["gathering"], tops["done"] = len(weights) + 1, 0, 0, 0
             weight = 0.0
             while tops["cell"] and weight < hopeless:
                 # No task is ever claimed by another.
                 tops["tasks_seen"], tops["task_held"] = 0, -1
                 advance(
-                    self.program, own, np.zeros(1, np.int64), 1, buffer, tops["work"] + _WORK_AT_ONCE // 16
+                    self.program,
+                    searcher,
+                    np.zeros(1, np.int64),
+                    1,
+                    buffer,
+                    tops["work"] + _WORK_AT_ONCE // 16,
                 )
-                weight = 1 / own.cells["share"][-1]
+                weight = 1 / searcher.cells["share"][-1]
                 beat()
             weights.append(weight if tops["parts"] or tops["cell"] or tops["hands_on"] else 0.0)
             if len(weights) >= _GROUPS and np.median(weights) >= hopeless:
                 break
         return float(np.median([np.mean(weights[group::_GROUPS]) for group in range(_GROUPS)]))
 
-    def _buffer(self, own: Searcher, wanted: tuple[str, ...], most: int) -> Polytopes:
+    def _buffer(self, searcher: Searcher, wanted: tuple[str, ...], most: int) -> Polytopes:
         size, outputs = self.forms.shape[1], len(self.program.outputs)
-        states = self.last_states or len(own.states)
+        states = self.last_states or len(searcher.states)
         numbers = ("outputs" in wanted) * outputs * size + ("states" in wanted) * states // 8
         most = max(1, min(most, _NUMBERS_AT_ONCE // (1 + numbers)))
         return Polytopes(
             np.empty(most, PART),
             np.empty((most * ("points" in wanted), size)),
             np.empty((most * ("states" in wanted), states), np.uint8),
-            np.empty(((16 * most + len(own.signs)) * ("vertices" in wanted), size)),
-            np.empty(((8 * most + 64 * own.tight.shape[1]) * ("facets" in wanted), 2, size + 2)),
+            np.empty(((16 * most + len(searcher.signs)) * ("vertices" in wanted), size)),
+            np.empty(((8 * most + 64 * searcher.tight.shape[1]) * ("facets" in wanted), 2, size + 2)),
             np.empty((most * ("outputs" in wanted), outputs, size + 2)),
             np.empty((size * ("volumes" in wanted), LANES)),
         )
 
 
 def _by_task(buffer: Polytopes, count: int, is_ordered: bool) -> list[tuple[int, Polytopes]]:
-    """Copies of the filled rows of a buffer."""
+    """Return copies of the filled rows of a buffer."""
     if not count:
         return []
     parts = buffer.parts[:count]
@@ -156,17 +164,19 @@ def _by_task(buffer: Polytopes, count: int, is_ordered: bool) -> list[tuple[int,
     ]
 
 
-def _doubt(program: Program, own: Searcher) -> Doubt:
-    """The cell at which `advance` has paused."""
-    cell, size = own.cells[-1], own.tops["size"][0]
+def _doubt(program: Program, searcher: Searcher) -> Doubt:
+    """Describe the cell at which `advance` has paused as a doubt."""
+    cell, size = searcher.cells[-1], searcher.tops["size"][0]
     members = slice(cell["first"], cell["first"] + cell["count"])
-    points, numbers, number = own.points[own.members[members], :size], [], cell["wall"]
+    points, numbers, number = searcher.points[searcher.members[members], :size], [], cell["wall"]
     while number != NO_WALL:
-        numbers += [number] * bool(own.walls["stage"][number] >= 0)
-        number = own.walls["earlier"][number]
-    walls, stage = own.wall_forms[numbers], int(cell["stage"])
+        numbers += [number] * bool(searcher.walls["stage"][number] >= 0)
+        number = searcher.walls["earlier"][number]
+    walls, stage = searcher.wall_forms[numbers], int(cell["stage"])
     listed: Indices | list[int] = (
-        own.open_units[program.stages["first_node"][stage] :][: own.open_counts[stage]] if stage >= 0 else []
+        searcher.open_units[program.stages["first_node"][stage] :][: searcher.open_counts[stage]]
+        if stage >= 0
+        else []
     )
     open_units = np.append(listed, cell["postponed_units"][: cell["postponed"]])[cell["place"] :]
     lengths, inner = abs(points[:, 1:]).sum(1), points[cell["lines"] :].sum(0)
@@ -178,14 +188,14 @@ def _doubt(program: Program, own: Searcher) -> Doubt:
         float(lengths.max()) if points[:, 0].all() else np.inf,
         stage,
         open_units,
-        _states(program.stages[: stage + 1], own),
+        _states(program.stages[: stage + 1], searcher),
     )
 
 
-def _states(stages: np.ndarray, own: Searcher) -> States:
+def _states(stages: np.ndarray, searcher: Searcher) -> States:
     states: States = {}
     for k, (kind, units, taps) in enumerate(stages[["kind", "units", "taps"]].tolist()):
         if kind != LINEAR:
-            bits = own.states[own.first_states[k] :][: units * taps].reshape(units, taps) != 0
+            bits = searcher.states[searcher.first_states[k] :][: units * taps].reshape(units, taps) != 0
             states[k] = bits[:, 0] if kind == HINGE else bits.argmax(1) if kind == EXTREME else bits
     return states

@@ -1,4 +1,4 @@
-"""One spiking neuron in one cell: its causal set at a point, and the conditions under which that holds.
+"""These kernels guess a neuron's causal set at a point, and test whether that set holds all over a cell.
 
 Write `L_S(t) = Σ_{j in S} w_j·(t − a_j) − drain·t`. Every condition compares some `L_S` with the threshold,
 at an arrival or at the deadline.
@@ -50,19 +50,20 @@ from firstspike.regions._engines.program import LANES, Program
 from firstspike.regions._engines.ties import ALONG, CROSSES, INSIDE, OUTSIDE
 
 Charge = tuple[Any, Terms, float, float]
-"""Over some inputs: `Σ w·arrival`, its terms, `Σ w − drain` and `Σ |w| + drain`."""
+"""A charge sums some arrivals. It holds `Σ w·arrival`, its terms, `Σ w − drain` and `Σ |w| + drain`."""
 _BELOW = -1
 
 
 @short_subroutine
-def gather(program: Program, own: Searcher, stage: Any, j: int) -> None:
-    heard, count, row = own.heard, 0, j * stage.row_length
+def gather(program: Program, searcher: Searcher, stage: Any, j: int) -> None:
+    """Fill `heard` with the arrivals at neuron `j` that have a weight and are not silent."""
+    heard, count, row = searcher.heard, 0, j * stage.row_length
     for i in range(stage.inputs):
         source, weight = program.sources[stage.first_source + i], program.numbers[stage.weight + row + i]
-        if weight and own.forms[source, 0] < np.inf:
+        if weight and searcher.forms[source, 0] < np.inf:
             factor = program.numbers[stage.factor + row + i] if stage.factor >= 0 else 1.0
-            store(heard.forms, count * LANES, load(own.forms, source * LANES) * factor)
-            store(heard.noise, count * LANES, load(own.noise, source * LANES) * factor)
+            store(heard.forms, count * LANES, load(searcher.forms, source * LANES) * factor)
+            store(heard.noise, count * LANES, load(searcher.noise, source * LANES) * factor)
             if stage.delay >= 0:
                 heard.forms[count, 0] += program.numbers[stage.delay + row + i]
                 heard.forms[count, CONSTANT_SIZE] += program.numbers[stage.delay + row + i]
@@ -71,8 +72,8 @@ def gather(program: Program, own: Searcher, stage: Any, j: int) -> None:
     store(heard.forms, count * LANES, full(heard.forms, 0))
     store(heard.noise, count * LANES, full(heard.forms, 0))
     heard.forms[count, 0], heard.forms[count, CONSTANT_SIZE] = stage.deadline, abs(stage.deadline)
-    own.tops[0].heard = count
-    own.tops[0].work += 16 * stage.inputs
+    searcher.tops[0].heard = count
+    searcher.tops[0].work += 16 * stage.inputs
 
 
 @inlined_subroutine
@@ -82,31 +83,29 @@ def _rises(weight: float, magnitude: float) -> bool:
 
 @short_subroutine
 def guess_causal_set(
-    program: Program, own: Searcher, stage: Any, j: int, state: np.ndarray, leeway: float
+    program: Program, searcher: Searcher, stage: Any, j: int, state: np.ndarray, tie_factor: float
 ) -> None:
-    """At the inner point, with `leeway` times the usual allowance for ties."""
-    heard, count, node = own.heard, own.tops[0].heard, stage.first_node + j
+    """Find the causal set at the inner point, with `tie_factor` times the usual tolerance for ties."""
+    heard, count, node = searcher.heard, searcher.tops[0].heard, stage.first_node + j
     for k in range(count):
-        heard.times[k], heard.order[k] = at_inner_point(own, heard.forms[k]), k
+        heard.times[k], heard.order[k] = at_inner_point(searcher, heard.forms[k]), k
     heard.times[count], heard.order[count] = stage.deadline, count
     sort_indices(heard.order[:count], heard.times)
     charge = size = program.levels[node]
     weight, magnitude, came = -program.drains[node], program.drains[node], 0
     while came < count:
         k = heard.order[came]
-        time, own_size, own_weight = (
-            heard.times[k],
-            size_at_inner_point(own, heard.forms[k]),
-            heard.weights[k],
-        )
-        slack = leeway * ROUNDING * (size + magnitude * own_size)
+        time = heard.times[k]
+        time_size = size_at_inner_point(searcher, heard.forms[k])
+        input_weight = heard.weights[k]
+        slack = tie_factor * ROUNDING * (size + magnitude * time_size)
         if _rises(weight, magnitude) and charge - weight * time <= slack:
             break
-        charge, size = charge + own_weight * time, size + abs(own_weight) * own_size
-        weight, magnitude, came = weight + own_weight, magnitude + abs(own_weight), came + 1
+        charge, size = charge + input_weight * time, size + abs(input_weight) * time_size
+        weight, magnitude, came = weight + input_weight, magnitude + abs(input_weight), came + 1
     fires = _rises(weight, magnitude)
     if fires and stage.deadline < np.inf:
-        fires = weight * stage.deadline - charge > leeway * ROUNDING * (
+        fires = weight * stage.deadline - charge > tie_factor * ROUNDING * (
             size + magnitude * abs(stage.deadline)
         )
     for i in range(stage.inputs):
@@ -116,37 +115,39 @@ def guess_causal_set(
 
 
 @inlined_subroutine
-def _charge(own: Searcher, drain: float) -> Charge:
-    """Of the inputs that are `counted`."""
-    heard = own.heard
+def _charge(searcher: Searcher, drain: float) -> Charge:
+    """Sum the arrivals that are marked as `counted`."""
+    heard = searcher.heard
     form, terms, weight, magnitude = full(heard.forms, 0), no_terms(heard.noise, drain), -drain, drain
-    for k in range(own.tops[0].heard):
+    for k in range(searcher.tops[0].heard):
         if heard.counted[k]:
-            own_weight = heard.weights[k]
-            form = multiply_add(load(heard.forms, k * LANES), own_weight, form)
-            terms = add_term(terms, own_weight, heard.noise, k, heard.forms[k, 0], heard.forms[k, SLOPES])
-            weight, magnitude = weight + own_weight, magnitude + abs(own_weight)
+            input_weight = heard.weights[k]
+            form = multiply_add(load(heard.forms, k * LANES), input_weight, form)
+            terms = add_term(terms, input_weight, heard.noise, k, heard.forms[k, 0], heard.forms[k, SLOPES])
+            weight, magnitude = weight + input_weight, magnitude + abs(input_weight)
     return form, terms, weight, magnitude
 
 
 @inlined_subroutine
-def _take_shortfall(own: Searcher, stage: Any, charge: Charge, threshold: float, k: int, sign: float) -> None:
-    """Make the threshold less `L_S` at moment `k` the form in hand, times a sign."""
-    (form, terms, weight, magnitude), heard, line = charge, own.heard, own.line
-    store(line, 0, multiply_add(load(heard.forms, k * LANES), -weight, form) * sign)
-    store(own.level, 0, load(heard.forms, k * LANES) * magnitude)
-    line[0] += sign * threshold
-    line[CONSTANT_SIZE], line[SLOPE_SIZE] = potential_sizes(
+def _take_shortfall(
+    searcher: Searcher, stage: Any, charge: Charge, threshold: float, k: int, sign: float
+) -> None:
+    """Set the cut to `sign` times the threshold less `L_S` at arrival `k`."""
+    (form, terms, weight, magnitude), heard, cut = charge, searcher.heard, searcher.cut
+    store(cut, 0, multiply_add(load(heard.forms, k * LANES), -weight, form) * sign)
+    store(searcher.level, 0, load(heard.forms, k * LANES) * magnitude)
+    cut[0] += sign * threshold
+    cut[CONSTANT_SIZE], cut[SLOPE_SIZE] = potential_sizes(
         terms, threshold, heard.noise, k, heard.forms[k, 0], heard.forms[k, SLOPES]
     )
-    own.tops[0].scale = stage.scale * magnitude + threshold
+    searcher.tops[0].scale = stage.scale * magnitude + threshold
 
 
 @inlined_subroutine
-def _count_causal(own: Searcher, state: np.ndarray) -> bool:
-    """Returns whether any input is."""
-    heard, fires = own.heard, False
-    for k in range(own.tops[0].heard):
+def _count_causal(searcher: Searcher, state: np.ndarray) -> bool:
+    """Mark the causal arrivals as `counted`, and return whether there are any."""
+    heard, fires = searcher.heard, False
+    for k in range(searcher.tops[0].heard):
         heard.counted[k] = state[heard.inputs[k]]
         fires |= heard.counted[k] != 0
     return fires
@@ -154,18 +155,18 @@ def _count_causal(own: Searcher, state: np.ndarray) -> bool:
 
 @short_subroutine
 def examine_causal_set(
-    program: Program, own: Searcher, cell: Any, stage: Any, j: int, state: np.ndarray
+    program: Program, searcher: Searcher, cell: Any, stage: Any, j: int, state: np.ndarray
 ) -> int:
     """Find a condition of the causal set that does not hold all over the cell, if there is one."""
-    heard, count, node = own.heard, own.tops[0].heard, stage.first_node + j
+    heard, count, node = searcher.heard, searcher.tops[0].heard, stage.first_node + j
     threshold, drain, timed = program.levels[node], program.drains[node], stage.deadline < np.inf
-    fires = _count_causal(own, state)
+    fires = _count_causal(searcher, state)
     if fires and cell.resume < count + timed:
-        charge = _charge(own, drain)
+        charge = _charge(searcher, drain)
         for k in range(cell.resume, count + timed):
             causal = k < count and heard.counted[k] != 0
-            _take_shortfall(own, stage, charge, threshold, k, 1.0 if causal else -1.0)
-            place, cell.resume = locate(own, cell), k + 1
+            _take_shortfall(searcher, stage, charge, threshold, k, 1.0 if causal else -1.0)
+            place, cell.resume = locate(searcher, cell), k + 1
             # An arrival without which the drain would win is causal, however near the spike comes to it.
             strict = k == count or (causal and (not drain or _rises(charge[2] - heard.weights[k], charge[3])))
             if place == OUTSIDE or (place == ALONG and strict):
@@ -176,43 +177,45 @@ def examine_causal_set(
     # Before the spike, the potential can peak only where inhibition arrives, or at the deadline.
     laid_out = False
     for at in range(count + (timed and not fires)):
-        if not _is_summit(own, state, fires, at):
+        if not _is_summit(searcher, state, fires, at):
             continue
         if not laid_out:
-            _lay_out_arrivals(own, count + timed)
+            _lay_out_arrivals(searcher, count + timed)
             laid_out = True
-        own.tops[0].scale = stage.scale
+        searcher.tops[0].scale = stage.scale
         if timed and not fires and at < count:
-            take_difference(own, heard.forms, at, count, 1.0)
-            if locate(own, cell) in (INSIDE, ALONG):
+            take_difference(searcher, heard.forms, at, count, 1.0)
+            if locate(searcher, cell) in (INSIDE, ALONG):
                 continue
-        verdict = _examine_peak(own, cell, stage, state, fires, at, threshold, drain)
+        verdict = _examine_peak(searcher, cell, stage, state, fires, at, threshold, drain)
         if verdict != HOLDS:
             return verdict
     return HOLDS
 
 
 @inlined_subroutine
-def _is_summit(own: Searcher, state: np.ndarray, fires: bool, k: int) -> bool:
-    heard = own.heard
-    return bool(k == own.tops[0].heard or (heard.weights[k] < 0 and (not fires or state[heard.inputs[k]])))
+def _is_summit(searcher: Searcher, state: np.ndarray, fires: bool, k: int) -> bool:
+    heard = searcher.heard
+    return bool(
+        k == searcher.tops[0].heard or (heard.weights[k] < 0 and (not fires or state[heard.inputs[k]]))
+    )
 
 
 @short_subroutine
-def _lay_out_arrivals(own: Searcher, count: int) -> None:
-    heard = own.heard
+def _lay_out_arrivals(searcher: Searcher, count: int) -> None:
+    heard = searcher.heard
     for k in range(count):
-        for first in range(0, own.tops[0].columns + 1, SHORT_LANES):
+        for first in range(0, searcher.tops[0].columns + 1, SHORT_LANES):
             store(
                 heard.values,
                 k * heard.values.shape[1] + first,
-                at_columns(own, heard.forms, k * LANES, first),
+                at_columns(searcher, heard.forms, k * LANES, first),
             )
 
 
 @short_subroutine
 def _examine_peak(
-    own: Searcher,
+    searcher: Searcher,
     cell: Any,
     stage: Any,
     state: np.ndarray,
@@ -221,34 +224,34 @@ def _examine_peak(
     threshold: float,
     drain: float,
 ) -> int:
-    """Whether the potential stays below the threshold at one summit.
+    """Test whether the potential stays below the threshold at one summit, and return the verdict.
 
-    It is convex there once the order of the summits is settled. Any order gives a bound on it, so the cell is
-    cut by their order only if the bounds of two orders fail.
+    The potential there is convex once the order of the summits is settled. Any order gives a bound on it, so
+    the cell is cut by their order only if the bounds of two orders fail.
     """
-    heard, reference, undecided, place = own.heard, own.tops[0].columns, -1, OUTSIDE
+    heard, reference, undecided, place = searcher.heard, searcher.tops[0].columns, -1, OUTSIDE
     for _ in range(2):
-        column, place = _overshoot(own, cell, stage, state, fires, at, threshold, drain, reference)
+        column, place = _overshoot(searcher, cell, stage, state, fires, at, threshold, drain, reference)
         if column == _BELOW:
             return HOLDS
         if undecided >= 0:
-            take_difference(own, heard.forms, at, undecided, 1.0)
-            locate(own, cell)
+            take_difference(searcher, heard.forms, at, undecided, 1.0)
+            locate(searcher, cell)
             return FORK
         if reference < 0:
             break
-        own.tops[0].scale = stage.scale
-        for other in range(own.tops[0].heard + (stage.deadline < np.inf and not fires)):
-            if other != at and _is_summit(own, state, fires, other):
-                take_difference(own, heard.forms, at, other, 1.0)
-                undecided = other if locate(own, cell) == CROSSES else undecided
+        searcher.tops[0].scale = stage.scale
+        for other in range(searcher.tops[0].heard + (stage.deadline < np.inf and not fires)):
+            if other != at and _is_summit(searcher, state, fires, other):
+                take_difference(searcher, heard.forms, at, other, 1.0)
+                undecided = other if locate(searcher, cell) == CROSSES else undecided
         reference = column if undecided >= 0 else -1
     return CLIP if place == CROSSES else FAILS
 
 
 @short_subroutine
 def _overshoot(
-    own: Searcher,
+    searcher: Searcher,
     cell: Any,
     stage: Any,
     state: np.ndarray,
@@ -260,36 +263,36 @@ def _overshoot(
 ) -> tuple[int, int]:
     """Seek a piece of a convex bound on the potential at a summit that passes or touches the threshold.
 
-    The bound counts each excitation once it has arrived, and each inhibition that has at the column
-    `reference`, or at the inner point if that is negative. Returns a column at which the piece is the bound,
-    and the place of the cell against the threshold less the piece, which is left in hand.
+    The bound counts each excitation once it has arrived. It counts each inhibition that has arrived at the
+    column `reference`, or at the inner point if that is negative. The threshold less the piece becomes the
+    cut. The result is a column at which the piece is the bound, and the place of the cell against the cut.
     """
-    heard, tops, values = own.heard, own.tops[0], own.heard.values
-    width, marks = values.shape[1], heard.order
+    heard, tops, values = searcher.heard, searcher.tops[0], searcher.heard.values
+    width, in_bound = values.shape[1], heard.in_bound
     reference = tops.columns if reference < 0 else reference
     size, slope_size, magnitude = threshold, 0.0, drain
     for k in range(tops.heard):
         listens = not fires or state[heard.inputs[k]] != 0
-        marks[k] = (
+        in_bound[k] = (
             listens and k != at and (heard.weights[k] > 0 or values[k, reference] <= values[at, reference])
         )
-        weight = abs(heard.weights[k]) * marks[k]
-        size, slope_size = (
-            size + weight * heard.forms[k, CONSTANT_SIZE],
-            slope_size + weight * heard.forms[k, SLOPE_SIZE],
-        )
+        weight = abs(heard.weights[k]) * in_bound[k]
+        size = size + weight * heard.forms[k, CONSTANT_SIZE]
+        slope_size = slope_size + weight * heard.forms[k, SLOPE_SIZE]
         magnitude += weight
     size += magnitude * heard.forms[at, CONSTANT_SIZE]
     slope_size += magnitude * heard.forms[at, SLOPE_SIZE]
     for first in range(0, tops.columns + 1, SHORT_LANES):
         now = load_short(values, at * width + first)
         excess = (
-            margins(own, size, slope_size, first) - load_short(own.outline, first) * threshold - now * drain
+            margins(searcher, size, slope_size, first)
+            - load_short(searcher.outline, first) * threshold
+            - now * drain
         )
         for k in range(tops.heard):
             floor = 0.0 if heard.weights[k] > 0 else -np.inf
             gap = maximum(now - load_short(values, k * width + first), floor)
-            excess = multiply_add(gap, heard.weights[k] * marks[k], excess)
+            excess = multiply_add(gap, heard.weights[k] * in_bound[k], excess)
         store(heard.excess, first, excess)
     tops.work += tops.heard * (8 + tops.columns // 4)
 
@@ -299,13 +302,13 @@ def _overshoot(
             continue
         same = tried
         for k in range(tops.heard):
-            counted = marks[k] != 0 and (heard.weights[k] < 0 or values[k, column] < values[at, column])
+            counted = in_bound[k] != 0 and (heard.weights[k] < 0 or values[k, column] < values[at, column])
             same &= counted == (heard.counted[k] != 0)
             heard.counted[k] = counted
         if not same:
-            charge, tried = _charge(own, drain), True
-            _take_shortfall(own, stage, charge, threshold, at, 1.0)
-            place = locate(own, cell)
+            charge, tried = _charge(searcher, drain), True
+            _take_shortfall(searcher, stage, charge, threshold, at, 1.0)
+            place = locate(searcher, cell)
             touches = at < tops.heard and (not drain or _rises(charge[2], charge[3]))
             if place != INSIDE and (place != ALONG or touches):
                 return column, place
@@ -313,14 +316,14 @@ def _overshoot(
 
 
 @short_subroutine
-def settle_neuron(program: Program, own: Searcher, stage: Any, j: int, state: np.ndarray) -> None:
+def settle_neuron(program: Program, searcher: Searcher, stage: Any, j: int, state: np.ndarray) -> None:
     node = stage.first_node + j
-    if not _count_causal(own, state):
-        set_constant(program, own, node, stage.deadline)
+    if not _count_causal(searcher, state):
+        set_constant(program, searcher, node, stage.deadline)
         return
-    form, terms, weight, _ = _charge(own, program.drains[node])
-    _, slopes = set_form(own, node, form / weight)
-    own.forms[node, 0] += program.levels[node] / weight
-    size, slope_size = potential_rounding(terms, program.levels[node], own.forms[node, 0], slopes)
-    store_noise(program.draws, own.noise, node, terms, size, slope_size, 1 / weight)
-    set_sizes(own, node)
+    form, terms, weight, _ = _charge(searcher, program.drains[node])
+    _, slopes = set_form(searcher, node, form / weight)
+    searcher.forms[node, 0] += program.levels[node] / weight
+    size, slope_size = potential_rounding(terms, program.levels[node], searcher.forms[node, 0], slopes)
+    store_noise(program.draws, searcher.noise, node, terms, size, slope_size, 1 / weight)
+    set_sizes(searcher, node)

@@ -1,4 +1,4 @@
-"""Which cells of a partition share part of a facet, in any dimension."""
+"""Two cells of a partition are neighbours if they share part of a facet, in any dimension."""
 
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -14,13 +14,13 @@ _SCREEN = 1e-6
 """Unit vectors that differ by more than this in float64 are spared the exact comparison."""
 
 Facet = tuple[int, int]
-"""A cell, and one of its half-spaces."""
+"""A facet is named by the number of its cell, and that of one of the cell's half-spaces."""
 
 
 def meeting_facets(
     cells: Sequence[RationalCell], facets: Sequence[list[int]]
 ) -> Iterator[tuple[Facet, Facet]]:
-    """The pairs of facets that overlap. `facets` lists those of each cell."""
+    """Yield the pairs of facets that overlap. `facets` lists the facets of each cell."""
     unmatched: dict[Hashable, Facet] = {}
     with progress("adjacency", len(cells), "cells") as bar:
         for number, cell in enumerate(cells):
@@ -36,19 +36,19 @@ def meeting_facets(
 
 
 def _overlapping(
-    cells: Sequence[RationalCell], facets: Sequence[list[int]], loose: list[Facet]
+    cells: Sequence[RationalCell], facets: Sequence[list[int]], unmatched: list[Facet]
 ) -> Iterator[tuple[Facet, Facet]]:
     """Pair the facets that have no identical partner: they overlap in part, or up to rounding."""
-    owners = np.array([number for number, _ in loose])
-    own = [cells[number].halfspaces[index].normal for number, index in loose]
-    planes, normals = _scaled(own), _scaled([normal[1:] for normal in own])
+    owners = np.array([number for number, _ in unmatched])
+    exact_planes = [cells[number].halfspaces[index].normal for number, index in unmatched]
+    planes, normals = _scaled(exact_planes), _scaled([normal[1:] for normal in exact_planes])
     walls = np.zeros((len(cells), max(map(len, facets)), planes.shape[1]))
     for number in set(owners.tolist()):
         halfspaces = cells[number].halfspaces
         walls[number, : len(facets[number])] = _scaled([halfspaces[index].normal for index in facets[number]])
     opposite = KDTree(-normals)
-    with progress("adjacency", len(loose), "facets") as bar:
-        for place, (number, index) in enumerate(loose):
+    with progress("adjacency", len(unmatched), "facets") as bar:
+        for place, (number, index) in enumerate(unmatched):
             others = np.array(opposite.query_ball_point(normals[place], _SCREEN), dtype=np.int64)
             others = others[owners[others] > number]
             if len(others):
@@ -56,8 +56,8 @@ def _overlapping(
                 others = others[(planes[others] @ corners).min(axis=1) < _SCREEN]
                 others = others[(walls[owners[others]] @ corners).max(axis=2).min(axis=1) > -_SCREEN]
                 for other in others.tolist():
-                    if _meet(cells, facets, loose[place], loose[other]):
-                        yield loose[place], loose[other]
+                    if _meet(cells, facets, unmatched[place], unmatched[other]):
+                        yield unmatched[place], unmatched[other]
             bar.update()
 
 
@@ -85,7 +85,7 @@ def _lies_on(face: RationalCell, halfspace: Halfspace) -> bool:
 
 
 def _scaled(vectors: Sequence[Vector]) -> Floats:
-    """Floats with a largest entry of ±1 in each row."""
+    """Return the vectors as rows of floats, each scaled to a largest entry of ±1."""
     tops = [max(map(abs, vector)) for vector in vectors]
     return np.array(
         [[float(entry / top) for entry in vector] for vector, top in zip(vectors, tops, strict=True)]

@@ -1,4 +1,4 @@
-"""Dividing a cell by the causal set of one neuron.
+"""Carving divides a cell by the causal set of one neuron.
 
 We take the state at an inner point, carve out the part of the cell where that state provably holds, and
 treat the remainders alike. That is quickest on a cell with few states, as most are. On others the remainders
@@ -24,16 +24,16 @@ _MOST_CARVES = 1000
 
 
 class State(NamedTuple):
-    """A causal set, empty if the threshold is not reached in time, and further conditions that ensure it."""
+    """A state is a causal set with the conditions that ensure it. The set is empty without a spike."""
 
     causal: list[int]
     peaks: list[Peak]
     too_late: list[int]
-    """Inhibitory inputs that must arrive after the deadline."""
+    """These inhibitory inputs must arrive after the deadline."""
 
 
 def neuron_outcomes(neuron: Neuron, cell: RationalCell) -> list[Outcome]:
-    """Convex parts of the cell with one state each. Without inhibition each state gets a single part."""
+    """Divide the cell into convex parts with one state each. Without inhibition each state gets one part."""
     sure, harmless = neuron.outlook_on(cell)
     if sure is not None:
         return [(cell, bitmask(sure), neuron.time(sure))]
@@ -59,7 +59,7 @@ def neuron_outcomes(neuron: Neuron, cell: RationalCell) -> list[Outcome]:
 
 
 def state_at(neuron: Neuron, point: Vector, cell: RationalCell, harmless: Mask | None = None) -> State:
-    """The state at a point, where what ties up to rounding all over the cell counts as an exact tie."""
+    """Return the state at a point. What ties up to rounding all over the cell counts as an exact tie."""
     weights = neuron.weights
     times = neuron.times_at(point)
     near = neuron.near(point)
@@ -102,10 +102,10 @@ def _fewest(
 def _carve(
     neuron: Neuron, cell: RationalCell, harmless: Mask | None
 ) -> tuple[RationalCell, list[int], list[RationalCell]]:
-    """A part of the cell with one causal set, that set, and convex parts that make up the rest."""
+    """Return a part of the cell with one causal set, that set, and convex parts that make up the rest."""
 
     def violated(state: State) -> Iterator[Halfspace]:
-        """The conditions that fail somewhere on `part`, which shrinks between one and the next."""
+        """Yield the conditions that fail somewhere on `part`, which shrinks between one and the next."""
         if state.causal:
             for at, normal in neuron.crossing_normals(state.causal):
                 if not part.satisfies(normal):

@@ -1,4 +1,4 @@
-"""The causal sets that one neuron may have on a cell, and the region of each."""
+"""These functions list the causal sets that one neuron may have on a cell, and build the region of each."""
 
 import math
 from collections.abc import Iterator
@@ -14,12 +14,12 @@ _SUBSETS_UP_TO = 6
 
 
 def most_causal_sets(neuron: Neuron, cell: RationalCell) -> int:
-    """The most cells that the planes `t = a_i(z)` can make."""
+    """Return the most cells that the planes `t = a_i(z)` can make."""
     return sum(math.comb(len(neuron.weights), size) for size in range(len(cell.generators[0]) + 1))
 
 
 def possible_causal_sets(neuron: Neuron, cell: RationalCell) -> Iterator[list[int]]:
-    """The empty set, and each set that has arrived somewhere that the potential rises through the threshold.
+    """Yield the empty set, and each set that has arrived where the potential can cross the threshold.
 
     These are cells of the arrangement of the planes `t = a_i(z)`. A few other sets may come too.
     """
@@ -52,7 +52,7 @@ def possible_causal_sets(neuron: Neuron, cell: RationalCell) -> Iterator[list[in
 
 
 def risky_summits(neuron: Neuron, heard: list[int], harmless: Mask | None) -> list[int]:
-    """The inhibitory inputs at whose arrival the potential might have reached the threshold."""
+    """Return the inhibitory inputs at whose arrival the potential might have reached the threshold."""
     return [
         index for index in heard if neuron.weights[index] < 0 and (harmless is None or not harmless[index])
     ]
@@ -61,7 +61,7 @@ def risky_summits(neuron: Neuron, heard: list[int], harmless: Mask | None) -> li
 def causal_region(
     neuron: Neuron, cell: RationalCell, causal: list[int], harmless: Mask | None = None
 ) -> list[RationalCell]:
-    """Convex parts that make up all of the cell where the neuron has this causal set."""
+    """Return convex parts that make up all of the cell where the neuron has this causal set."""
     heard = causal or list(neuron.weights)
     summits, risky = risky_summits(neuron, heard, None), risky_summits(neuron, heard, harmless)
     if causal:
@@ -96,7 +96,7 @@ def causal_region(
 def _subthreshold(
     neuron: Neuron, cell: RationalCell, at: int, heard: list[int], summits: list[int]
 ) -> list[RationalCell]:
-    """The parts where the neuron does not fire at one summit: an inhibitory arrival or the deadline."""
+    """Return the parts of the cell where the neuron does not fire at the summit `at`."""
     peak = neuron.peak(at, heard, neuron.times_at(cell.inner_point()))
     if neuron.overshoot(peak, cell, set()) is None and not _touches(neuron, cell, peak):
         return [cell]
@@ -122,7 +122,7 @@ def _subthreshold(
 
 
 def _touches(neuron: Neuron, cell: RationalCell, peak: Peak) -> bool:
-    """Whether a peak that nowhere passes the threshold reaches it all over the cell, which is a spike."""
+    """Return whether a peak that never passes the threshold reaches it all over the cell, and so fires."""
     counted = peak.counted(neuron.times_at(cell.inner_point()))
     if peak.at == DEADLINE or not counted or (neuron.drain and not neuron.rises(counted)):
         return False
@@ -136,5 +136,5 @@ def _near(neuron: Neuron, cell: RationalCell, normal: Vector) -> bool:
 
 
 def _tied(cell: RationalCell, condition: Halfspace) -> bool:
-    """Whether a condition that holds on the cell, and is `_near` to failing, holds only with equality."""
+    """Return whether a condition that holds on the cell, but is `_near` to failing, is an equality there."""
     return condition.slack is None or negligible(cell, condition)

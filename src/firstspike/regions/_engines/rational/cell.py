@@ -1,4 +1,4 @@
-"""Convex polyhedra in double description, in integer homogeneous coordinates.
+"""A cell is a convex polyhedron in double description, in integer homogeneous coordinates.
 
 A vector `(w, z_1, ..., z_k)` is the point `z / w` where `w > 0`, and a direction where `w = 0`.
 """
@@ -24,7 +24,7 @@ def negated(vector: Vector) -> Vector:
 
 
 def primitive(vector: Vector) -> Vector:
-    """The shortest integer vector in the direction of a non-zero one."""
+    """Return the shortest integer vector in the direction of a non-zero one."""
     divisor = gcd(*vector)
     return tuple([entry // divisor for entry in vector])
 
@@ -34,12 +34,12 @@ def rational_point(vector: Vector) -> tuple[mpq, ...]:
 
 
 def on_axis(size: int, axis: int, constant: int | mpz, slope: int | mpz) -> Vector:
-    """The function `constant·w + slope·z_axis`, with axes counted from 1."""
+    """Return the function `constant·w + slope·z_axis`, with axes counted from 1."""
     return (mpz(constant), *(mpz(slope if index == axis else 0) for index in range(1, size)))
 
 
 def blend(vectors: Sequence[Vector], shares: Sequence[int]) -> Vector:
-    """A weighted sum of vectors scaled to like lengths, so that a distant vertex pulls no more than a ray."""
+    """Sum vectors after scaling them to like lengths, so that a distant vertex pulls no more than a ray."""
     sizes = [max(map(abs, vector)).bit_length() for vector in vectors]
     top = max(sizes)
     factors = [mpz(share) << (top - size) for share, size in zip(shares, sizes, strict=True)]
@@ -47,29 +47,29 @@ def blend(vectors: Sequence[Vector], shares: Sequence[int]) -> Vector:
 
 
 class Slack(NamedTuple):
-    """What rounding of the parameters can do to a normal."""
+    """A slack says how far rounding of the parameters can move a half-space."""
 
     constant: mpfr
     slopes: Sequence[mpfr]
-    """Values up to `constant·w + Σ slopes·max|z|` may be due to it."""
+    """Rounding can explain values of up to `constant·w + Σ slopes·max|z|`."""
     errors: Floats
     scale: mpz
     """The normal's derivatives, as in a shadow, are `scale·errors`."""
 
 
 class Halfspace(NamedTuple):
-    """Where `normal · vector ≥ 0`."""
+    """A half-space holds the vectors with `normal · vector ≥ 0`."""
 
     normal: Vector
     slack: Slack | None = None
-    """`None` takes the normal as exact."""
+    """Without a slack, the normal is taken as exact."""
 
     def opposite(self) -> "Halfspace":
         return Halfspace(negated(self.normal), self.slack and self.slack._replace(scale=-self.slack.scale))
 
 
 class RationalCell:
-    """A polyhedron both as half-spaces and as the hull of its generators (vertices and rays) and lines.
+    """A cell is kept both as half-spaces and as the hull of its generators (vertices and rays) and lines.
 
     Bit `j` of `tight[i]` says that generator `i` lies on `halfspaces[j]`. The first half-space is `w ≥ 0`.
     """
@@ -77,7 +77,7 @@ class RationalCell:
     __slots__ = ("_inner", "generators", "halfspaces", "lines", "tight")
 
     by_axis = False
-    """Whether each of a `Slack`'s slopes goes with its own coordinate, and not with the largest."""
+    """If this is true, each slope of a `Slack` goes with its own coordinate, and not with the largest."""
 
     def __init__(
         self,
@@ -101,7 +101,7 @@ class RationalCell:
         )
 
     def within(self, box: Iterable[Sequence[mpq]]) -> "RationalCell | None":
-        """The part above a low bound on each axis, and below a high one if there is one."""
+        """Return the part above a low bound on each axis, and below a high one if there is one."""
         size = len(self.generators[0])
         return self.clip(
             on_axis(size, axis, -sign * bound.numerator, sign * bound.denominator)
@@ -110,7 +110,7 @@ class RationalCell:
         )
 
     def clip(self, normals: Iterable[Vector]) -> "RationalCell | None":
-        """The part in all of these half-spaces, or `None` if it has a lower dimension than the cell."""
+        """Return the part in all these half-spaces, or None if it has a lower dimension than the cell."""
         cell: RationalCell | None = self
         for normal in normals:
             if cell is None:
@@ -125,11 +125,11 @@ class RationalCell:
         return not (self.lines and any(dot(normal, line) for line in self.lines))
 
     def spanning(self) -> list[Vector]:
-        """Vectors whose non-negative combinations are the cell."""
+        """Return vectors whose non-negative combinations are the cell."""
         return [*self.generators, *self.lines, *map(negated, self.lines)]
 
     def inner_point(self) -> Vector:
-        """A point of the relative interior."""
+        """Return a point of the relative interior."""
         if self._inner is None:
             vectors = self.generators + self.lines
             # Uneven shares keep the point off the planes of symmetry, where boundaries like to lie.
@@ -137,12 +137,12 @@ class RationalCell:
         return self._inner
 
     def touching(self) -> list[int]:
-        """The half-spaces, other than `w ≥ 0`, whose boundary meets the cell."""
+        """Return the half-spaces, other than `w ≥ 0`, whose boundary meets the cell."""
         touched = reduce(or_, self.tight)
         return [index for index in range(1, len(self.halfspaces)) if touched >> index & 1]
 
     def facets(self) -> list[int]:
-        """The half-spaces that no others imply."""
+        """Return the half-spaces that no others imply."""
         faces = {
             index: sum(1 << place for place, tight in enumerate(self.tight) if tight >> index & 1)
             for index in [0, *self.touching()]
@@ -154,13 +154,13 @@ class RationalCell:
         ]
 
     def face(self, index: int) -> "RationalCell":
-        """The part on the boundary of one of its half-spaces."""
+        """Return the part on the boundary of one of its half-spaces."""
         places = [place for place, tight in enumerate(self.tight) if tight >> index & 1]
         generators = [self.generators[place] for place in places]
         return type(self)(generators, [self.tight[place] for place in places], self.lines, self.halfspaces)
 
     def extruded(self) -> "RationalCell":
-        """The cell times a further axis."""
+        """Return the product of the cell with one more axis."""
         size = len(self.generators[0]) + 1
         return type(self)(
             [(*generator, mpz(0)) for generator in self.generators],
@@ -170,7 +170,7 @@ class RationalCell:
         )
 
     def split(self, halfspace: Halfspace) -> tuple["RationalCell | None", "RationalCell | None"]:
-        """The parts inside and outside. A cell that lies in the boundary is inside."""
+        """Return the parts inside and outside. A cell that lies in the boundary is inside."""
         normal = halfspace.normal
         for line in self.lines:
             if dot(normal, line):
@@ -233,7 +233,10 @@ class RationalCell:
 
 
 class ExponentialCell(RationalCell):
-    """In `z = exp(t / τ)` a slope of 10⁻²⁰ beside one of 1 is a delay of 46 τ, and no rounded zero."""
+    """A cell in `z = exp(t / τ)` judges rounding axis by axis.
+
+    There, a slope of 10⁻²⁰ beside a slope of 1 is a delay of 46 τ, and not a rounded zero.
+    """
 
     __slots__ = ()
 

@@ -1,4 +1,4 @@
-"""Coordinates for the whole input space in which a network's regions have an ordinary size and place."""
+"""The whole space is searched in coordinates in which a network's regions have an ordinary size and place."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from firstspike.regions._engines.rational.forms import Form, LinearMap
 
 @dataclass(frozen=True)
 class Coordinates:
-    """`x[free[k]] = origin[free[k]] + units[k]·z_k`, and the other `x` stay at the origin.
+    """The coordinates `z` give `x[free[k]] = origin[free[k]] + units[k]·z_k`. Other `x` stay at the origin.
 
     `x` are the inputs, or the coordinates of a slice. With `gains`, the first input is the one that is held.
     """
@@ -26,7 +26,7 @@ class Coordinates:
     free: list[int]
     units: list[mpq]
     gains: list[mpq] | None
-    """How far each output moves when all inputs move by one, if that changes no pattern."""
+    """If moving all inputs by one changes no pattern, each output then moves by its gain."""
 
     def local_box(self, box: Floats) -> list[list[mpq]]:
         sides = zip(self.free, box[self.free].tolist(), self.units, strict=True)
@@ -39,7 +39,7 @@ class Coordinates:
         return point
 
     def function(self, coefficients: Sequence[mpq], gain: mpq | int = 0) -> tuple[mpq, list[mpq]]:
-        """The constant and the slopes, in `x`, of an affine function of `z`."""
+        """Return the constant and the slopes, in `x`, of an affine function of `z`."""
         slopes = [mpq(0)] * len(self.origin)
         for axis, unit, slope in zip(self.free, self.units, coefficients[1:], strict=True):
             slopes[axis] = slope / unit
@@ -51,7 +51,10 @@ class Coordinates:
 def choose_coordinates(
     network: Description, box: Floats | None, directions: Floats | None = None
 ) -> Coordinates:
-    """For the inputs, or for a slice along `directions`. A side of the box with equal ends has no `z`."""
+    """Choose coordinates for the inputs, or for a slice along `directions`.
+
+    A side of the box with equal ends gets no coordinate.
+    """
     count = network.inputs if directions is None else len(directions)
     free = np.arange(count) if box is None else np.flatnonzero(box[:, 0] < box[:, 1])
     if isinstance(network, Exponential) and directions is None:
@@ -82,7 +85,7 @@ def _in_powers_of_two(origin: Floats, free: Indices, units: Floats, gains: list[
 
 
 def _natural_units(network: Description, steps: Floats) -> Floats:
-    """For each of `steps [count, inputs]`, a multiple that matters to the first units."""
+    """Return, for each of `steps [count, inputs]`, a multiple large enough to affect the first units."""
     spiking = [stage.primitive for stage in network.stages[:2] if isinstance(stage.primitive, RampNeurons)]
     first = network.stages[0].primitive if network.stages else None
     levels = np.empty(0)
@@ -102,7 +105,7 @@ def _natural_units(network: Description, steps: Floats) -> Floats:
 
 
 def _common_time(network: Description) -> float:
-    """The input time that reaches the first deadline, or zero."""
+    """Return the input time that reaches the first deadline, or zero."""
     travel = 0.0
     for stage in network.stages:
         if not isinstance(stage.primitive, RampNeurons):

@@ -1,4 +1,4 @@
-"""The sides of convex cells in the plane, and which cells lie across each."""
+"""These functions find the edges of convex cells in the plane, and the cells that lie across each edge."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _BOX_SIDES = 4
 
 
 class Contact(NamedTuple):
-    """A stretch of an edge, in the edge's direction, and the cell on its other side."""
+    """A contact is a stretch of an edge, in the edge's direction, with the cell on its other side."""
 
     start: Point
     end: Point
@@ -23,7 +23,7 @@ class Contact(NamedTuple):
 
 
 class Edge(NamedTuple):
-    """A side of a cell, and its extent along the coordinate that changes most on it."""
+    """An edge is a side of a cell. It runs from `low` to `high` on the axis along which it changes most."""
 
     low: mpq
     high: mpq
@@ -33,7 +33,7 @@ class Edge(NamedTuple):
     axis: int
     halfspace: int
     contacts: list[Contact]
-    """In order from the start."""
+    """The contacts are in order from the start of the edge."""
 
     @property
     def on_box(self) -> bool:
@@ -71,7 +71,7 @@ def find_contacts(cells: Sequence[RationalCell], rings: Sequence[list[Edge]], ex
 
 
 def ring_of(number: int, cell: RationalCell) -> list[Edge]:
-    """A cell's edges, counter-clockwise."""
+    """Return a cell's edges, counter-clockwise."""
     points = [rational_point(vertex) for vertex in cell.generators]
     leaving = {}
     for index in cell.touching():

@@ -1,4 +1,4 @@
-"""The value of a node on one cell: an affine function of the slice's coordinates, with integer entries."""
+"""A form is the value of a node on one cell: an affine function of the coordinates, with integer entries."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -18,11 +18,11 @@ from firstspike.regions._engines.rational.irrational import exponential
 from firstspike.regions._engines.rational.shadows import StageChanges, shadow
 
 PRECISION = 320
-"""The bits that a `shortened` form keeps."""
+"""A `shortened` form keeps this many bits."""
 
 
 class Form(NamedTuple):
-    """`(numerator[0] + Σ numerator[k]·z_k) / denominator`. It has no `shadow` in exact mode."""
+    """A form is `(numerator[0] + Σ numerator[k]·z_k) / denominator`. An exact search has no `shadow`."""
 
     numerator: Vector
     denominator: mpz
@@ -36,16 +36,16 @@ class Form(NamedTuple):
 
 
 Outcome = tuple[RationalCell, int, Form | None]
-"""A part of a cell, one unit's state on it, and the unit's value there (`None` for silence)."""
+"""An outcome is a part of a cell, one unit's state on it, and the unit's form there, or None for silence."""
 
 
 def rationals(values: Iterable[float]) -> list[Any]:
-    """Floats as rationals. An input that never spikes stays `+inf`."""
+    """Convert floats to rationals. An input that never spikes stays `+inf`."""
     return [value if value == math.inf else mpq(value) for value in map(float, values)]
 
 
 def integers(values: Iterable[float | mpq]) -> tuple[list[mpz], mpz]:
-    """Rationals or floats as numerators over their least common denominator."""
+    """Return rationals or floats as numerators over their least common denominator."""
     exact = [mpq(value) for value in values]
     denominator = lcm(*(value.denominator for value in exact))
     return [value.numerator * (denominator // value.denominator) for value in exact], denominator
@@ -57,7 +57,7 @@ def lowest_terms(numerator: Vector, denominator: mpz, shadow: Floats | None = No
 
 
 def shortened(form: Form) -> Form:
-    """The form with `PRECISION` bits in each entry, over a power of two, which all of a layer can share."""
+    """Round each entry to `PRECISION` bits over a power of two, which all forms of a layer can share."""
     with context(precision=PRECISION):
         return Form(*integers(mpq(entry / form.denominator) for entry in form.numerator))
 
@@ -100,4 +100,4 @@ class LinearMap:
             np.array([form.shadow for form in forms]).reshape(-1, size, 1 + CHANNELS)
         )
         shadows = shadow(np.array([form.floats() for form in results]), errors)
-        return [form._replace(shadow=own) for form, own in zip(results, shadows, strict=True)]
+        return [form._replace(shadow=one) for form, one in zip(results, shadows, strict=True)]

@@ -1,4 +1,4 @@
-"""`exp(t / τ)` of a delay, a deadline or a fixed time, which no fraction equals unless `t` is zero.
+"""No fraction equals `exp(t / τ)` of a delay, a deadline or a fixed time, unless `t` is zero.
 
 Exact mode takes it to `_BITS` bits. Times that add up, as 1 + 2 = 3, must still tie, so the rule for rounding
 stays in force, on changes of the parameters that are far too small to explain any rounding of a float.
@@ -20,7 +20,7 @@ def exponential(time: float, tau: float) -> mpq:
 
 
 def rounding_share(description: Description, exact: bool) -> float:
-    """How much of the default's allowance for rounding is made. With none, forms have no shadows."""
+    """Return the share of the usual tolerance for rounding that applies. At zero, forms have no shadows."""
     if not exact:
         return 1.0
     if isinstance(description, Exponential) and (description.longest_delay or description.fixed_times.any()):

@@ -1,4 +1,4 @@
-"""Hinges and maxima on a cell where each of their inputs is one form."""
+"""Hinges and maxima divide a cell on which each of their inputs is one form."""
 
 import math
 from collections.abc import Sequence
@@ -20,12 +20,12 @@ class Hinges:
         self.off_slopes = hinge.off_slopes.tolist()
         self.lift, self.rest = mpq(hinge.lift), hinge.rest
 
-    def units(self, sources: Sequence[Form | None], cell: RationalCell) -> list["Bend"]:
+    def units(self, sources: Sequence[Form | None], cell: RationalCell) -> list["HingeUnit"]:
         size = len(cell.generators[0])
         knot, rest = self._constant(self.knot, size), None
         if self.rest < math.inf:
             rest = self._constant(mpq(self.rest), size)
-        return [Bend(self, unit, form, knot, rest) for unit, form in enumerate(sources)]
+        return [HingeUnit(self, unit, form, knot, rest) for unit, form in enumerate(sources)]
 
     def _constant(self, value: mpq, size: int) -> Form:
         shadow = None
@@ -35,8 +35,8 @@ class Hinges:
         return Form([value.numerator, *[mpz(0)] * (size - 1)], value.denominator, shadow)
 
 
-class Bend:
-    """One hinge."""
+class HingeUnit:
+    """One hinge divides a cell into the part where it is off and the part where it is on."""
 
     def __init__(self, stage: Hinges, unit: int, form: Form | None, knot: Form, rest: Form | None) -> None:
         self.stage, self.unit, self.form, self.knot, self.rest = stage, unit, form, knot, rest
@@ -60,10 +60,8 @@ class Bend:
             shadow = slope * shadow
             shadow[:, 1:] += shadow[:, :1] * changes.by_unit[self.unit]
             shadow[0, 0] += float(self.stage.lift)
-        numerator, denominator = (
-            [entry * factor.numerator for entry in numerator],
-            denominator * factor.denominator,
-        )
+        numerator = [entry * factor.numerator for entry in numerator]
+        denominator = denominator * factor.denominator
         # A lift is zero or minus the slope, so this product is whole.
         numerator[0] += mpz(self.stage.lift * denominator)
         return lowest_terms(numerator, denominator, shadow)
@@ -73,16 +71,16 @@ class Windows:
     def __init__(self, extreme: Extreme) -> None:
         self.extreme = extreme
 
-    def units(self, sources: Sequence[Form | None], cell: RationalCell) -> list["Contest"]:
+    def units(self, sources: Sequence[Form | None], cell: RationalCell) -> list["ExtremeUnit"]:
         window = self.extreme.window
         return [
-            Contest(sources[first : first + window], self.extreme.sign)
+            ExtremeUnit(sources[first : first + window], self.extreme.sign)
             for first in range(0, len(sources), window)
         ]
 
 
-class Contest:
-    """One maximum or minimum."""
+class ExtremeUnit:
+    """One maximum or minimum divides a cell by the input that wins."""
 
     def __init__(self, forms: Sequence[Form | None], sign: int) -> None:
         self.forms, self.sign = forms, sign
@@ -119,7 +117,7 @@ class Contest:
 
 
 def winners(cell: RationalCell, scores: Sequence[Form | None], sign: int) -> list[tuple[RationalCell, int]]:
-    """Convex parts of a cell, each with the first score that is largest there after `sign`.
+    """Divide a cell into convex parts, each with the first score that is largest there after `sign`.
 
     Silence is later than any time. Where all are silent, the winner is −1.
     """
@@ -138,6 +136,7 @@ def winners(cell: RationalCell, scores: Sequence[Form | None], sign: int) -> lis
 
 
 def ahead(first: Form, second: Form, sign: int) -> Halfspace:
+    """Return the half-space on which `sign` times the first form is at least `sign` times the second."""
     denominator = lcm(first.denominator, second.denominator)
     pairs = zip(numerator_over(first, denominator), numerator_over(second, denominator), strict=True)
     normal = [sign * (a - b) for a, b in pairs]

@@ -1,4 +1,4 @@
-"""How many different maps the outputs have on the parts of a partition."""
+"""Several parts of a partition may share one affine map, so the distinct maps are counted here."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from firstspike.regions._engines.rational.rounding import negligible
 
 
 def count_maps(parts: Sequence[Part]) -> int:
-    """How many maps they have. If forms have shadows, a difference that rounding explains is none."""
+    """Count the parts' distinct maps. If forms have shadows, a difference that rounding explains is none."""
     groups: dict[tuple[bool, ...], dict[tuple[mpq, ...], Part]] = {}
     for part in parts:
         coefficients = tuple(entry for form in _present(part) for entry in form.rationals())

@@ -1,4 +1,4 @@
-"""One spiking neuron on a cell where its arrivals are affine: its half-spaces and its firing times.
+"""On a cell where a neuron's arrivals are affine, its boundaries are half-spaces and its spike is a form.
 
 Write `L_S(t) = Σ_{j in S} w_j·(t − a_j)`. Every boundary compares some `L_S` with the threshold, at an
 arrival or at the deadline. In exponential coordinates `L_S(t)` also loses `drain·t`.
@@ -23,14 +23,14 @@ from firstspike.regions._engines.rational.screen import NEAR_TIE_BITS, Outlook, 
 from firstspike.regions._engines.rational.shadows import StageChanges, shadow
 
 DEADLINE = -1
-"""The deadline's place among a neuron's arrivals."""
+"""The deadline has this index among a neuron's arrivals."""
 _BITS_OF_A_SLOPE = 53
 _LONGEST_EXACT = 1024
 """Denominators with more bits are shortened, unless the search is exact."""
 
 
 class Synapses(NamedTuple):
-    """One neuron's non-zero weights, its threshold and its drain, as integers over `scale`."""
+    """These are one neuron's non-zero weights, its threshold and its drain, as integers over `scale`."""
 
     inputs: list[int]
     weights: list[mpz]
@@ -38,13 +38,13 @@ class Synapses(NamedTuple):
     drain: mpz
     scale: mpz
     delays: list[mpz]
-    """Over the layer's `tick`. In exponential coordinates they are factors."""
+    """The delays are integers over the layer's `tick`. In exponential coordinates they are factors."""
 
 
 class Peak(NamedTuple):
-    """A convex bound on the potential at an arrival or the deadline, exact at the point where it was made.
+    """A peak is a convex bound on the potential at a summit. It is exact at the point where it was made.
 
-    It counts each of `excitatory` once that has arrived, and each of `inhibitory` in any case.
+    The bound counts each of `excitatory` once that has arrived, and each of `inhibitory` in any case.
     """
 
     at: int
@@ -56,14 +56,14 @@ class Peak(NamedTuple):
 
 
 class Rounding(NamedTuple):
-    """What one neuron needs to tell the effects of rounding."""
+    """One neuron needs these to tell what rounding of the parameters does to it."""
 
     changes: StageChanges
     unit: int
     arrivals: Floats
-    """Their shadows. The deadline's is last."""
+    """These are the shadows of the arrivals, and last that of the deadline."""
     shortens: bool
-    """Whether the spike time is `shortened`."""
+    """If this is true, the spike time is `shortened`."""
 
     def potential(self, inputs: list[int], moment: Floats) -> Floats:
         return self.changes.potential(self.unit, inputs, self.arrivals, moment)
@@ -98,7 +98,7 @@ class SpikingLayer:
             )
 
     def units(self, sources: Sequence[Form | None], cell: RationalCell) -> list["Neuron"]:
-        """The layer's neurons, on a cell where its inputs have these forms."""
+        """Return the layer's neurons, on a cell where its inputs have these forms."""
         size, screen = len(cell.generators[0]), Screen(self.layer, sources)
         common = lcm(1 if self.multiplies else self.tick, *(form.denominator for form in sources if form))
         denominator = common * self.tick if self.multiplies else common
@@ -143,16 +143,16 @@ class SpikingLayer:
 def _outlook_on(
     screen: Screen, unit: int, first: Outlook, whole: RationalCell, cell: RationalCell
 ) -> Outlook:
-    """`first` is the outlook on the `whole` cell. Where that left the state open, a part may settle it."""
+    """Return a neuron's outlook on a part of the `whole` cell, on which its outlook was `first`."""
     if first.causal is not None or cell is whole:
         return first
     return screen.outlooks(cell, range(unit, unit + 1))[0]
 
 
 class Neuron:
-    """One neuron, on a cell where each arrival is one form: `arrivals[i]` over `denominator`.
+    """This is one neuron on a cell where each arrival is one form, `arrivals[i]` over `denominator`.
 
-    It has no `rounding` in exact mode.
+    In an exact search the neuron has no `rounding`.
     """
 
     def __init__(
@@ -177,18 +177,18 @@ class Neuron:
         self._normals: dict[tuple[int, ...], list[tuple[int, Vector]]] = {}
 
     def time(self, causal: list[int]) -> Form | None:
-        """When it fires with this causal set."""
+        """Return the spike time under this causal set, or None if the neuron stays silent."""
         if causal:
             if (key := tuple(sorted(causal))) not in self._times:
                 self._times[key] = self._crossing_time(causal)
             return self._times[key]
         if DEADLINE not in self.arrivals:
             return None
-        own = None if self.rounding is None else self.rounding.arrivals[DEADLINE]
-        return lowest_terms(self.arrivals[DEADLINE], self.denominator, own)
+        time_shadow = None if self.rounding is None else self.rounding.arrivals[DEADLINE]
+        return lowest_terms(self.arrivals[DEADLINE], self.denominator, time_shadow)
 
     def crossing_normals(self, causal: list[int]) -> list[tuple[int, Vector]]:
-        """For each arrival, where it lies on the right side of the time at which `L_causal` crosses."""
+        """Return, for each arrival, the normal of the half-space where it agrees with this causal set."""
         if (key := tuple(sorted(causal))) not in self._normals:
             (charge, slope), members = self.charge(causal), set(causal)
             self._normals[key] = normals = []
@@ -198,7 +198,7 @@ class Neuron:
         return self._normals[key]
 
     def rises(self, inputs: Collection[int]) -> bool:
-        """Whether the weights of these inputs sum to more than the drain, and by more than rounding."""
+        """Return whether the weights of these inputs exceed the drain by more than rounding."""
         weights = [*(self.weights[index] for index in inputs), -self.drain]
         return sum(weights) > (
             self.rounding.changes.share * ROUNDING * sum(map(abs, weights)) if self.rounding else 0
@@ -208,7 +208,7 @@ class Neuron:
         return {index: sum(map(mul, arrival, vector)) for index, arrival in self.arrivals.items()}
 
     def near(self, point: Vector) -> mpz:
-        """How close to the threshold a potential at this point must be for a tie to be considered."""
+        """Return how close to the threshold a potential at this point must be for a tie to be considered."""
         if not self.rounding:
             return mpz(0)
         if self.drain:
@@ -216,7 +216,7 @@ class Neuron:
         return self.threshold * point[0] >> NEAR_TIE_BITS
 
     def headroom(self, inputs: list[int], sign: int) -> Vector:
-        """The threshold less `L_inputs(t)`, with `t` on a further axis, moved past any tie by `sign`."""
+        """Return the threshold less `L_inputs(t)`, with `t` as a last axis, moved past any tie by `sign`."""
         (constant, *slopes), rate = self.charge(inputs)
         if not self.drain:
             return constant + sign * (self.near([1]) + 1), *slopes, -rate
@@ -227,7 +227,7 @@ class Neuron:
         return self.drain + sum(map(abs, self.weights.values()))
 
     def later(self, first: int, second: int) -> Halfspace:
-        """Where the first arrival is no earlier than the second."""
+        """Return the half-space on which the first arrival is no earlier than the second."""
         normal = [a - b for a, b in zip(self.arrivals[first], self.arrivals[second], strict=True)]
         if self.rounding is None:
             return Halfspace(normal)
@@ -240,7 +240,7 @@ class Neuron:
         return Peak(at, excitatory, inhibitory)
 
     def overshoot(self, peak: Peak, cell: RationalCell, tried: set[int]) -> Halfspace | None:
-        """A half-space, not yet in `tried`, that cuts off a generator where the peak passes the threshold."""
+        """Find a half-space, not yet `tried`, that cuts off a generator where the peak is too high."""
         for vector in cell.spanning():
             times = self.times_at(vector)
             counted = peak.counted(times)
@@ -254,7 +254,7 @@ class Neuron:
         return None
 
     def charge(self, inputs: list[int]) -> tuple[list[mpz], mpz]:
-        """`threshold + Σ w_j·a_j` and `Σ w_j − drain`."""
+        """Return `threshold + Σ w_j·a_j` and `Σ w_j − drain`, summed over these inputs."""
         weights = [self.weights[index] for index in inputs]
         columns = zip(*(self.arrivals[index] for index in inputs), strict=True)
         charge = [sum(map(mul, weights, column)) for column in columns]
@@ -266,18 +266,18 @@ class Neuron:
         time = lowest_terms(charge, slope * self.denominator)
         if self.rounding is None:
             return time
-        own = shadow(time.floats(), np.zeros((len(charge), CHANNELS)))
-        own[:, 1:] = self.rounding.potential(causal, own) / float(slope / self.synapses.scale)
-        return (shortened(time) if self.rounding.shortens else time)._replace(shadow=own)
+        time_shadow = shadow(time.floats(), np.zeros((len(charge), CHANNELS)))
+        time_shadow[:, 1:] = self.rounding.potential(causal, time_shadow) / float(slope / self.synapses.scale)
+        return (shortened(time) if self.rounding.shortens else time)._replace(shadow=time_shadow)
 
     def below(self, inputs: list[int], at: int) -> Halfspace:
-        """Where `L_inputs` is at most the threshold at the time of `at`."""
+        """Return the half-space on which `L_inputs` is at most the threshold at the time of `at`."""
         charge, slope = self.charge(inputs)
         lack = [total - slope * entry for total, entry in zip(charge, self.arrivals[at], strict=True)]
         return self._with_slack(lack, inputs, at, 1)
 
     def crossing(self, normal: Vector, causal: list[int], at: int) -> Halfspace:
-        """The half-space of one of the `crossing_normals`."""
+        """Return the half-space of one of the `crossing_normals`."""
         return self._with_slack(normal, causal, at, 1 if at in causal else -1)
 
     def _with_slack(self, normal: Vector, inputs: list[int], at: int, sign: int) -> Halfspace:

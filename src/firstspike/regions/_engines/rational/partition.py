@@ -1,4 +1,4 @@
-"""Dividing a polyhedral part of an affine slice by pattern, one unit after another."""
+"""A partition divides a polyhedron within an affine slice by pattern, one unit after another."""
 
 import math
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
@@ -18,12 +18,12 @@ from firstspike.regions._engines.rational.carving import neuron_outcomes
 from firstspike.regions._engines.rational.cell import ExponentialCell, RationalCell, Vector, dot
 from firstspike.regions._engines.rational.forms import Form, LinearMap, Outcome, integers
 from firstspike.regions._engines.rational.irrational import rounding_share
-from firstspike.regions._engines.rational.kinks import Bend, Contest, Hinges, Windows, winners
+from firstspike.regions._engines.rational.kinks import ExtremeUnit, Hinges, HingeUnit, Windows, winners
 from firstspike.regions._engines.rational.neuron import Neuron, SpikingLayer
 from firstspike.regions._engines.rational.shadows import StageChanges, parameter_changes
 
 Pattern = tuple[tuple[int, ...], ...]
-"""For each stage, one integer per unit; nothing for a linear stage.
+"""A pattern has, for each stage, one integer per unit. A linear stage has none.
 
 A neuron's integer has bit `i` set if the stage's input `i` is causal. A hinge has 1 for on and 0 for off, and
 a maximum the place of its winner.
@@ -31,11 +31,11 @@ a maximum the place of its winner.
 
 
 Outputs = tuple[tuple[mpq, ...] | None, ...]
-"""For each output, its constant and then its slope along each coordinate; `None` if it is silent."""
+"""Each output has its constant and then its slope along each coordinate, or None if it is silent."""
 
 
 class Part(NamedTuple):
-    """A convex cell with one pattern, and the network's outputs on it."""
+    """A part is a convex cell with one pattern, and the network's outputs on it."""
 
     cell: RationalCell
     pattern: Pattern
@@ -47,17 +47,17 @@ class Part(NamedTuple):
 
 
 class Branch(NamedTuple):
-    """A cell on which the units up to some point have one state each."""
+    """A branch is a cell on which the units up to some point have one state each."""
 
     cell: RationalCell
     nodes: tuple[Form | None, ...]
     finished: Pattern
-    units: Sequence[Neuron | Bend | Contest]
-    """Those of the stage under way. None are left once the network is through."""
+    units: Sequence[Neuron | HingeUnit | ExtremeUnit]
+    """These are the units of the stage under way. There are none once the last stage is done."""
     states: tuple[int, ...]
 
     @property
-    def next_unit(self) -> Neuron | Bend | Contest:
+    def next_unit(self) -> Neuron | HingeUnit | ExtremeUnit:
         return self.units[len(self.states)]
 
     def outcomes(self) -> list[Outcome]:
@@ -66,7 +66,7 @@ class Branch(NamedTuple):
 
 
 class Partition:
-    """The inputs `origin + Σ z_k·directions[k]` for `z` in a box, or for all `z`, divided by pattern.
+    """A partition divides the inputs `origin + Σ z_k·directions[k]` by pattern, for all `z` or in a box.
 
     Iterating gives convex parts. Where no weight of a neuron is negative, each region is a single part.
     Unless `exact`, a cut is not made if rounding of the parameters explains one of its sides. A side of the
@@ -90,11 +90,11 @@ class Partition:
             silent = [math.inf, *[0.0] * len(directions)]
             forms = np.array([form.floats() if form else silent for form in inputs])
             shadows, changes = parameter_changes(description, forms, share)
-            inputs = [form and form._replace(shadow=own) for form, own in zip(inputs, shadows, strict=True)]
+            inputs = [form and form._replace(shadow=one) for form, one in zip(inputs, shadows, strict=True)]
         self._spiking: dict[RampNeurons, SpikingLayer] = {}
         self._stages = [
-            (self._in_rationals(stage, own), stage.sources.tolist())
-            for stage, own in zip(description.stages, changes, strict=True)
+            (self._in_rationals(stage, stage_changes), stage.sources.tolist())
+            for stage, stage_changes in zip(description.stages, changes, strict=True)
         ]
         everything = (RationalCell if description.coordinates == "time" else ExponentialCell).everything(
             len(directions)
@@ -127,7 +127,7 @@ class Partition:
     def within(
         self, walls: Iterable[Vector], states: Mapping[int, int | None], guide: Vector | None = None
     ) -> Iterator[Part]:
-        """The parts inside these half-spaces in which some units, given by their nodes, have these states.
+        """Yield the parts inside these half-spaces in which some units, named by node, have these states.
 
         A state of None stands for the one that the unit has at the point `guide`.
         """
@@ -153,7 +153,7 @@ class Partition:
             stack += [self.grown(branch, one) for one in outcomes if states.get(node, one[1]) == one[1]]
 
     def grown(self, branch: Branch, outcome: Outcome) -> Branch:
-        """The branch after its next unit."""
+        """Return the branch after its next unit."""
         cell, state, form = outcome
         nodes, states = (*branch.nodes, form), (*branch.states, state)
         if len(states) < len(branch.units):
@@ -176,7 +176,7 @@ def _holds(point: Vector, outcome: Outcome) -> bool:
 
 
 def class_cells(description: Description, part: Part) -> list[tuple[RationalCell, int]]:
-    """Convex pieces of a part, each with the class that wins on it."""
+    """Divide a part into convex pieces, each with the class that wins on it."""
     scores, size = part.outputs, len(part.cell.generators[0])
     if description.decider.has_boundary:
         scores = [Form([mpz(0)] * size, mpz(1), np.zeros((size, 1 + CHANNELS))), *scores]
@@ -184,7 +184,7 @@ def class_cells(description: Description, part: Part) -> list[tuple[RationalCell
 
 
 def packed_state(state: np.ndarray) -> int:
-    """One unit's state as its integer in a `Pattern`."""
+    """Return one unit's state as its integer in a `Pattern`."""
     return (
         int.from_bytes(np.packbits(state, bitorder="little").tobytes(), "little")
         if state.ndim

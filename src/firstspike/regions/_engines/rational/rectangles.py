@@ -1,4 +1,4 @@
-"""The polygons of a rectangle, in rational arithmetic."""
+"""The parts of a partition of a rectangle become polygons here, in rational arithmetic."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,20 +17,20 @@ INNER_EDGE = -2
 
 @dataclass(frozen=True)
 class Tile:
-    """A convex polygon with one pattern."""
+    """A tile is a convex polygon with one pattern."""
 
     pattern: Pattern
     vertices: tuple[Point, ...]
-    """Counter-clockwise. A straight side has a vertex wherever its entry in `edge_layers` changes."""
+    """The vertices run counter-clockwise. A straight side has one wherever `edge_layers` changes along it."""
     edge_layers: tuple[int, ...]
-    """For the edge from each vertex to the next, the first layer whose state differs across it.
+    """The edge from each vertex to the next has the first layer whose state differs across it.
 
-    It is `BOX_EDGE` on the box and `INNER_EDGE` between two tiles of one region.
+    An edge on the box has `BOX_EDGE`, and one between two tiles of one region has `INNER_EDGE`.
     """
     part: Part
     ring: list[Edge]
     contact_layers: list[list[int]]
-    """For each edge of the ring, the layer of each of its contacts."""
+    """Each edge of the ring has the layer of each of its contacts."""
 
     @property
     def contacts(self) -> list[tuple[Contact, int]]:
@@ -44,7 +44,7 @@ class Tile:
 
 
 def tiles_of(description: Description, parts: Sequence[Part], exact: bool) -> list[Tile]:
-    """The parts of a partition of a plane, as polygons that know their neighbours."""
+    """Return the parts of a partition of a plane, as polygons that know their neighbours."""
     rings = [ring_of(number, part.cell) for number, part in enumerate(parts)]
     find_contacts([part.cell for part in parts], rings, not rounding_share(description, exact))
     layers = [stage.layer for stage in description.stages]
@@ -66,7 +66,7 @@ def area(vertices: Sequence[Point]) -> mpq:
 
 
 def _corners(edge: Edge, across: list[int]) -> list[tuple[Point, int]]:
-    """The start of each stretch of an edge that one layer made, and that layer."""
+    """Return the start of each stretch of an edge that one layer made, and that layer."""
     if not across:
         # Off the box, only an edge as short as rounding has no neighbour.
         return [(edge.start, BOX_EDGE if edge.on_box else INNER_EDGE)]

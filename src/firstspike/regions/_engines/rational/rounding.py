@@ -1,4 +1,4 @@
-"""Telling the cells that exist only because the stored parameters were rounded.
+"""Some cells exist only because the stored parameters were rounded. This module tells which.
 
 If a cell would vanish under a tiny change of its half-spaces, a positive combination of them is tiny all
 over it, and so is one of them. The arithmetic stays exact: such a cut is simply not made.
@@ -23,7 +23,7 @@ _SHORTENED_FLOOR = 2.0 ** -(PRECISION // 2)
 
 
 def slack(errors: Floats, scale: mpz) -> Slack:
-    """The slack of a normal that is `scale` times a function with these derivatives."""
+    """Return the slack of a normal that is `scale` times a function with these derivatives."""
     constant, *slopes = (ROUNDING * typical(errors)).tolist()
     if not math.isfinite(constant + sum(slopes)):
         raise ValueError("the network's values overflow float64; rescale it or pass exact=True")
@@ -31,7 +31,7 @@ def slack(errors: Floats, scale: mpz) -> Slack:
 
 
 def margin(cell: RationalCell, halfspace: Halfspace, vector: Vector) -> mpfr:
-    """The value of the half-space at a vector that rounding can explain."""
+    """Return the value of the half-space at a vector that rounding can explain."""
     if halfspace.slack is None:
         return mpfr(0)
     constant, slopes, sizes = halfspace.slack.constant, halfspace.slack.slopes, list(map(abs, vector[1:]))
@@ -41,7 +41,7 @@ def margin(cell: RationalCell, halfspace: Halfspace, vector: Vector) -> mpfr:
 
 
 def negligible(cell: RationalCell, halfspace: Halfspace) -> bool:
-    """Whether no point of the cell lies inside the half-space by more than rounding."""
+    """Return whether no point of the cell lies inside the half-space by more than rounding."""
     if halfspace.slack is None:
         return False
     depths = {}
@@ -62,7 +62,7 @@ def negligible(cell: RationalCell, halfspace: Halfspace) -> bool:
 
 
 def _stays_inside(cell: RationalCell, place: int, halfspace: Halfspace) -> bool:
-    """Whether rounding moves a vertex or a ray with the half-space, so that its small depth is no accident.
+    """Return whether rounding moves a generator along with the half-space, so that its depth is real.
 
     That is so in a steep network, where an error far upstream shifts many close boundaries as one.
     """
@@ -92,7 +92,7 @@ def _stays_inside(cell: RationalCell, place: int, halfspace: Halfspace) -> bool:
 
 
 def _errors_at(cell: RationalCell, halfspace: Halfspace, vertex: Vector) -> list[mpq]:
-    """The derivatives of a half-space's value at a vertex, and then the size of their terms."""
+    """Return the derivatives of a half-space's value at a vertex, and then the size of their terms."""
     if halfspace.slack is None:
         return [mpq(0)] * (CHANNELS + 1)
     _, _, errors, scale = halfspace.slack
@@ -101,29 +101,29 @@ def _errors_at(cell: RationalCell, halfspace: Halfspace, vertex: Vector) -> list
 
 
 def thin(cell: RationalCell) -> bool:
-    """Whether rounding explains all of the cell's depth behind one of its half-spaces."""
+    """Return whether rounding explains all of the cell's depth behind one of its half-spaces."""
     return any(negligible(cell, cell.halfspaces[index]) for index in reversed(cell.touching()))
 
 
 def thin_face(face: RationalCell, index: int) -> bool:
-    """The same for a face on the half-space `index`, whose own rounding may be all that made it."""
-    own = face.halfspaces[index]
+    """Return whether a face on the half-space `index` is thin, given that half-space's rounding too."""
+    plane = face.halfspaces[index]
     walls = (face.halfspaces[other] for other in reversed(face.touching()) if other != index)
-    return any(negligible(face, _with_slack_of(face, own, wall)) for wall in walls)
+    return any(negligible(face, _with_slack_of(face, plane, wall)) for wall in walls)
 
 
 def _with_slack_of(cell: RationalCell, other: Halfspace, halfspace: Halfspace) -> Halfspace:
-    """The half-space with the larger slack of the two, as a distance. Its errors stay its own."""
+    """Give a half-space the slack of another where that is the larger distance. Its errors stay its own."""
     if other.slack is None:
         return halfspace
-    own = halfspace.slack or slack(np.zeros_like(other.slack.errors), mpz(1))
+    before = halfspace.slack or slack(np.zeros_like(other.slack.errors), mpz(1))
     ratio = mpq(*(max(map(abs, one.normal[1:])) for one in (halfspace, other)))
-    constant, slopes = (
-        max(own.constant, ratio * other.slack.constant),
-        [ratio * one for one in other.slack.slopes],
+    constant = max(before.constant, ratio * other.slack.constant)
+    slopes = [ratio * one for one in other.slack.slopes]
+    slopes = (
+        list(map(max, before.slopes, slopes)) if cell.by_axis else max(list(before.slopes), slopes, key=sum)
     )
-    slopes = list(map(max, own.slopes, slopes)) if cell.by_axis else max(list(own.slopes), slopes, key=sum)
-    return Halfspace(halfspace.normal, own._replace(constant=constant, slopes=slopes))
+    return Halfspace(halfspace.normal, before._replace(constant=constant, slopes=slopes))
 
 
 def divide(cell: RationalCell, halfspace: Halfspace) -> tuple[RationalCell | None, RationalCell | None]:
@@ -139,12 +139,12 @@ def divide(cell: RationalCell, halfspace: Halfspace) -> tuple[RationalCell | Non
 
 
 def firm_facets(cell: RationalCell) -> list[int]:
-    """The facets that are larger than rounding."""
+    """Return the facets that are larger than rounding."""
     return [index for index in cell.facets() if not thin_face(cell.face(index), index)]
 
 
 def _beyond_margin(normal: Vector, slack: Slack, cell: RationalCell) -> Iterator[Vector]:
-    """Half-spaces that meet where `normal` exceeds its margin, the most telling in the cell first."""
+    """Yield half-spaces that meet where `normal` exceeds its margin, the most telling in the cell first."""
     if cell.by_axis:
         sizes = [mpq(size) for size in (slack.constant, *slack.slopes)]
         scale = lcm(*(size.denominator for size in sizes))

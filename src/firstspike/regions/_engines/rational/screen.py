@@ -1,4 +1,4 @@
-"""A look in float64 that spares the rational engine most neurons of a wide layer.
+"""A first look in float64 spares the rational engine most neurons of a wide layer.
 
 On a small cell nearly every neuron keeps one causal set, and by a wide margin. Floats can show that, since
 each arrival is rounded only once, from its exact value at a vertex.
@@ -18,23 +18,23 @@ NEAR_TIE_BITS = 20
 """A potential is examined for a tie only if it agrees with the threshold to this many bits."""
 _NEAR_A_TIE = 2.0 ** (1 - NEAR_TIE_BITS)
 _FLOAT_ERROR = 2.0**-36
-"""More than the share of its terms by which a sum of floats can be off."""
+"""A sum of floats is off by less than this share of its terms."""
 _FEWEST_INPUTS = 8
 """Integers are quicker for a neuron with fewer inputs."""
 _NUMBERS_AT_ONCE = 1 << 18
 
 
 class Outlook(NamedTuple):
-    """What floats can tell of one neuron on a cell, and so on every part of that cell."""
+    """An outlook is what floats can tell of one neuron on a cell, and so on every part of that cell."""
 
     causal: list[int] | None = None
-    """The neuron's causal set, if it surely has only one."""
+    """This is the neuron's causal set, if it surely has only one."""
     harmless: Mask | None = None
-    """For each input, whether the potential surely stays below the threshold at its arrival."""
+    """An input is marked if the potential surely stays below the threshold at its arrival."""
 
 
 class Screen:
-    """The neurons of one stage, where their inputs have these forms. A silent input has the form None."""
+    """A screen looks at the neurons of a stage whose inputs have these forms. A silent input has None."""
 
     def __init__(self, layer: RampNeurons, sources: Sequence[Form | None]) -> None:
         self._layer, self._forms = layer, [form for form in sources if form]
@@ -65,8 +65,8 @@ class Screen:
         by_input = np.zeros((len(weight), layer.weight.shape[1]), bool)
         by_input[:, spiking] = harmless
         return [
-            Outlook(spiking[own].tolist() if sure else None, row)
-            for own, sure, row in zip(causal, is_sure, by_input, strict=True)
+            Outlook(spiking[members].tolist() if sure else None, row)
+            for members, sure, row in zip(causal, is_sure, by_input, strict=True)
         ]
 
 
@@ -82,7 +82,7 @@ def _values_at_vertices(forms: Sequence[Form], cell: RationalCell) -> Floats:
 def _examine(
     arrivals: Floats, weight: Floats, threshold: Floats, drain: Floats, deadline: float | None
 ) -> tuple[Mask, Mask, Mask]:
-    """Each neuron's causal set at the centre, whether it holds everywhere, and the harmless arrivals.
+    """Return each neuron's causal set at the centre, whether it holds everywhere, and the harmless arrivals.
 
     `arrivals` is `[vertices, units or 1, inputs]`. A deadline is taken as one more arrival, of no weight.
     """
@@ -120,7 +120,7 @@ def _examine(
 
 
 def _potentials(arrivals: Floats, weight: Floats, sorted_by: Floats) -> Floats:
-    """The potential at each arrival, from the inputs that come before it in the order of `sorted_by`."""
+    """Return the potential at each arrival, from the inputs before it in the order of `sorted_by`."""
     order = sorted_by.argsort(2)
     times, weights = np.take_along_axis(arrivals, order, 2), np.take_along_axis(weight[None], order, 2)
     potentials = weights.cumsum(2) * times - (weights * times).cumsum(2)

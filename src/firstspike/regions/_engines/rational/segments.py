@@ -1,4 +1,4 @@
-"""The pieces of a segment, in rational arithmetic."""
+"""The parts of a partition of a segment become ordered pieces here, in rational arithmetic."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -14,12 +14,12 @@ from firstspike.regions._engines.rational.irrational import rounding_share
 from firstspike.regions._engines.rational.partition import Outputs, Part, Partition, Pattern
 
 _MIDWAY = mpq(509, 1021)
-"""A place near the middle of a segment, but not where boundaries like to lie."""
+"""This place is near the middle of a segment, but not where boundaries like to lie."""
 
 
 @dataclass(frozen=True)
 class Piece:
-    """A longest interval of a segment with one pattern. The segment runs from 0 to 1."""
+    """A piece is a longest interval of a segment with one pattern. The segment runs from 0 to 1."""
 
     pattern: Pattern
     start: mpq
@@ -28,7 +28,7 @@ class Piece:
 
 
 class Segment:
-    """The inputs `start + s·(end − start)` for `s` from 0 to 1. `exact` is that of `Partition`."""
+    """A segment is `start + s·(end − start)` for `s` from 0 to 1. `exact` is as in `Partition`."""
 
     def __init__(
         self, description: Description, start: Iterable[float], end: Iterable[float], exact: bool
@@ -44,7 +44,7 @@ class Segment:
         ]
 
     def parts_between(self, low: mpq, high: mpq) -> Iterator[Part]:
-        """The parts between two values of `s`, in no order. Their vertices and outputs are in `s`."""
+        """Yield the parts between two values of `s`, in no order. Their vertices and outputs are in `s`."""
         for base, partition in self._halves:
             first, last = low - base, high - base
             walls = (-first.numerator, first.denominator), (last.numerator, -last.denominator)
@@ -61,7 +61,10 @@ def _shifted(part: Part, base: int) -> Part:
 
 
 def pieces_of(parts: Iterable[Part]) -> list[Piece]:
-    """The pieces that parts of a segment make, in order. With negative weights a pattern may come back."""
+    """Return the pieces that parts of a segment make, in order.
+
+    With negative weights a pattern may come back.
+    """
     ends = [(sorted(rational_point(vertex)[0] for vertex in part.cell.generators), part) for part in parts]
     pieces: list[Piece] = []
     for (start, end), part in sorted(ends, key=lambda pair: pair[0]):

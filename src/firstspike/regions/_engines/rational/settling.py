@@ -1,4 +1,4 @@
-"""Searching the cell of a doubt in rational arithmetic.
+"""A doubt is settled by searching its cell in rational arithmetic.
 
 The cell's walls are only as good as float64 made them. So the search covers a slightly larger cell, and keeps
 the part in which the units that were already decided have their states. That part has the true walls.
@@ -17,12 +17,12 @@ from firstspike.regions._engines.rational.forms import integers
 from firstspike.regions._engines.rational.partition import Part, Partition, packed_state
 
 _OVERHANG = 256 * ROUNDING
-"""How far a wall is moved outwards, as a share of its size. A thinner strip might be taken for rounding."""
+"""A wall is moved outwards by this share of its size. A thinner strip might be taken for rounding."""
 _WALL_ERROR = 8 * ROUNDING
 
 
 def parts_of_doubt(partition: Partition, doubt: Doubt, leading: int) -> Iterator[Part]:
-    """The convex parts that fill a doubt's cell. The program has left out some `leading` stages."""
+    """Yield the convex parts that fill a doubt's cell. The program has left out some `leading` stages."""
     guide = integers([1, *doubt.point.tolist()])[0] if doubt.states is None else None
     for part in partition.within(_wider_walls(doubt), _known_states(partition, doubt, leading), guide):
         # With negative weights a wall may only have made a region convex, so that no state ends there.
@@ -31,12 +31,12 @@ def parts_of_doubt(partition: Partition, doubt: Doubt, leading: int) -> Iterator
 
 
 def parts_around_doubt(partition: Partition, doubt: Doubt) -> Iterator[Part]:
-    """The parts of the slightly larger cell, among which are all neighbours of the doubt's own."""
+    """Return the parts of the slightly larger cell, among which are all neighbours of the doubt's own."""
     return partition.within(_wider_walls(doubt), {})
 
 
 def _known_states(partition: Partition, doubt: Doubt, leading: int) -> dict[int, int | None]:
-    """The state of each decided unit by its node, or None if the doubt does not say which it is."""
+    """Return the state of each decided unit by its node, or None if the doubt does not say which it is."""
     known: dict[int, int | None] = {}
     for k, stage in enumerate(partition.description.stages[leading:][: doubt.stage + 1]):
         if not stage.primitive.is_affine:
@@ -50,7 +50,11 @@ def _known_states(partition: Partition, doubt: Doubt, leading: int) -> dict[int,
 
 
 def _wider_walls(doubt: Doubt) -> list[Vector]:
-    """No wall is sure all along a cell without end, so only the known states bound its search."""
+    """Return the doubt's walls, moved outwards.
+
+    No wall is sure all along a cell without end, so such a cell gets none, and only the known states bound
+    it.
+    """
     if doubt.reach == math.inf:
         return []
     walls = doubt.walls.copy()
@@ -63,7 +67,7 @@ def _normals(walls: Floats) -> list[Vector]:
 
 
 def _passed_walls(cell: RationalCell, doubt: Doubt) -> np.ndarray:
-    """Which of the doubt's walls the cell reaches beyond, by more than their rounding."""
+    """Return which of the doubt's walls the cell reaches beyond, by more than their rounding."""
     vectors = np.array([[float(entry / max(map(abs, one))) for entry in one] for one in cell.spanning()])
     reaches = np.column_stack([vectors[:, 0], abs(vectors[:, 1:]).sum(1)])
     return (doubt.walls @ vectors.T < -_WALL_ERROR * doubt.sizes @ reaches.T).any(1)

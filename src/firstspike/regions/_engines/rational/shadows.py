@@ -1,4 +1,4 @@
-"""How a cell's forms would change if the stored parameters had been rounded otherwise.
+"""Shadows tell how a cell's forms would change if the stored parameters had been rounded otherwise.
 
 A form's *shadow* is an array `[coefficients, 1 + CHANNELS]` of floats: the form itself, and then its
 derivative along each of some random relative changes of all parameters (see `ties`). An offset
@@ -20,23 +20,26 @@ from firstspike._support.arrays import Floats
 
 @dataclass(frozen=True, eq=False)
 class StageChanges:
-    """Of one stage's parameters. Weight `[j, i]` changes by `by_unit[j]·by_input[i]` of itself."""
+    """These are the random changes of one stage's parameters.
+
+    Weight `[j, i]` changes by `by_unit[j]·by_input[i]` of itself.
+    """
 
     primitive: Any
     by_unit: Floats
     by_input: Floats
     constant: Floats
-    """Of each bias, threshold or drain, or of the knot."""
+    """This is the change of each bias, threshold or drain, or of the knot."""
     offset: float = 0.0
-    """Of the inputs of a linear stage."""
+    """The inputs of a linear stage share this offset, which is not changed."""
     delay: Floats | None = None
-    """The part of each delay that is rounded on its own, or the size of each factor's relative error."""
+    """This is the part of each delay that is rounded apart, or the size of each factor's relative error."""
     deadline: Floats | None = None
     share: float = 1.0
-    """How large all these changes are, beside those that stand for the rounding of a float."""
+    """All these changes are this share of the ones that stand for the rounding of a float."""
 
     def linear(self, sources: Floats) -> Floats:
-        """The derivatives of a linear stage's forms, from the shadows of its inputs."""
+        """Return the derivatives of a linear stage's forms, from the shadows of its inputs."""
         values = sources[..., :1].copy()
         values[:, 0] -= self.offset
         with np.errstate(over="ignore", invalid="ignore"):
@@ -46,7 +49,7 @@ class StageChanges:
         return errors
 
     def potential(self, unit: int, inputs: list[int], arrivals: Floats, moment: Floats) -> Floats:
-        """The derivatives of a neuron's threshold less the potential that `inputs` have made at a moment."""
+        """Return the derivatives of a neuron's threshold less the potential of `inputs` at a moment."""
         with np.errstate(over="ignore", invalid="ignore"):
             gaps = arrivals[inputs] - moment
             terms = gaps[..., 1:] + gaps[..., :1] * (self.by_input[inputs] * self.by_unit[unit])[:, None]
@@ -57,7 +60,7 @@ class StageChanges:
         return errors
 
     def arrivals(self, unit: int, sources: Floats) -> Floats:
-        """The shadows of what a neuron hears, from those of the stage's inputs and, last, of its deadline."""
+        """Return the shadows of a neuron's arrivals, from those of the stage's inputs and its deadline."""
         if self.delay is None:
             return sources
         arrivals = sources.copy()
@@ -75,7 +78,7 @@ class StageChanges:
 def parameter_changes(
     description: Description, inputs: Floats, share: float
 ) -> tuple[Floats, list[StageChanges]]:
-    """The shadows of the inputs, whose forms are given, and the changes in each stage."""
+    """Return the shadows of the inputs, whose forms are given, and the changes in each stage."""
     view = restrict(description, inputs[:, 0], inputs[:, 1:].T)
     counts = [inputs.size, *(2 * len(stage.nodes) + len(stage.sources) + 1 for stage in view.stages)]
     drawn: Iterator[Floats] = iter(np.split(share * draws(sum(counts)), np.cumsum(counts)))
@@ -83,9 +86,9 @@ def parameter_changes(
     stages: list[StageChanges] = []
     # Only where each stage reads just the one before it do all paths share a delay.
     common_delays, in_turn = 0.0, all(stage.reads.blocks == (stage.index,) for stage in view.stages)
-    for index, (stage, own) in enumerate(zip(view.stages, drawn, strict=False)):
+    for index, (stage, numbers) in enumerate(zip(view.stages, drawn, strict=False)):
         layer, units = stage.primitive, len(stage.nodes)
-        by_unit, constant, by_input, (last,) = np.split(own, [units, 2 * units, -1])
+        by_unit, constant, by_input, (last,) = np.split(numbers, [units, 2 * units, -1])
         if isinstance(layer, ExponentialNeurons):
             # A time `t` that is off by a share of itself moves `exp(t / τ)` by `t / τ` times that share.
             delay = None if layer.factor is None else 1 + np.log(layer.factor)

@@ -1,4 +1,4 @@
-"""What to report about one cell, also when some of its vertices are very far away."""
+"""These functions measure one cell, also when some of its vertices are very far away."""
 
 from gmpy2 import mpq
 
@@ -9,7 +9,7 @@ _NEAR = 2**12
 
 
 def central_point(cell: RationalCell) -> Vector:
-    """An interior point that is not much further from the origin than it must be."""
+    """Return an interior point that is not much further from the origin than it must be."""
     point = cell.inner_point()
     reach = max(map(abs, point[1:]), default=0)
     radius = 16
@@ -21,7 +21,7 @@ def central_point(cell: RationalCell) -> Vector:
 
 
 def is_bounded(cell: RationalCell, facets: list[int], point: Vector) -> bool:
-    """Whether the cell ends in every direction. Facets that are parallel up to rounding never meet."""
+    """Return whether the cell ends in every direction. Facets that are parallel up to rounding never meet."""
     if cell.lines:
         return False
     halfspaces = [cell.halfspaces[index] for index in facets]
@@ -39,12 +39,12 @@ def _within(cell: RationalCell, radius: int) -> RationalCell | None:
 
 
 def volume(cell: RationalCell) -> mpq:
-    """Of a cell without rays or lines."""
+    """Return the volume of a cell that has no rays or lines."""
     corners = [rational_point(generator) for generator in cell.generators]
     walls = [{k for k, tight in enumerate(cell.tight) if tight >> index & 1} for index in cell.facets()]
 
     def pyramids(face: frozenset[int], steps: list[list[mpq]]) -> mpq:
-        """From the face's first vertex, with `steps` to the earlier tips in echelon form."""
+        """Sum the pyramids from a face's first vertex. `steps` lead to the earlier tips, in echelon form."""
         if len(steps) == len(corners[0]):
             return mpq(1)
         total, tip = mpq(0), min(face)
