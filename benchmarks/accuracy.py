@@ -1,6 +1,7 @@
 """The accuracies of all-spiking networks: `python -m benchmarks.accuracy [ROW ...]`.
 
-`MNIST` and `FASHION_MNIST` may name folders of those files. `YIN_YANG` names one with the published points.
+`MNIST`, `FASHION_MNIST` and `CIFAR10` may name folders of those files. `YIN_YANG` names one with the
+published points.
 """
 
 import os
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 
 from benchmarks.rows import print_rows
-from firstspike import SpikeLayer, lab
+from firstspike import SpikeConv2d, SpikeLayer, lab
 from firstspike.lab import Architecture, Recipe
 from firstspike.network import Legend
 
@@ -26,16 +27,15 @@ class Row(NamedTuple):
     seeds: int = 3
     shift: int = 0
     frozen: slice = slice(0)
-    """Among the spiking layers."""
+    """Among the spiking layers and convolutions."""
+    samples: int | None = None
+    """So many of the training samples are used, or else all."""
 
     def twin(self, **changes: float) -> "Row":
         """With the same sizes, dropout and augmentation, and the rate that suits it."""
         architecture = replace(self.architecture, model="relu", encoder=0)
-        pixels = (
-            0.1
-            if self.recipe.input_dropout is None and self.data != "yin-yang"
-            else self.recipe.input_dropout
-        )
+        drops_by_default = self.data != "yin-yang" and not self.architecture.convolutions
+        pixels = 0.1 if self.recipe.input_dropout is None and drops_by_default else self.recipe.input_dropout
         recipe = replace(self.recipe, **{"learning_rate": 0.003, "input_dropout": pixels} | changes)
         return self._replace(architecture=architecture, recipe=recipe)
 
@@ -45,14 +45,14 @@ DEEP = Row("mnist", Architecture((128,) * 8, "all-spiking"))
 WITH_ENCODER = Row("mnist", Architecture((128,) * 8))
 MNIST_CONVOLUTIONS = Row(
     "mnist",
-    Architecture((128,), "all-spiking", convolutions="32x5,pool,32x5,pool"),
+    Architecture((128,), "all-spiking", normalize=False, convolutions="32x5,pool,32x5,pool"),
     Recipe(epochs=8, batch_size=64, learning_rate=0.007, input_dropout=0),
     seeds=1,
     shift=1,
 )
 FASHION_CONVOLUTIONS = Row(
     "fashion-mnist",
-    Architecture((256,), "all-spiking", convolutions="32,pool,64,pool"),
+    Architecture((256,), "all-spiking", normalize=False, convolutions="32,pool,64,pool"),
     Recipe(epochs=14, batch_size=64, learning_rate=0.007, input_dropout=0),
     seeds=1,
 )
@@ -60,6 +60,26 @@ YIN_YANG = Row(
     "yin-yang",
     Architecture((30,), "all-spiking", delays=True, tau_mem=1, tau_syn=1),
     Recipe(100, batch_size=64),
+)
+CIFAR = Row(
+    "cifar10",
+    Architecture((128,), "all-spiking", convolutions="32,pool,64,64,pool,128,pool"),
+    Recipe(5),
+    seeds=1,
+)
+CIFAR_SMALL = CIFAR._replace(samples=5000)
+CIFAR_RESIDUAL = Row(
+    "cifar10",
+    Architecture((), "all-spiking", convolutions="32,pool,64,64,pool,128,res,pool,res,global"),
+    Recipe(epochs=8, learning_rate=0.007, shift=2, flip=True),
+    seeds=1,
+)
+SHORT_RESIDUAL = CIFAR_RESIDUAL._replace(recipe=Recipe(epochs=2), samples=10_000)
+FASHION_STEADY = Row(
+    "fashion-mnist",
+    Architecture((256,), "all-spiking", convolutions="32,pool,64,64,pool"),
+    Recipe(epochs=8, learning_rate=0.007, flip=True),
+    seeds=1,
 )
 ROWS = {
     "shallow": SHALLOW,
@@ -75,6 +95,19 @@ ROWS = {
     "convolutions-twin": MNIST_CONVOLUTIONS.twin(),
     "fashion": FASHION_CONVOLUTIONS,
     "fashion-twin": FASHION_CONVOLUTIONS.twin(),
+    "fashion-steady": FASHION_STEADY,
+    "fashion-steady-twin": FASHION_STEADY.twin(),
+    "cifar": CIFAR,
+    "cifar-twin": CIFAR.twin(),
+    "cifar-small": CIFAR_SMALL,
+    "cifar-small-twin": CIFAR_SMALL.twin(),
+    "cifar-residual": CIFAR_RESIDUAL,
+    "cifar-residual-twin": CIFAR_RESIDUAL.twin(),
+    "cifar-short": SHORT_RESIDUAL,
+    "cifar-short-frozen-after-first": SHORT_RESIDUAL._replace(frozen=slice(1, -1)),
+    "cifar-short-three-layers": SHORT_RESIDUAL._replace(
+        architecture=replace(SHORT_RESIDUAL.architecture, convolutions="32,pool,64,pool,128,pool,global")
+    ),
     "yin-yang": YIN_YANG,
     "yin-yang-twin": YIN_YANG.twin(learning_rate=0.06, label_smoothing=0),
 }
@@ -98,9 +131,12 @@ def load(name: str, model: str) -> lab.Dataset:
 def measure(name: str) -> list[str]:
     row, accuracies, costs = ROWS[name], [], []
     data = load(row.data, row.architecture.model)
+    data = replace(data, train=data.train.subset(slice(row.samples)))
     for seed in range(row.seeds):
         network = lab.new_network(data, row.architecture, seed)
-        for layer in [one for one in network if isinstance(one, SpikeLayer)][row.frozen]:
+        for layer in [one for one in network.modules() if isinstance(one, SpikeLayer | SpikeConv2d)][
+            row.frozen
+        ]:
             layer.requires_grad_(False)
         augment = lab.Shift(row.shift, (28, 28)) if row.shift else None
         accuracies.append(lab.train(data, network, replace(row.recipe, seed=seed), augment=augment).accuracy)

@@ -88,3 +88,23 @@ def test_bad_input_is_refused_before_training(run, tmp_path, monkeypatch, argume
     assert message in err
     assert "epoch" not in err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_residual_network_reports_its_causal_inputs(run, tmp_path):
+    network = ["--model", "all-spiking", "--convolutions", "4,pool,res,global", "--depth", 0]
+    options = [
+        "--data",
+        "digits",
+        *network,
+        "--epochs",
+        1,
+        "--flip",
+        "--cutout",
+        2,
+        "--out",
+        tmp_path / "a.json",
+    ]
+    *convolutions, sums, last = json.loads(run("train", *options, "--json")[1])["causal_shares"]
+    assert len(convolutions) == 3
+    assert max(*convolutions, last) < 0.95 < sums
+    assert re.search(r"causal, by layer: (\d+%, ){4}\d+%", run("train", *options)[1])

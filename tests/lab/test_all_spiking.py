@@ -189,9 +189,7 @@ def test_default_layers_learn_in_a_plain_loop(signed, rate):
 def test_the_twin_has_the_same_sizes(shape, text):
     options = {"convolutions": text, "image_shape": shape}
     ours, twin = (fs.classifier(72, [7], 3, model=model, **options) for model in ("all-spiking", "relu"))
-    shapes = [
-        [tuple(layer.weight.shape) for layer in one if hasattr(layer, "weight")] for one in (ours, twin)
-    ]
+    shapes = [[tuple(weight.shape) for weight in one.parameters() if weight.ndim > 1] for one in (ours, twin)]
     assert shapes[0] == shapes[1]
     assert shapes[0][0][1] == {(3, 6, 4): 3, (6, 4, 3): 3, (2, 1, 36): 2}.get(shape, 1)
     assert ours(torch.rand(5, 72)).shape == twin(torch.rand(5, 72)).shape == (5, 3)
@@ -208,7 +206,7 @@ def test_the_twin_has_the_same_sizes(shape, text):
         ({"convolutions": "99999,99999", "image_shape": (4, 4)}, "the limit is"),
         ({"convolutions": "4", "image_shape": (4, 4), "model": "spiking"}, "all-spiking"),
         ({"encoder": 5}, "no encoder"),
-        ({"normalize": True}, "no normalisation"),
+        ({"normalize": True, "tau_mem": 1}, "or leak with normalisation"),
         ({"init": "gaussian"}, "no init 'gaussian'"),
         ({"input_kind": "pixels", "calibration": 255 * torch.rand(4, 16)}, "which pixels cannot"),
         ({"calibration": torch.zeros(4, 16)}, "no spike reaches"),

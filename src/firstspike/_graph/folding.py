@@ -62,7 +62,7 @@ def plain_chain(description: Description) -> Description | None:
         isinstance(layer, Relu)
         or (isinstance(layer, Clamp) and (layer.low, layer.high) == (0, None))
         or (isinstance(layer, Affine) and layer.rows == 1)
-        or (isinstance(layer, Spike | Graph) and layer.rows == 1 and layer.response.is_linear)
+        or (isinstance(layer, Spike | Graph) and _is_plain_ramp(layer))
         or (isinstance(layer, Scaling) and len(layer.scale) <= _WIDEST_DIAGONAL)
         for layer in description.layers
     )
@@ -71,6 +71,10 @@ def plain_chain(description: Description) -> Description | None:
     chain = replace(description, layers=tuple(map(_plain, description.layers)))
     # Spike times stay times under a clamp, but not under a ReLU.
     return chain if chain.smallest_wins == description.smallest_wins else None
+
+
+def _is_plain_ramp(layer: Spike | Graph) -> bool:
+    return layer.rows == 1 and layer.response.is_linear and layer.current is None
 
 
 def _plain(layer: Operation) -> Operation:

@@ -7,7 +7,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
-from torch import nn
+from torch import Tensor, nn
+
+from firstspike._graph.image_layout import rearranged
 
 InputKind = Literal["pixels", "features", "times"]
 Decision = Literal["largest", "smallest"]
@@ -123,6 +125,10 @@ class Legend:
         """Give the name of each class, or its number. A single logit's one name is that of class 1."""
         names = self.class_names or tuple(map(str, range(count)))
         return (f"not {names[0]}", *names) if (len(names), count) == (1, 2) else names
+
+    def flattened(self, images: Tensor) -> Tensor:
+        """Turn a batch of images into rows, with the channels at the end that `image_shape` states."""
+        return rearranged(images.flatten(1), images.shape[1:], self.image_shape)
 
     def check_sizes(self, inputs: int, outputs: int) -> None:
         encoded = [name for column in self.columns for name in column.input_names] if self.columns else None

@@ -1,6 +1,7 @@
 """Values as spike times, and dropping spikes."""
 
 import math
+from numbers import Real
 from typing import Any
 
 import torch
@@ -17,7 +18,9 @@ class LatencyCode(RecordsSettings):
     """Codes values `[..., inputs]` as spike times: `high` or more spikes at 0, and `low` at `duration`.
 
     Args:
-        low, high: One for each input. The module is float32 if `low` is, and otherwise float64.
+        low, high: Two numbers, or tensors of one shape that broadcasts to a sample, such as `[3, 1, 1]` for
+            colour images. Vectors have one for each input, also of an image `[batch, channels, height,
+            width]`. With tensors, the module is float32 if `low` is, and otherwise float64.
         duration: The time from the earliest spike to the latest.
         zero_spikes: Let a value of `low` or less spike at `duration`. By default it never spikes.
         reference: Add one more output, which always spikes at 0. Neurons see only the differences between
@@ -25,6 +28,8 @@ class LatencyCode(RecordsSettings):
 
     >>> LatencyCode([0, 0, 0], [4, 4, 4])(torch.tensor([9.0, 1.0, 0.0])).tolist()
     [0.0, 0.75, inf]
+    >>> LatencyCode()(torch.rand(5, 3, 32, 32)).shape
+    torch.Size([5, 3, 32, 32])
     """
 
     low: Tensor
@@ -33,8 +38,8 @@ class LatencyCode(RecordsSettings):
 
     def __init__(
         self,
-        low: Any,
-        high: Any,
+        low: Any = 0.0,
+        high: Any = 1.0,
         *,
         duration: float = 1.0,
         zero_spikes: bool = False,
@@ -42,22 +47,36 @@ class LatencyCode(RecordsSettings):
     ) -> None:
         super().__init__()
         check_duration(duration)
-        low = as_floats_on_device("low", low)
+        low = as_floats_on_device("low", low, torch.get_default_dtype() if isinstance(low, Real) else None)
         high = as_floats_on_device("high", high, low.dtype).to(low.device)
-        if low.ndim != 1 or low.shape != high.shape or not len(low):
-            raise ValueError("low and high must be vectors of one length")
+        if low.shape != high.shape or not low.numel():
+            raise ValueError(
+                "low and high must be two numbers, vectors of one length or tensors of one shape"
+            )
+        if reference and low.ndim > 1:
+            raise ValueError(
+                "a reference has no place in images, so it needs numbers or vectors as low and high"
+            )
         if is_readable(low) and not ((low < high) & (high - low).isfinite()).all():
             raise ValueError("low and high must be finite, and each low must be below its high")
-        self.in_features, self.out_features = len(low), len(low) + reference
+        self.in_features = len(low) if low.ndim == 1 else None
+        self.out_features = len(low) + reference if low.ndim == 1 else None
         self.duration, self.zero_spikes, self.reference = float(duration), bool(zero_spikes), bool(reference)
         self.register_buffer("low", low.detach().clone())
         self.register_buffer("high", high.detach().clone())
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.shape[-1:] != (self.in_features,):
-            raise ValueError(f"the input has shape {list(x.shape)}, but needs [..., {self.in_features}]")
-        settings = self.zero_spikes, self.reference, self.duration
-        return guard_silence(_latency(x, self.low, self.high, *settings))
+        low, high, settings = self.low, self.high, (self.zero_spikes, self.reference, self.duration)
+        if self.reference and x.ndim > 2 and x.shape[-1] != self.in_features:
+            raise ValueError(f"a reference has no place in images {list(x.shape)}; flatten them")
+        if low.ndim == 1 and x.shape[-1:] != low.shape:
+            if x.ndim < 3 or x.shape[1:].numel() != len(low):
+                raise ValueError(f"the input has shape {list(x.shape)}, but needs [..., {len(low)}]")
+            low, high = low.view(x.shape[1:]), high.view(x.shape[1:])
+        sizes = zip(reversed(low.shape), reversed(x.shape), strict=False)
+        if max(low.ndim, 1) > x.ndim or any(size not in (1, given) for size, given in sizes):
+            raise ValueError(f"the input has shape {list(x.shape)}, but low and high {list(low.shape)}")
+        return guard_silence(_latency(x, low, high, *settings))
 
     def _settings(self) -> dict[str, Any]:
         settings: dict[str, Any] = {"zero_spikes": self.zero_spikes, "reference": self.reference}
@@ -68,7 +87,10 @@ class LatencyCode(RecordsSettings):
 
     def extra_repr(self) -> str:
         return ", ".join(
-            [str(self.in_features), *(f"{name}={one}" for name, one in self._settings().items() if one)]
+            [
+                "x".join(map(str, self.low.shape)) or "any",
+                *(f"{name}={one}" for name, one in self._settings().items() if one),
+            ]
         )
 
 

@@ -157,6 +157,20 @@ class FirstSpikePool2d(nn.Module):
         return f"kernel_size={self.kernel_size}, stride={self.stride}"
 
 
+class GlobalFirstSpikePool2d(nn.Module):
+    """Passes on the earliest spike of each channel of `[batch, channels, height, width]`.
+
+    >>> GlobalFirstSpikePool2d()(torch.rand(5, 8, 4, 4)).shape
+    torch.Size([5, 8])
+    """
+
+    def forward(self, t: Tensor) -> Tensor:
+        if t.ndim not in (3, 4) or not t.shape[-2:].numel():
+            raise ValueError(f"t has shape {list(t.shape)}, but needs [batch, channels, height, width]")
+        size = tuple(t.shape[-2:])
+        return guard_silence(_first_spike_pool(unguarded(t), size, size).flatten(-3))
+
+
 @recorded_whole
 def _first_spike_pool(t: Tensor, kernel_size: tuple[int, ...], stride: tuple[int, ...]) -> Tensor:
     return -nn.functional.max_pool2d(-t, kernel_size, stride)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from firstspike._modules.parameters import Conditions, SpikeParameters
-from firstspike._modules.quantization import is_quantized, quantized
+from firstspike._modules.quantization import is_quantized, quantized, under_one_threshold
+from firstspike._modules.steady import SteadyNeurons
 from firstspike._settings.training import Recipe, group_from
 
 
@@ -64,11 +65,18 @@ class _OnHardware(Conditions):
     def values(
         self, layer: SpikeParameters, weight: Tensor, threshold: Tensor, delay: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        if bits := self.hardware.weight_bits:
+        if (bits := self.hardware.weight_bits) and not _stays_on_a_grid(layer, weight, threshold, bits):
             weight, threshold = quantized(weight, threshold, layer.neuron_of_synapses(), bits, layer.signed)
         if spread := self.hardware.mismatch:
             threshold = mismatched(threshold, spread)
         return weight, threshold, None if delay is None else self._on_the_grid(delay)
+
+    def current(self, layer: SpikeParameters, current: Tensor) -> Tensor:
+        return (
+            under_one_threshold(current, layer._in_effect("threshold"))
+            if self.hardware.weight_bits
+            else current
+        )
 
     def heard(self, t: Tensor) -> Tensor:
         return self.sent(t) if self.is_first else self._on_the_grid(t)
@@ -82,6 +90,12 @@ class _OnHardware(Conditions):
             return t
         # The sum in this order keeps two spikes of one step exactly equal.
         return (t.detach() / step).round() * step + (t - t.detach()).nan_to_num(0)
+
+
+def _stays_on_a_grid(layer: SpikeParameters, weight: Tensor, threshold: Tensor, bits: int) -> bool:
+    """Whether a layer is frozen at values that `quantize` will leave as they are."""
+    is_frozen = not any(parameter.requires_grad for parameter in layer.parameters())
+    return is_frozen and is_quantized(weight, threshold, bits, layer.signed)
 
 
 def spiking_layers(network: nn.Module) -> list[SpikeParameters]:
@@ -100,17 +114,26 @@ def quantize(network: nn.Module, bits: int | None) -> None:
     for layer in spiking_layers(network):
         weight, threshold, _ = layer._values()
         if not is_quantized(weight, threshold, bits, layer.signed):
+            if isinstance(layer, SteadyNeurons):
+                layer.current.copy_(under_one_threshold(layer.current, threshold))
             weight, threshold = quantized(weight, threshold, layer.neuron_of_synapses(), bits, layer.signed)
             layer.assign(weight=weight, threshold=threshold)
+
+
+def _rounded_tensors(layer: SpikeParameters) -> list[Tensor]:
+    """List a layer's tensors, but for a timing that a rule chose, which is meant for the rounded weights."""
+    tensors = [*layer.parameters(), *layer.buffers()]
+    if not isinstance(layer, SteadyNeurons) or layer.norm is None:
+        return tensors
+    chosen = {id(one) for one in (layer.threshold_base, layer.current, layer.onset)}
+    return [one for one in tensors if id(one) not in chosen]
 
 
 @contextmanager
 def while_quantized(network: nn.Module, bits: int | None) -> Iterator[None]:
     """Afterwards the spiking layers have their own values again."""
     layers = spiking_layers(network) if bits else []
-    kept = [
-        (one, one.detach().clone()) for layer in layers for one in (*layer.parameters(), *layer.buffers())
-    ]
+    kept = [(one, one.detach().clone()) for layer in layers for one in _rounded_tensors(layer)]
     try:
         quantize(network, bits)
         yield

@@ -59,6 +59,9 @@ class Conditions:
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         return weight, threshold, delay
 
+    def current(self, layer: "SpikeParameters", current: Tensor) -> Tensor:
+        return current
+
     def heard(self, t: Tensor) -> Tensor:
         return t
 

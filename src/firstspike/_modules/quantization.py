@@ -16,7 +16,7 @@ def quantized(
     Signed weights get the levels up to ±(2^(bits − 1) − 1), and others those from 0 to 2^bits − 1.
     """
     # Thresholds learn together. One by one, they would push whole rows past the top level or below the first.
-    common = threshold.log().mean().exp()
+    common = common_threshold(threshold)
     folded, top = weight * (common / threshold).detach()[neuron], 2 ** (bits - signed) - 1
     values = folded.detach()
     scale = _best_range(values.abs(), top) / top
@@ -32,6 +32,15 @@ def quantized(
     # A weight past the top level would be pushed on for ever, to no effect.
     within = folded.clamp(-(top + 0.5) * scale, (top + 0.5) * scale)
     return levels * scale + (within - within.detach()), common.expand_as(threshold)
+
+
+def common_threshold(threshold: Tensor) -> Tensor:
+    return threshold.log().mean().exp()
+
+
+def under_one_threshold(current: Tensor, threshold: Tensor) -> Tensor:
+    """Rescale steady currents as `quantized` rescales their neurons. Like biases, they are not rounded."""
+    return current * (common_threshold(threshold) / threshold).detach()
 
 
 def is_quantized(weight: Tensor, threshold: Tensor, bits: int, signed: bool) -> bool:

@@ -44,6 +44,7 @@ class Network(nn.Sequential):
     """A `Sequential` over `[..., inputs]` that raises an error where a plain one would return NaN.
 
     It converts its input to its own dtype, unless that would merge times. Then it computes in float64.
+    A batch of images, such as `[batch, channels, height, width]`, is flattened in the order of the legend.
     """
 
     def __init__(self, *layers: Any, inputs: int | None = None) -> None:
@@ -57,6 +58,9 @@ class Network(nn.Sequential):
             x = network_input(as_tensor("the input", input), network_dtype(self)).to(
                 torch.get_default_device()
             )
+        if x.ndim > 2 and x.shape[-1] != self.inputs and x.shape[1:].numel() == self.inputs:
+            legend = vars(self).get("legend")
+            x = x.flatten(1) if legend is None else legend.flattened(x)
         if x.ndim == 0 or (self.inputs is not None and x.shape[-1] != self.inputs):
             raise ValueError(f"the input has shape {list(x.shape)}, but needs [..., {self.inputs}]")
         batch = x.shape[:-1]
@@ -109,8 +113,14 @@ class WiredNetwork(Network):
             if view is None:
                 x = _checked_call(layer, index, *given)
             else:
-                parts = given[0].shape[1] // math.prod(view)
-                x = _checked_call(layer, index, given[0].reshape(rows * parts, *view))
+                parts = sum(one.shape[1] for one in given) // math.prod(view)
+                # Several sources share out the channels of one image.
+                channels = (one.shape[1] // (parts * math.prod(view[1:])) for one in given)
+                images = (
+                    one.reshape(rows * parts, count, *view[1:])
+                    for one, count in zip(given, channels, strict=True)
+                )
+                x = _checked_call(layer, index, *images)
                 x = x.reshape(rows, parts * math.prod(x.shape[1:]))
             values = {source: one for source, one in values.items() if last_reader[source] > index}
             if index in last_reader:

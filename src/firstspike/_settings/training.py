@@ -45,7 +45,9 @@ class Architecture:
     )
     init: Init = setting("balanced", "`balanced` trains best. The others are the paper's Init 1 to 4.")
     normalize: bool | None = setting(
-        None, "Batch-normalise between layers. By default on with an encoder and the `balanced` init."
+        None,
+        "Batch-normalise between layers. An all-spiking network does so through steady currents. By default "
+        "on with an encoder and the `balanced` init, with convolutions of pixels, and with `res`.",
     )
     signed: bool | None = setting(None, "Allow negative weights. By default the model and the init decide.")
     shared: bool = setting(False, "Give all neurons of a layer one weight vector.")
@@ -65,7 +67,7 @@ class Architecture:
     convolutions: str | None = setting(
         None,
         "Layers before the dense ones, as in `32x5,pool,64,pool`. "
-        "Each is `pool` or `CHANNELS[xKERNEL][/STRIDE]`.",
+        "Each is `CHANNELS[xKERNEL][/STRIDE]`, `pool`, `global` (pooling) or `res` (a residual block).",
     )
     image_shape: tuple[int, ...] | None = setting(
         None, "The shape of an image, such as 3x32x32, for convolutions and shifts. By default the data's."
@@ -138,13 +140,13 @@ class Recipe:
     input_dropout: float | None = setting(
         None,
         "The share of each training sample to drop: pixels to zero, spikes to silence. By default 0.1 of the "
-        "pixels that an all-spiking network codes as spikes, and otherwise none.",
+        "pixels that an all-spiking network without normalisation codes as spikes, and otherwise none.",
         SHARE,
     )
     temperature: float | None = setting(
         None,
         "The temperature of the first-spike loss. By default 0.05, in the unit of the data "
-        "if they are spike times.",
+        "if they are spike times. With steady layers it is relative to the spread of the outputs.",
         POSITIVE,
     )
     spike_cost: float = setting(
@@ -166,7 +168,13 @@ class Recipe:
         "The standard deviation of the logarithm of a factor on each threshold, drawn for each batch.",
         Limit(lambda spread: 0 <= spread <= 3, "a share from 0 to 3"),
     )
-    shift: int = setting(0, "Move each training image by up to so many pixels along each axis.", at_least(0))
+    shift: int = setting(
+        0, "Move each training image by up to so many pixels along each axis: a padded crop.", at_least(0)
+    )
+    flip: bool = setting(False, "Mirror half of the training images from left to right.")
+    cutout: int = setting(
+        0, "Blank a square of this side at a random place in each training image.", at_least(0)
+    )
 
     def __post_init__(self) -> None:
         check_settings(self)

@@ -353,6 +353,8 @@ def _read_layer(path: Path) -> tuple[Any, Any]:
         fault = "has delays"
     elif layer.deadline is not None:
         fault = "has a deadline"
+    elif layer.current is not None:
+        fault = "has a steady current"
     elif not layer.response.is_linear:
         fault = f"has {layer.response.title}"
     else:

@@ -21,6 +21,8 @@ DeviceName = Annotated[
     str, Option("--device", metavar="NAME", help="Where the network runs: cpu, cuda, cuda:1, mps and so on.")
 ]
 
+_SAMPLES_FOR_SHARES = 16
+
 
 @with_data_options
 @with_setting_options(*TRAINING_GROUPS)
@@ -107,13 +109,15 @@ class _TrainingJob:
 
     def _save_and_report(self, data: "Dataset", recipe: Recipe, result: "Training") -> Report:
         from firstspike import lab
-        from firstspike.network import load, save
+        from firstspike._modules.steady import normalizes_times
+        from firstspike.network import causal_shares, load, save
 
         save(result.network.cpu(), self.out)
         saved = load(self.out)
         accuracy, cost = lab.accuracy(saved, data.test), None
         if self.architecture.model == "all-spiking":
             cost = lab.predict(saved, lab.Inputs(data.name, data.test.x)).cost
+        shares = causal_shares(saved, data.test.x[:_SAMPLES_FOR_SHARES]) if normalizes_times(saved) else None
         if result.checkpoint is not None:
             result.checkpoint.unlink(missing_ok=True)
         document = {
@@ -122,6 +126,7 @@ class _TrainingJob:
             **asdict(replace(data.legend, time_step=recipe.time_step)),
             f"{self.split}_accuracy": accuracy,
             **(cost.summary() if cost else {}),
+            **({"causal_shares": shares} if shares else {}),
             "resumed_after": result.resumed_after,
             "architecture": asdict(self.architecture),
             "recipe": asdict(recipe),
@@ -129,4 +134,7 @@ class _TrainingJob:
         }
         resumed = f" (resumed after epoch {result.resumed_after})" if result.resumed_after else ""
         text = f"Saved {self.out}: {self.split} accuracy {accuracy:.2%}{resumed}"
-        return document, f"{text}\n{cost}" if cost else text
+        text += f"\n{cost}" if cost else ""
+        if shares:
+            text += f"\nInputs that are causal, by layer: {', '.join(f'{one:.0%}' for one in shares)}"
+        return document, text

@@ -8,11 +8,14 @@ from firstspike._graph.files.network_file import load, save
 from firstspike._graph.legend import Legend, legend_of, set_legend
 from firstspike._graph.reading import describe
 from firstspike._modules.coding import LatencyCode, SpikeDropout
-from firstspike._modules.convolution import FirstSpikePool2d, SpikeConv1d, SpikeConv2d
+from firstspike._modules.convolution import FirstSpikePool2d, GlobalFirstSpikePool2d, SpikeConv1d, SpikeConv2d
 from firstspike._modules.layer import SpikeLayer
+from firstspike._modules.residual import SpikeResidual
 from firstspike._modules.sequence import Network, Rescale
 from firstspike._modules.spike_graph import SpikeGraph
-from firstspike.network._causality import causal_sets
+from firstspike._modules.steady import SteadyConv2d, SteadyLayer
+from firstspike._modules.time_norm import TimeNorm
+from firstspike.network._causality import causal_sets, causal_shares
 from firstspike.network._classifiers import classifier
 from firstspike.network._coding import latency_code
 from firstspike.network._decision_cost import DecisionCost, early_spike_loss, with_hidden_spikes
@@ -22,6 +25,7 @@ __all__ = [
     "DecisionCost",
     "Description",
     "FirstSpikePool2d",
+    "GlobalFirstSpikePool2d",
     "LatencyCode",
     "Legend",
     "Network",
@@ -31,8 +35,13 @@ __all__ = [
     "SpikeDropout",
     "SpikeGraph",
     "SpikeLayer",
+    "SpikeResidual",
+    "SteadyConv2d",
+    "SteadyLayer",
+    "TimeNorm",
     "build",
     "causal_sets",
+    "causal_shares",
     "classifier",
     "describe",
     "early_spike_loss",

@@ -13,9 +13,11 @@ from firstspike._modules.coding import LatencyCode, SpikeDropout
 from firstspike._modules.convolution import FirstSpikePool2d, SpikeConv2d
 from firstspike._modules.layer import SpikeLayer
 from firstspike._modules.parameters import SpikeParameters
+from firstspike._modules.residual import SpikeResidual
+from firstspike._modules.steady import SteadyConv2d, SteadyLayer
 from firstspike._modules.time_unit import learn_delays_in
 from firstspike.network._convolutions import Images, Step
-from firstspike.network._initialization import initialize_linear
+from firstspike.network._initialization import calibrate_normalization, initialize_linear
 
 _CALIBRATION_SAMPLES = 64
 _SHARE_OF_PIXELS_THAT_SPIKE = 0.25
@@ -41,6 +43,8 @@ _LAST = FirstValues(2.0, 1.0, 0.2)
 _WIDE, _SPARSEST = 256, 0.05
 _PACE, _FASTEST = 5.0, 3.0
 _RELAYED_SHARE, _RELAY_PACE = 0.7, 0.15
+_FIRST_STEADY: dict[str, Any] = {"lag": 3.0, "length": 1.0}
+"""The first layer fires later, since pixels that came too late for it would be lost to all."""
 
 
 def all_spiking_layers(
@@ -58,7 +62,7 @@ def all_spiking_layers(
     if images is not None:
         layers.append(images)
         for step in steps:
-            if step.channels is None:
+            if step.kind != "convolution":
                 layers.append(FirstSpikePool2d(step.kernel, step.stride))
             else:
                 layers.append(
@@ -77,6 +81,51 @@ def all_spiking_layers(
     return list(network.to(memory_format=torch.channels_last))  # type: ignore[call-overload]
 
 
+def steady_layers(
+    inputs: int,
+    images: Images | None,
+    steps: Sequence[Step],
+    widths: Sequence[int],
+    kind: InputKind,
+    x: Tensor | None,
+    dropout: float,
+) -> list[nn.Module]:
+    """The same sizes as `all_spiking_layers`, with steady currents and normalisation."""
+    layers: list[nn.Module] = [] if kind == "times" else [_code(inputs, kind, x, images is None)]
+    options = _FIRST_STEADY
+    if images is not None:
+        layers.append(images)
+        for step in steps:
+            sizes = *step.channels, step.kernel, step.stride, step.padding
+            if step.kind == "convolution":
+                layers.append(SteadyConv2d(*sizes, **options))
+                options = {}
+            elif step.kind == "res":
+                layers.append(SpikeResidual(SteadyConv2d(*sizes), SteadyConv2d(*sizes)))
+            else:
+                layers.append(FirstSpikePool2d(step.kernel, step.stride))
+        layers.append(nn.Flatten())
+    first = steps[-1].outputs if steps else inputs + (kind == "features")
+    for depth, (fan_in, width) in enumerate(pairwise([first, *widths])):
+        layers += [SpikeDropout(dropout)] * bool(dropout and (depth or steps))
+        layers.append(SteadyLayer(fan_in, width, **options))
+        options = {}
+    network = nn.Sequential(*layers).to(torch.get_default_dtype() if x is None else x.dtype)
+    calibrate_normalization(network, _made_up(inputs, kind) if x is None else x[:_CALIBRATION_SAMPLES])
+    return list(network.to(memory_format=torch.channels_last))  # type: ignore[call-overload]
+
+
+class ReluResidual(nn.Module):
+    """The twin of `SpikeResidual`, as in a ResNet: `relu(x + branch(x))`."""
+
+    def __init__(self, *branch: nn.Module) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(*branch)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x + self.branch(x)).relu()
+
+
 def relu_layers(
     inputs: int,
     images: Images | None,
@@ -86,17 +135,21 @@ def relu_layers(
     dropout: float,
 ) -> list[nn.Module]:
     """The twin: the same sizes, with a ReLU for each hidden neuron and a maximum for each first spike."""
+
+    def convolution(step: Step) -> list[nn.Module]:
+        weighting = initialize_linear(nn.Conv2d(*step.channels, step.kernel, step.stride, step.padding))
+        return [weighting, *[nn.BatchNorm2d(step.channels[1])] * normalize]
+
     layers: list[nn.Module] = []
     if images is not None:
         layers.append(images)
         for step in steps:
-            if step.channels is None:
-                layers.append(nn.MaxPool2d(step.kernel, step.stride))
+            if step.kind == "convolution":
+                layers += [*convolution(step), nn.ReLU()]
+            elif step.kind == "res":
+                layers.append(ReluResidual(*convolution(step), nn.ReLU(), *convolution(step)))
             else:
-                layers.append(
-                    initialize_linear(nn.Conv2d(*step.channels, step.kernel, step.stride, step.padding))
-                )
-                layers += [*[nn.BatchNorm2d(step.channels[1])] * normalize, nn.ReLU()]
+                layers.append(nn.MaxPool2d(step.kernel, step.stride))
         layers.append(nn.Flatten())
     for depth, sizes in enumerate(pairwise([steps[-1].outputs if steps else inputs, *widths])):
         layers += [nn.Dropout(dropout)] * bool(dropout and (depth or steps))

@@ -8,13 +8,14 @@ from typing import Any, get_args
 import torch
 from torch import Tensor, nn
 
-from firstspike._graph.legend import InputKind
+from firstspike._graph.image_layout import layout_of, rearranged
+from firstspike._graph.legend import InputKind, Legend, set_legend
 from firstspike._modules.layer import SpikeLayer
 from firstspike._modules.sequence import Network
 from firstspike._modules.starting_values import draw_starting_values
 from firstspike._settings.training import MAX_DEPTH, Init, Model
 from firstspike._support.coercion import as_floats
-from firstspike.network._all_spiking import all_spiking_layers, relu_layers
+from firstspike.network._all_spiking import all_spiking_layers, relu_layers, steady_layers
 from firstspike.network._convolutions import Images
 from firstspike.network._initialization import (
     NEEDS_DATA,
@@ -56,7 +57,8 @@ def classifier(
 ) -> Network:
     """A network from `[..., inputs]` to logits, or to spike times, `[..., classes]`, in training mode.
 
-    An option that the chosen model cannot follow is refused by name.
+    It also takes a batch of images, such as `[batch, channels, height, width]`. An option that the chosen
+    model cannot follow is refused by name.
 
     An all-spiking hidden layer that is as wide as the dense one before it starts as a relay, with 70% of each
     neuron's weight on its own input, and learns slowly.
@@ -73,19 +75,22 @@ def classifier(
             `"unit-calibrated"` and `"gaussian"` (which is signed). A ReLU twin takes from it only the
             default of `normalize`.
         normalize: Batch-normalise before each hidden layer and the decoder. This is affine in eval
-            mode, so the geometry stays exact. By default on for `"balanced"` with an
-            encoder, and otherwise off.
+            mode, so the geometry stays exact. An all-spiking network is then made of `SteadyConv2d` and
+            `SteadyLayer`, and has no delays, deadline or leak. By default it is on for `"balanced"` with an
+            encoder, for convolutions of pixels and for residual blocks, and otherwise off.
         signed: Let weights be negative. By default a spiking model's are positive, unless `init` is
             `"gaussian"`. The other models are always signed.
         shared, delays, deadline, tau_mem, tau_syn: As in `SpikeLayer`. Without a `deadline`, a signed or
             leaky layer that feeds an affine one is given one.
         dropout: The share of the decoder's inputs that is dropped in training. Without an encoder, the
             share of the hidden spikes or values that each dense layer does not get.
-        calibration: Some inputs `[samples, inputs]`. The calibrated inits need them, and
+        calibration: Some inputs `[samples, inputs]`, or images. The calibrated inits need them, and
             normalisation takes its first statistics from them, as an all-spiking network does its ranges.
-        convolutions: Layers before the dense ones, such as `"32x5,pool,64,pool"`. Each is `pool` (2 × 2) or
-            `CHANNELS[xKERNEL][/STRIDE]`, with a kernel of 3 by default and half of it as padding.
+        convolutions: Layers before the dense ones, such as `"32x5,pool,64,pool"`. A convolution is
+            `CHANNELS[xKERNEL][/STRIDE]`, with a kernel of 3 by default and half of it as padding. `pool`
+            pools 2 × 2 windows, `global` whole channels, and `res` is a residual block of two convolutions.
         image_shape: For convolutions, that of a sample before it was flattened, such as `(3, 32, 32)`.
+            By default it is that of the images in `calibration`.
         input_kind: What an all-spiking network takes: `"pixels"` from 0 to 1, of which a zero never spikes,
             `"features"` in any unit, or spike `"times"`. By default pixels, unless `calibration` is not.
 
@@ -99,19 +104,26 @@ def classifier(
             raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
     if not 0 <= dropout < 1:
         raise ValueError(f"dropout must be at least 0 and below 1, not {dropout}")
-    x = None if calibration is None else _calibration_inputs(calibration, inputs, model == "all-spiking")
+    if convolutions and image_shape is None and len(shape := getattr(calibration, "shape", ())) > 2:
+        image_shape = tuple(shape[1:])
+    x = (
+        None
+        if calibration is None
+        else _calibration_inputs(calibration, inputs, model == "all-spiking", image_shape)
+    )
     response, encoded = response_of(tau_mem, tau_syn), has_encoder(model, encoder, convolutions)
     if model == "spiking" and not encoded:
         raise ValueError(
             "the spiking model needs an encoder and takes no convolutions; use the all-spiking one"
         )
     spikes, only_spikes = model != "relu", model == "all-spiking"
+    is_plain = not (delays or deadline is not None or response.constants)
     _refuse_unused(
         model,
         {
             "encoder beside convolutions or a latency code": not encoded and bool(encoder),
             f"init {init!r} without an encoder": not encoded and init != "balanced",
-            "normalisation (normalize=True)": only_spikes and bool(normalize),
+            "delays, deadline or leak with normalisation": only_spikes and bool(normalize) and not is_plain,
             "signed=False, since its weights always have both signs": model != "spiking" and signed is False,
             "signed=False with init 'gaussian', which is signed": init == "gaussian" and signed is False,
             "shared weights": model != "spiking" and shared,
@@ -134,14 +146,26 @@ def classifier(
         sizes = {"inputs": [steps[-1].outputs if steps else inputs], "width": widths, "classes": [classes]}
         _check_sizes(sizes, 0, sum(step.weights for step in steps))
         parts = inputs, images, steps, [*widths, classes]
+        kind, has_blocks = _checked_kind(input_kind, x), any(step.kind == "res" for step in steps)
+        if normalize is None:
+            # The weights of a steady neuron sum to zero, so a single input would leave it nothing.
+            fan_ins = [step.fan_in for step in steps if step.weights] + [*sizes["inputs"], *widths]
+            normalize = is_plain and (has_blocks or (bool(steps) and kind == "pixels" and min(fan_ins) > 1))
         if model == "relu":
-            network = Network(*relu_layers(*parts, bool(normalize), dropout), inputs=inputs)
-            if x is not None:
-                calibrate_normalization(network, x[:_CALIBRATION_IMAGES], (nn.BatchNorm1d, nn.BatchNorm2d))
-            return network.train()
-        options = {"delays": delays, "deadline": deadline, **response.constants}
-        layers = all_spiking_layers(*parts, _checked_kind(input_kind, x), x, dropout, **options)
-        return Network(*layers, inputs=inputs).train()
+            layers = relu_layers(*parts, normalize, dropout)
+        elif normalize:
+            layers = steady_layers(*parts, kind, x, dropout)
+        elif has_blocks:
+            raise ValueError("res needs normalisation, which rules out delays, a deadline and a leak")
+        else:
+            options = {"delays": delays, "deadline": deadline, **response.constants}
+            layers = all_spiking_layers(*parts, kind, x, dropout, **options)
+        network = Network(*layers, inputs=inputs)
+        if model == "relu" and x is not None:
+            calibrate_normalization(network, x[:_CALIBRATION_IMAGES], (nn.BatchNorm1d, nn.BatchNorm2d))
+        if layout_of(image_shape):
+            set_legend(network, Legend(image_shape=tuple(image_shape or ())))
+        return network.train()
     encoder = next(iter(widths), 1) if encoder is None else encoder
     _check_sizes({"inputs": [inputs], "encoder": [encoder], "width": widths, "classes": [classes]}, 1)
     normalize = init == "balanced" if normalize is None else normalize
@@ -217,10 +241,14 @@ def _check_sizes(groups: dict[str, list[int]], least_depth: int, more_weights: i
         raise ValueError(f"the network would have {weights:,} weights; the limit is {MAX_WEIGHTS:,}")
 
 
-def _calibration_inputs(calibration: Any, inputs: int, as_they_are: bool) -> Tensor:
+def _calibration_inputs(
+    calibration: Any, inputs: int, as_they_are: bool, image_shape: Sequence[int] | None
+) -> Tensor:
     """An all-spiking network takes spikes that never come, and float64 for times or time stamps."""
     is_wide = as_they_are and getattr(calibration, "dtype", None) == torch.float64
     x = as_floats("calibration", calibration, torch.float64 if is_wide else torch.get_default_dtype())
+    if x.ndim > 2 and x.shape[1:].numel() == inputs:
+        x = rearranged(x.flatten(1), x.shape[1:], image_shape)
     if x.ndim != 2 or x.shape[1] != inputs or len(x) < 2:
         raise ValueError(f"calibration has shape {list(x.shape)}, but needs [at least 2, {inputs}]")
     if not (x.isfinite() | (x.isposinf() & as_they_are)).all():

@@ -3,22 +3,25 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from torch import Tensor, nn
 
 from firstspike._graph.image_layout import has_channels_last
 
 Pair = tuple[int, int]
+Kind = Literal["convolution", "pool", "res", "global"]
 
 _LAYER = re.compile(r"(?P<channels>\d+)(?:x(?P<kernel>\d+))?(?:/(?P<stride>\d+))?")
 _USUAL_KERNEL = 3
+_CONVOLUTIONS = {"convolution": 1, "res": 2}
 
 
 class Step(NamedTuple):
-    """A convolution or, without `channels`, a pooling."""
+    """One entry of the text. A residual block, `res`, holds two convolutions of these sizes."""
 
-    channels: Pair | None
+    kind: Kind
+    channels: Pair
     kernel: Pair
     stride: Pair
     outputs: int
@@ -28,8 +31,12 @@ class Step(NamedTuple):
         return self.kernel[0] // 2, self.kernel[1] // 2
 
     @property
+    def fan_in(self) -> int:
+        return self.channels[0] * math.prod(self.kernel)
+
+    @property
     def weights(self) -> int:
-        return 0 if self.channels is None else math.prod(self.channels + self.kernel)
+        return _CONVOLUTIONS.get(self.kind, 0) * math.prod(self.channels + self.kernel)
 
 
 class Images(nn.Module):
@@ -60,42 +67,46 @@ class Images(nn.Module):
         def per_axis(value: int) -> Pair:
             return 1 if is_flat[0] else value, 1 if is_flat[1] else value
 
-        for layer in parse(text):
-            if layer is None:
-                pair, kernel, stride = None, per_axis(2), per_axis(2)
+        for kind, outputs, taps, gap in parse(text):
+            kernel, stride = per_axis(taps), per_axis(gap)
+            if kind == "global":
+                kernel = stride = size[0], size[1]
+            if kind in ("pool", "global"):
                 size = [one // taps for one, taps in zip(size, kernel, strict=True)]
-                if not all(size):
-                    raise ValueError(
-                        f"convolutions {text!r} pool images of shape {self.shape} away to nothing"
-                    )
             else:
-                pair, kernel, stride, channels = (
-                    (channels, layer[0]),
-                    per_axis(layer[1]),
-                    per_axis(layer[2]),
-                    layer[0],
-                )
-                size = [
-                    (one - taps % 2) // gap + 1 for one, taps, gap in zip(size, kernel, stride, strict=True)
-                ]
-            steps.append(Step(pair, kernel, stride, channels * math.prod(size)))
+                axes = zip(size, kernel, stride, strict=True)
+                size = [(one - taps % 2) // gap + 1 for one, taps, gap in axes]
+            if not all(size):
+                raise ValueError(f"convolutions {text!r} pool images of shape {self.shape} away to nothing")
+            pair, channels = (channels, outputs or channels), outputs or channels
+            steps.append(Step(kind, pair, kernel, stride, channels * math.prod(size)))
         return steps
 
 
-def parse(text: str) -> list[tuple[int, int, int] | None]:
-    """The channels, kernel and stride of each convolution, and None for a pooling."""
-    layers: list[tuple[int, int, int] | None] = []
-    for word in re.split(r"[\s,;-]+", text.lower().replace("×", "x").strip(" ,;")):
-        found = _LAYER.fullmatch(word)
-        layer = found and (
-            int(found["channels"]),
-            int(found["kernel"] or _USUAL_KERNEL),
-            int(found["stride"] or 1),
-        )
-        if word != "pool" and not (layer and min(layer)):
-            raise ValueError(
-                f"convolutions holds {word!r}; list CHANNELS, CHANNELSxKERNEL, CHANNELSxKERNEL/STRIDE "
-                "or pool, as in 32x5,pool,64,pool"
-            )
-        layers.append(layer)
-    return layers
+class Word(NamedTuple):
+    """One word of the text. Without `channels`, the layer keeps those of its input."""
+
+    kind: Kind
+    channels: int | None = None
+    kernel: int = _USUAL_KERNEL
+    stride: int = 1
+
+
+_WORDS = {"pool": Word("pool", None, 2, 2), "res": Word("res"), "global": Word("global")}
+
+
+def parse(text: str) -> list[Word]:
+    return [_word(word) for word in re.split(r"[\s,;-]+", text.lower().replace("×", "x").strip(" ,;"))]
+
+
+def _word(word: str) -> Word:
+    if word in _WORDS:
+        return _WORDS[word]
+    if found := _LAYER.fullmatch(word):
+        sizes = int(found["channels"]), int(found["kernel"] or _USUAL_KERNEL), int(found["stride"] or 1)
+        if min(sizes):
+            return Word("convolution", *sizes)
+    raise ValueError(
+        f"convolutions holds {word!r}; list CHANNELS, CHANNELSxKERNEL, CHANNELSxKERNEL/STRIDE, pool, res "
+        "or global, as in 32x5,pool,64,pool"
+    )

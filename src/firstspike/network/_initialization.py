@@ -8,11 +8,13 @@ from torch import Tensor, nn
 
 from firstspike._modules.layer import SpikeLayer
 from firstspike._modules.sequence import Rescale
+from firstspike._modules.time_norm import TimingRule
 from firstspike._settings.training import Init
 
 NEEDS_DATA = ("calibrated", "unit-calibrated")
 
 _CALIBRATION_SAMPLES = 256
+_SAMPLES_FOR_TIMES = 512
 _THRESHOLD_NOISE = 0.08
 _RELAYED_SHARE = 0.9
 
@@ -78,12 +80,18 @@ def standardizer(values: Tensor) -> Rescale:
     return Rescale(scale, -mean * scale)
 
 
-@torch.no_grad()
 def calibrate_normalization(network: nn.Module, x: Tensor, kinds: Any = nn.BatchNorm1d) -> None:
-    """Set the statistics of every normalisation of these `kinds` to those of `x`, and enter eval mode.
+    """Give the statistics of `x` to each normalisation of times or of these `kinds`, and enter eval mode.
 
     Running averages lag behind the weights, which costs a short or deep run much of its accuracy.
     """
+    # A layer pools its times over positions or neurons, and many images at once would fill the memory.
+    _calibrate(network, x[:_SAMPLES_FOR_TIMES], TimingRule)
+    _calibrate(network, x, kinds)
+
+
+@torch.no_grad()
+def _calibrate(network: nn.Module, x: Tensor, kinds: Any) -> None:
     momenta = {layer: layer.momentum for layer in network.modules() if isinstance(layer, kinds)}
     network.eval()
     if not momenta:

@@ -11,12 +11,14 @@ from firstspike._modules.convolution import SpikeConvNd
 from firstspike._modules.layer import SpikeLayer
 from firstspike._modules.parameters import SpikeParameters
 from firstspike._modules.silence import is_readable, unguarded
+from firstspike._modules.steady import SteadyNeurons, normalizes_times
 from firstspike._runtime.checks import require
 from firstspike._runtime.transforms import is_under_torch_func
 
 _SILENCE_COST = 10.0
 _LEAST_WEIGHT_SUM = 0.1
 _REVIVAL = 0.1
+_USUAL_LEAD = 0.2
 _LONGEST_LEAD = 30.0
 """Under label smoothing, a rival counts as at most this many temperatures late, even if it is silent."""
 
@@ -28,6 +30,7 @@ def first_spike_loss(
     *,
     network: nn.Module | None = None,
     label_smoothing: float = 0.0,
+    relative: bool | None = None,
 ) -> Tensor:
     """The mean cross-entropy of `softmax(−times / temperature)`.
 
@@ -44,6 +47,9 @@ def first_spike_loss(
             loss also raises each neuron's weight sum to 0.1 above the least with which it can fire, and
             the weights of an output that is silent on a sample of its class.
         label_smoothing: As in torch. It keeps the rivals close behind, and so keeps them from falling silent.
+        relative: Scale the times first, so that on average over the batch the first spike leads the middle
+            one by 0.2. Steady layers need this, since their spikes draw together. By default it is on if
+            `network` has such a layer.
 
     Raises:
         ValueError: Every output is silent, and nothing has a gradient that could change that.
@@ -60,6 +66,8 @@ def first_spike_loss(
         raise ValueError(f"temperature must be above zero and finite, not {temperature}")
     if not 0 <= label_smoothing < 1:
         raise ValueError(f"label_smoothing must be at least 0 and below 1, not {label_smoothing}")
+    if relative or (relative is None and network is not None and normalizes_times(network)):
+        times = _in_unit(times, relative_unit(times))
     own = times.gather(-1, labels[..., None])
     silent, layers = own.isposinf(), [] if network is None else _may_fall_silent(network)
     # Under vmap one sample may well be silent throughout.
@@ -86,6 +94,22 @@ def first_spike_loss(
     return loss
 
 
+def relative_unit(times: Tensor) -> Tensor:
+    """Measure the unit in which a sample's first output leads its middle one by the usual amount."""
+    ordered = unguarded(times).sort(-1).values
+    first, middle = ordered[..., 0], ordered[..., times.shape[-1] // 2]
+    fired = middle.isfinite()
+    lead = (middle.where(fired, 0) - first.where(fired, 0)).sum() / fired.sum().clamp(min=1)
+    return (lead / _USUAL_LEAD).where(lead > 0, 1)
+
+
+def _in_unit(times: Tensor, unit: Tensor) -> Tensor:
+    """Count from each sample's first spike, which keeps the digits. Silence gives the unit no gradient."""
+    fired = times.isfinite()
+    since_first = (times - times.detach().amin(-1, keepdim=True)).where(fired, 0)
+    return (since_first / unit).where(fired, math.inf)
+
+
 def _may_be_nonzero(value: Tensor) -> bool:
     """A term that is zero would still take its backward pass. Only on the CPU is it free to look."""
     return not (value.is_cpu and is_readable(value)) or bool(value)
@@ -109,7 +133,9 @@ def first_spike_accuracy(times: Tensor, labels: Any) -> float:
 
 def _may_fall_silent(network: nn.Module) -> list[SpikeParameters]:
     layers = (one for one in network.modules() if isinstance(one, (SpikeLayer, SpikeConvNd)))
-    return [layer for layer in layers if layer.signed or layer.response.saturates]
+    # A steady current fires a neuron whose weights sum to zero.
+    unaided = (one for one in layers if not isinstance(one, SteadyNeurons))
+    return [layer for layer in unaided if layer.signed or layer.response.saturates]
 
 
 def _least_sum(layer: SpikeParameters) -> Tensor | float:

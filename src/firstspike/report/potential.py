@@ -8,6 +8,7 @@ import torch
 from matplotlib.figure import Figure
 
 from firstspike._modules.layer import SpikeLayer
+from firstspike._modules.steady import SteadyLayer
 from firstspike._support.arrays import Floats
 from firstspike._support.coercion import as_floats
 from firstspike.neuron._function import crossings
@@ -35,6 +36,10 @@ def potential_figure(layer: SpikeLayer, t: Any, neuron: int = 0) -> Figure:
     if not 0 <= neuron < layer.out_features:
         raise ValueError(f"neuron must be from 0 to {layer.out_features - 1}, not {neuron}")
     weights, thresholds, delays = layer._values()
+    if isinstance(layer, SteadyLayer):
+        # The steady current is drawn as what it is: one more input.
+        t = torch.cat([t.flatten(), layer.onset.cpu().double()[None]])
+        weights = torch.cat([weights, layer.current[:, None]], 1)
     row, level = weights[[neuron]].cpu().double(), thresholds[[neuron]].cpu().double()
     arriving = t.flatten() + (0 if delays is None else delays[neuron].cpu())
     time, last, _ = map(float, crossings(arriving, row, level, None, layer.deadline, layer.response))

@@ -16,13 +16,13 @@ from firstspike._support.arrays import Floats, Indices
 # Nested lists, or in a safetensors file the name of a tensor. In memory it is a NumPy array.
 Numbers = Annotated[list[Any] | str, float]
 WholeNumbers = Annotated[list[Any] | str, int]
-Role = Literal["weight", "bias", "threshold", "delay", "mean", "variance", "batches"]
+Role = Literal["weight", "bias", "threshold", "delay", "mean", "variance", "batches", "current", "shift"]
 _Index = Annotated[int, msgspec.Meta(ge=0)]
 _NotNegative = Annotated[float, msgspec.Meta(ge=0)]
 _Batches = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 _ALWAYS_IN_THE_TEXT = ("outputs", "edges", "box")
-_ONLY_IN_FORMAT_2 = ("rows", "tau_mem", "tau_syn")
+_ONLY_IN_FORMAT_2 = ("rows", "tau_mem", "tau_syn", "current", "onset")
 _MOST_AXES = 16
 
 
@@ -80,6 +80,10 @@ class LayerModule(ModuleEntry, tag="layer"):
     momentum: float | None = 0.1
     batches: _Batches = 0
     tracking: bool = True
+    rule: Literal["time_norm", "sum"] | None = None
+    lag: float | None = None
+    length: float | None = None
+    shift: Numbers | None = None
 
 
 class LinearModule(ModuleEntry, tag="linear"):

@@ -28,9 +28,11 @@ from firstspike._graph.reading import TracedNetwork
 from firstspike._modules.learned_gains import base_and_gain
 from firstspike._modules.parameters import SpikeParameters
 from firstspike._modules.spike_graph import SpikeGraph
+from firstspike._modules.steady import SteadyNeurons
+from firstspike._modules.time_norm import SumTiming, TimeNorm, TimingRule
 from firstspike._modules.time_unit import InUnit
 from firstspike._support.arrays import Floats
-from firstspike._support.coercion import as_floats
+from firstspike._support.coercion import as_array, as_floats
 
 _ATTRIBUTES: dict[Role, tuple[str, ...]] = {
     "weight": ("weight_exponent", "signed_weight", "weight"),
@@ -40,6 +42,8 @@ _ATTRIBUTES: dict[Role, tuple[str, ...]] = {
     "mean": ("running_mean",),
     "variance": ("running_var",),
     "batches": ("num_batches_tracked",),
+    "current": ("current",),
+    "shift": ("norm.shift",),
 }
 # Of those that a module has, the last counts.
 _STORED_FORMS = ("{}_v", "{}_orig", "parametrizations.{}.original1", "parametrizations.{}.original", "{}")
@@ -95,7 +99,7 @@ def _holds(entry: ModuleEntry, step: Operation, role: Role) -> bool:
         has_role = getattr(step, role, None) is not None or (
             role == "batches" and isinstance(step, Normalization)
         )
-        return has_role and not left_out
+        return (has_role and not left_out) or (role == "shift" and entry.shift is not None)
     return getattr(entry, role, None) is not None
 
 
@@ -150,8 +154,21 @@ def _spiking_entry(
     fields |= _gain_fields(module, "threshold", step.threshold, dtype)
     if units := [one.unit for one in module.modules() if isinstance(one, InUnit)]:
         fields["delay_unit"] = float(np.prod(units))
+    if isinstance(module, SteadyNeurons):
+        fields |= _rule_fields(module.norm)
     signed = bool(module.signed) and not negative
     return LayerModule(index, signed=signed, shared=shared, pace=float(module.pace), **fields)
+
+
+def _rule_fields(rule: TimingRule | None) -> dict[str, Any]:
+    """Say how training chooses the threshold and the currents of a layer."""
+    if not isinstance(rule, TimeNorm | SumTiming):
+        return {}
+    fields = {"momentum": float(rule.momentum), "batches": int(rule.num_batches_tracked)}
+    if isinstance(rule, SumTiming):
+        return fields | {"rule": "sum"}
+    shift = as_array("shift", rule.shift)
+    return fields | {"rule": "time_norm", "lag": rule.lag, "length": rule.length, "shift": shift}
 
 
 def _gain_fields(module: SpikeParameters, role: str, values: Floats, dtype: torch.dtype) -> dict[str, Floats]:

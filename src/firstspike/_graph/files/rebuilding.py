@@ -31,6 +31,7 @@ from firstspike._graph.ops.scaling import Diagonal
 from firstspike._modules.box import box_of, check_box, set_box
 from firstspike._modules.learned_gains import base_and_gain
 from firstspike._modules.sequence import Network
+from firstspike._modules.time_norm import SumTiming, TimeNorm, TimingRule
 from firstspike._modules.time_unit import learn_delays_in
 from firstspike._support.arrays import Floats
 from firstspike._support.coercion import as_floats
@@ -127,6 +128,8 @@ def _spiking_module(
 ) -> nn.Module:
     arrays = {name: as_floats(name, values, dtype) for name, values in arrays_of(entry).items()}
     module: Any
+    if layer.current is not None and entry.shared:
+        raise ValueError("a layer with a current cannot share its weights")
     if entry.shared and not isinstance(layer, Graph):
         if (layer.weight != layer.weight[0]).any():
             raise ValueError(f"layer {entry.index} has no shared weights")
@@ -161,6 +164,10 @@ def _spiking_module(
         if layer.delay is None or entry.delay_unit <= 0:
             raise ValueError("delay_unit needs a layer with delays, and must be above zero")
         learn_delays_in(entry.delay_unit, module)
+    if entry.rule is not None:
+        if layer.current is None:
+            raise ValueError("a rule needs a layer with a current")
+        module.follow(_rule(entry, arrays.get("shift"), len(layer.current)))
     weight, threshold, delay = module._values()
     if isinstance(layer, Graph):
         weight, delay = module.matrix(weight), None if delay is None else module.matrix(delay)
@@ -170,6 +177,19 @@ def _spiking_module(
         if stated is not None and not torch.equal(own, as_floats("values", stated, dtype)):
             raise ValueError(f"layer {entry.index} is not what the modules compute")
     return module
+
+
+def _rule(entry: LayerModule, shift: Tensor | None, neurons: int) -> TimingRule:
+    if entry.momentum is None:
+        raise ValueError("a rule needs a momentum")
+    rule: TimingRule = SumTiming(entry.momentum)
+    if entry.rule == "time_norm":
+        if entry.lag is None or entry.length is None or shift is None or shift.shape != (neurons,):
+            raise ValueError(f"time_norm needs a lag, a length, and a shift for each of {neurons} neurons")
+        rule = TimeNorm(neurons, entry.lag, entry.length, entry.momentum)
+        rule.shift = nn.Parameter(shift)
+    rule.num_batches_tracked.fill_(entry.batches)
+    return rule
 
 
 def _restricted(module: nn.Module, entry: ModuleEntry, earlier: list[nn.Module]) -> nn.Module:

@@ -93,7 +93,10 @@ def _code(
     tape: Tape, x: Traced, low: Any, high: Any, zero_spikes: bool, reference: bool, duration: float
 ) -> Traced:
     ends, (*rows, inputs) = (constant("low", low), constant("high", high)), x.shape
-    operation = Latency(*ends, bool(zero_spikes), bool(reference), math.prod(rows), duration)
+    # A reference follows each row, so with it the rows stay apart.
+    covered = (inputs,) if reference or ends[0].ndim == 1 else x.shape
+    low, high = (np.broadcast_to(end, covered).flatten() for end in ends)
+    operation = Latency(low, high, bool(zero_spikes), bool(reference), x.size // len(low), duration)
     return tape.add(operation, x, shape=(*rows, inputs + operation.reference))
 
 

@@ -14,6 +14,7 @@ from firstspike._graph.primitives import CurvedNeurons, RampNeurons, Spiking
 from firstspike._graph.stages import Lowering, Stage
 from firstspike._graph.tape import Tape, Traced, constant
 from firstspike._modules.layer import SpikeLayer
+from firstspike._modules.steady import SteadyLayer
 from firstspike._support.arrays import Floats, Indices
 from firstspike.neuron._response import Response
 from firstspike.neuron._responses import response_of
@@ -28,6 +29,9 @@ class SpikingOperation(Operation):
     deadline: float | None
     tau_mem: float | None
     tau_syn: float | None
+    current: Floats | None = None
+    """The weight with which each neuron hears one more spike, at the time `onset`."""
+    onset: float | None = None
 
     title = "spiking"
     spikes = True
@@ -37,8 +41,23 @@ class SpikingOperation(Operation):
         return response_of(self.tau_mem, self.tau_syn)
 
     def neurons(self, weight: Floats, threshold: Floats, delay: Floats | None) -> Spiking:
+        """Make the neurons for a matrix of weights. A steady current becomes their last input."""
+        if self.current is not None:
+            weight = np.column_stack([weight, self.current])
         kind = RampNeurons if (response := self.response).is_linear else CurvedNeurons
         return kind(weight, threshold, delay, self.deadline, response)
+
+    def reference(self, lowering: Lowering) -> Indices:
+        """Add the spike that starts the steady current, if there is one, and return its node."""
+        return np.zeros(0, np.int64) if self.onset is None else lowering.add_constants(np.array([self.onset]))
+
+    def joined_shape(self, shapes: Sequence[Shape], rows: int) -> Shape:
+        """Give the shape of the sources one after another."""
+        if len(shapes) == 1:
+            return shapes[0]
+        if self.current is None or rows != 1:
+            raise ValueError("it can read several layers only if it has a current, and one row")
+        return (sum(map(math.prod, shapes)),)
 
     def check_neurons(self) -> None:
         check_array("threshold", self.threshold, self.weight.shape[:1])
@@ -50,7 +69,14 @@ class SpikingOperation(Operation):
                 raise ValueError(f"delay must not be negative, but holds {self.delay.min()}")
         if self.deadline is not None and not math.isfinite(self.deadline):
             raise ValueError(f"deadline must be finite, not {self.deadline}")
-        response_of(self.tau_mem, self.tau_syn)
+        response = response_of(self.tau_mem, self.tau_syn)
+        if (self.current is None) != (self.onset is None):
+            raise ValueError("current and onset must come together")
+        if self.current is not None:
+            check_array("current", self.current, self.threshold.shape)
+            check_array("onset", np.array(self.onset), ())
+            if self.delay is not None or response.constants:
+                raise ValueError("a layer with a current takes neither delays nor time constants")
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,17 +93,21 @@ class Spike(SpikingOperation):
     rows: int = 1
     tau_mem: float | None = None
     tau_syn: float | None = None
+    current: Floats | None = None
+    onset: float | None = None
 
     kind = "spike"
+    sources = None
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        units = matrix_rows(self.weight, shapes[0], self.rows)
+        units = matrix_rows(self.weight, self.joined_shape(shapes, self.rows), self.rows)
         self.check_neurons()
         return in_rows(self.rows, units)
 
     def lower(self, lowering: Lowering, *sources: Indices) -> Indices:
         neurons = self.neurons(self.weight, self.threshold, self.delay)
-        return np.concatenate([lowering.add(neurons, row) for row in sources[0].reshape(self.rows, -1)])
+        rows, reference = np.concatenate(sources).reshape(self.rows, -1), self.reference(lowering)
+        return np.concatenate([lowering.add(neurons, np.concatenate([row, reference])) for row in rows])
 
     def pattern(self, shape: Shape, stages: Sequence[Stage], states: Sequence[np.ndarray]) -> np.ndarray:
         return states[0] if self.rows == 1 else np.stack(states, -3)
@@ -87,6 +117,9 @@ class Spike(SpikingOperation):
         return None if self.rows == 1 else self.weight.shape[1:]
 
     def module(self, dtype: torch.dtype, *, signed: bool = False) -> nn.Module:
+        if self.onset is not None:
+            steady = self.weight, self.threshold, self.current, self.onset, self.deadline
+            return SteadyLayer.from_values(*steady, signed=signed, dtype=dtype)
         values = self.weight, self.threshold, self.delay, self.deadline
         return SpikeLayer.from_values(*values, signed=signed, dtype=dtype, **self.response.constants)
 
@@ -112,6 +145,26 @@ def neuron_fields(
         "deadline": None if deadline is None or deadline == math.inf else float(deadline),
         **response_of(tau_mem, tau_syn).constants,
     }
+
+
+def steady_fields(weight: Any, threshold: Any, current: Any, onset: Any, deadline: Any) -> dict[str, Any]:
+    steady = {"current": constant("current", current), "onset": float(constant("onset", onset))}
+    return neuron_fields(weight, threshold, None, deadline) | steady
+
+
+def side_by_side(sources: Sequence[Any], rows: int, axis: int, tape: Tape) -> Sequence[Any]:
+    """Give the operands of a layer that hears several sources. In several rows they must be interleaved."""
+    return (
+        sources if rows == 1 else [np.concatenate([tape.numbers(one) for one in sources], axis).view(Traced)]
+    )
+
+
+@reads("steady_times")
+def _fire_steadily(tape: Tape, sources: Sequence[Any], *values: Any) -> Traced:
+    rows = sources[0].shape[:-1]
+    operation = Spike(rows=math.prod(rows), **steady_fields(*values))
+    operands = side_by_side(sources, operation.rows, -1, tape)
+    return tape.add(operation, *operands, shape=(*rows, len(operation.weight)))
 
 
 @reads("spike_times")

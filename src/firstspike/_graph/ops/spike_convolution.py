@@ -11,12 +11,13 @@ from torch import nn
 
 from firstspike._graph.operation import Shape, in_rows, reads
 from firstspike._graph.ops.convolution import MAX_PATCH_VALUES, OnPatches
-from firstspike._graph.ops.spike import SpikingOperation, neuron_fields
+from firstspike._graph.ops.spike import SpikingOperation, neuron_fields, side_by_side, steady_fields
 from firstspike._graph.primitives import Spiking
 from firstspike._graph.stages import Lowering, Stage
 from firstspike._graph.tape import Tape, Traced
 from firstspike._graph.windows import per_axis
 from firstspike._modules.convolution import SpikeConv1d, SpikeConv2d
+from firstspike._modules.steady import SteadyConv2d
 from firstspike._support.arrays import Floats, Indices
 
 
@@ -38,12 +39,19 @@ class SpikeConvolution(OnPatches, SpikingOperation):
     rows: int = 1
     tau_mem: float | None = None
     tau_syn: float | None = None
+    current: Floats | None = None
+    onset: float | None = None
 
     kind = "spike_convolution"
+    sources = None
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        shape = self.checked_shape(shapes[0], most_axes=2)
+        shape = self.checked_shape(self.joined_shape(shapes, self.rows), most_axes=2)
         self.check_neurons()
+        if self.current is not None and len(self.size) != 2:
+            raise ValueError("a convolution with a current needs two axes")
+        if len(shapes) > 1 and any(math.prod(one) % math.prod(self.size) for one in shapes):
+            raise ValueError(f"each of its sources must hold whole channels of size {list(self.size)}")
         overlaps = (min(count, 2 * side + 1) for count, side in zip(self.counts, self.padding, strict=True))
         if math.prod(overlaps) * self.weight.size > MAX_PATCH_VALUES:
             raise ValueError(
@@ -56,14 +64,14 @@ class SpikeConvolution(OnPatches, SpikingOperation):
         weight = self.weight.reshape(len(self.weight), -1)
         delay = None if self.delay is None else self.delay.reshape(weight.shape)
         by_overlap: dict[bytes, Spiking] = {}
-        units = []
-        for patch in self.patches(sources[0]):
+        units, reference = [], self.reference(lowering)
+        for patch in self.patches(np.concatenate(sources)):
             present = patch >= 0
             if (overlap := present.tobytes()) not in by_overlap:
                 by_overlap[overlap] = self.neurons(np.where(present, weight, 0.0), self.threshold, delay)
             # Without a synapse, any node can stand for the padding.
             heard = np.where(present, patch, max(patch.max(), sources[0][0]))
-            units.append(lowering.add(by_overlap[overlap], heard))
+            units.append(lowering.add(by_overlap[overlap], np.concatenate([heard, reference])))
         return self.channels_first(np.array(units))
 
     def pattern(self, shape: Shape, stages: Sequence[Stage], states: Sequence[np.ndarray]) -> np.ndarray:
@@ -71,6 +79,9 @@ class SpikeConvolution(OnPatches, SpikingOperation):
         return np.stack(states, -3).reshape(*batch, *in_rows(self.rows, *self.counts), units, taps)
 
     def module(self, dtype: torch.dtype, *, signed: bool = False) -> nn.Module:
+        if self.onset is not None:
+            steady = self.weight, self.threshold, self.current, self.onset, self.deadline
+            return SteadyConv2d.from_values(*steady, signed=signed, dtype=dtype, **self._layout)
         values = self.weight, self.threshold, self.delay, self.deadline
         return self._class.from_values(
             *values, signed=signed, dtype=dtype, **self._layout, **self.response.constants
@@ -84,8 +95,18 @@ class SpikeConvolution(OnPatches, SpikingOperation):
         return SpikeConv1d if len(self.size) == 1 else SpikeConv2d
 
     @property
-    def _layout(self) -> dict[str, Shape]:
+    def _layout(self) -> dict[str, Any]:
         return {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
+
+
+@reads("steady_convolution")
+def _fire_steadily(tape: Tape, sources: Sequence[Any], *arguments: Any) -> Traced:
+    *values, stride, padding, dilation = arguments
+    rows, _, *size = sources[0].shape
+    layout = {"size": tuple(size), "stride": stride, "padding": padding, "dilation": dilation, "rows": rows}
+    operation = SpikeConvolution(**layout, **steady_fields(*values))
+    operands = side_by_side(sources, rows, 1, tape)
+    return tape.add(operation, *operands, shape=(rows, len(operation.weight), *operation.counts))
 
 
 @reads("spike_convolution")

@@ -26,7 +26,10 @@ _KEEP_VALUES = frozenset("squeeze unsqueeze t transpose swapaxes swapdims detach
 _AUGMENTED = frozenset("iadd isub imul idiv itruediv ifloordiv imod ipow imatmul setitem".split())  # noqa: SIM905
 _ASK_NO_VALUES = frozenset(["__get__", "dim", "size", "numel", "__len__", "is_floating_point"])
 """These functions tell nothing about values. A property gives a view at the most."""
-_MAY_BE_SILENT = ("spike_times", "spike_convolution", "graph_times", "latency", "code_shares")
+_MAY_BE_SILENT = (
+    *("spike_times", "spike_convolution", "steady_times", "steady_convolution"),
+    *("graph_times", "latency", "code_shares"),
+)
 _ALIASES = {"axis": "dim", "keepdims": "keepdim"}
 _MARK = -(2.0**52)
 """This constant less a value's number is an exact float, which no constant of a network will be."""

@@ -17,6 +17,7 @@ from firstspike._graph.tracing.memory import Unreadable
 from firstspike._graph.tracing.other_code import runs_other_code, trial
 from firstspike._graph.tracing.places import Place
 from firstspike._graph.tracing.recorder import Recorder
+from firstspike._modules.time_norm import TimingRule
 from firstspike._runtime.module_tables import DEPEND_ON_THE_MODE
 
 SHARES = np.random.default_rng(0).random(251)
@@ -170,7 +171,7 @@ def _check_forgetful(earlier: Recorder, outputs: int, x: Tensor) -> None:
 
 
 def _faults(module: nn.Module, tensors: list[Tensor]) -> Iterator[str]:
-    if isinstance(module, DEPEND_ON_THE_MODE) and module.training:
+    if isinstance(module, (*DEPEND_ON_THE_MODE, TimingRule)) and module.training:
         yield "is in training mode; call .eval() on the network first"
     if any(map(nn.parameter.is_lazy, tensors)):
         yield "has no weights yet; run the network once"

@@ -113,7 +113,8 @@ def _following(reading: TracedNetwork, nodes: Indices) -> set[Stage]:
 def _input_spikes(reading: TracedNetwork, spiking: list[Stage]) -> Indices:
     """The first spiking layer's inputs, and then those of the others that come from no spike and are new."""
     steps, neurons = reading.steps, np.concatenate([stage.nodes for stage in spiking])
-    first, *others = (steps.nodes[sources[0]] for _, step, sources in steps.wiring() if step.spikes)
+    heard = (sources for _, step, sources in steps.wiring() if step.spikes)
+    first, *others = (np.concatenate([steps.nodes[one] for one in sources]) for sources in heard)
     later = np.concatenate([first[:0], *others])
     known = np.concatenate([first, neurons, *(stage.nodes for stage in _following(reading, neurons))])
     return np.concatenate([first, _once(later[~_marked(reading, known)[later]])])

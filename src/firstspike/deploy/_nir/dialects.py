@@ -103,7 +103,9 @@ def in_one_path(graph: Any, title: str) -> Any:
             continue
         given, taken = nodes[source].output_type["output"], nodes[target].input_type["input"]
         if len(given) > 1 or len(taken) > 1:
-            raise cannot_run(title, "cannot run a delay, a deadline or a skip connection among images")
+            raise cannot_run(
+                title, "cannot run a delay, a deadline, a steady current or a skip connection among images"
+            )
         # Through two channels, since Rockpool takes a single weight for a number.
         narrow, wide = f"after_{source}", f"before_{target}"
         nodes[narrow] = nir.Linear(np.zeros((2, given[0]), np.float32))

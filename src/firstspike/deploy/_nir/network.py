@@ -16,6 +16,7 @@ from firstspike._graph.legend import legend_of
 from firstspike._graph.operation import Operation, Shape
 from firstspike._graph.ops import SpikeConvolution
 from firstspike._graph.ops.softmax import Softmax
+from firstspike._graph.ops.spike import SpikingOperation
 from firstspike._graph.ops.spike_pool import SpikePool
 from firstspike._graph.primitives import Extreme, Spiking
 from firstspike._graph.reading import TracedNetwork, read
@@ -157,21 +158,20 @@ def network_to_nir(
     encoder, simulated, decoder = _subgraphs(whole, first, end)
     limits = step_limits(simulated, importer(simulator))
     if step is None:
-        step = default_step(legend_of(network).time_step, simulated, whole.layers[:first], limits)
+        step = default_step(legend_of(network).time_step, simulated, whole.layers[:end], limits)
     step = step_within(step, limits)
 
     layers = whole.layers[first:end]
     convolved = {index for index in range(first, end) if isinstance(whole.layers[index], SpikeConvolution)}
-    deadlines = sum(
-        neurons.deadline is not None for stage, neurons in spiking if stage.layer not in convolved
-    )
-    deadlines += sum(one.deadline is not None for one in layers if isinstance(one, SpikeConvolution))
-    translation = Translation(_input_shape(layers[0], simulated.inputs), deadlines, step)
+    # A convolution is one population, and any other layer has one for each of its stages.
+    populated = [*convolved, *(stage.layer for stage, _ in spiking if stage.layer not in convolved)]
+    clocks = sum(_clock_count(whole.layers[index]) for index in populated)
+    translation = Translation(_input_shape(layers[0], simulated.inputs), clocks, step)
     for index in range(first, end):
         _translate(reading, whole, index, simulated, translation)
 
     populations = [source.population() for source in translation.sources[1:]]
-    channel = translation.shape[0] - deadlines
+    channel = translation.shape[0] - clocks
     metadata = timing(step, populations) | {
         "clocks": {str(number): time for number, time in enumerate(translation.clocks, channel)},
         "encoder": _stored(whole.layers[:first]),
@@ -215,6 +215,11 @@ def _subgraphs(whole: Description, first: int, end: int) -> list[Subgraph]:
     ]
 
 
+def _clock_count(layer: Operation) -> int:
+    assert isinstance(layer, SpikingOperation)
+    return (layer.deadline is not None) + (layer.onset is not None)
+
+
 def _input_shape(layer: Operation, inputs: int) -> Shape:
     return (layer.view[0], *planar(layer.size)) if isinstance(layer, SpikeConvolution) else (inputs,)
 
@@ -224,19 +229,22 @@ def _translate(
 ) -> None:
     layer, stages = whole.layers[index], [stage for stage in simulated.stages if stage.layer == index]
     if isinstance(layer, SpikeConvolution | SpikePool):
-        heard, own = (simulated.node_of[whole.nodes[one]] for one in (whole.sources[index][0], index))
-        if layer.rows > 1 or (source := into.image(heard, layer)) is None:
+        *heard, own = (simulated.node_of[whole.nodes[one]] for one in (*whole.sources[index], index))
+        sources = [source for nodes in heard if (source := into.image(nodes, layer)) is not None]
+        if layer.rows > 1 or len(sources) < len(heard):
             raise reading.refusal(
                 index,
                 f"cannot export {whole.name(index)}, since no node of NIR rearranges spikes into images; "
                 "it must read one whole image: the input, or that of a convolution or pooling",
             )
         if isinstance(layer, SpikePool):
-            into.add_pooling(layer, source, own)
+            into.add_pooling(layer, sources[0], own)
         else:
-            into.add_convolution(layer, source, own)
+            into.add_convolution(layer, sources, own)
         return
-    for stage in stages:
+    onset = layer.onset if isinstance(layer, SpikingOperation) else None
+    # The first stage of a layer with a steady current is the spike that starts it.
+    for stage in stages[onset is not None :]:
         if not isinstance(stage.primitive, Spiking):
             raise reading.refusal(
                 index,
@@ -244,7 +252,7 @@ def _translate(
                 "can only weight spikes. Train with --model all-spiking, which has no such layer, or, if it "
                 "is normalisation, with --no-normalize",
             )
-        into.add_dense(stage.primitive, stage.sources, stage.nodes)
+        into.add_dense(stage.primitive, stage.sources, stage.nodes, onset)
 
 
 def _outputs(simulated: Subgraph) -> Indices:

@@ -7,6 +7,7 @@ import numpy as np
 
 from firstspike._graph.operation import Operation
 from firstspike._graph.ops import Latency
+from firstspike._graph.ops.spike import SpikingOperation
 from firstspike._graph.primitives import Spiking
 from firstspike._support.arrays import Floats
 from firstspike.deploy._nir.dialects import cannot_run
@@ -17,6 +18,7 @@ from firstspike.deploy._samples import spiking_stages
 from firstspike.deploy._subgraphs import Subgraph
 
 _STEPS_IN_A_RISE, _STEPS_IN_A_CODE, _LEAST_STEPS_IN_A_CONSTANT = 20, 128, 2
+_STEPS_IN_A_STEADY_RISE = 100
 
 
 class StepLimit(NamedTuple):
@@ -41,13 +43,14 @@ def step_limits(simulated: Subgraph, importer: Importer) -> list[StepLimit]:
 
 
 def default_step(
-    trained: float | None, simulated: Subgraph, encoder: tuple[Operation, ...], limits: list[StepLimit]
+    trained: float | None, simulated: Subgraph, layers: tuple[Operation, ...], limits: list[StepLimit]
 ) -> float:
     """The step of training, or else a usual one. Where it passes a limit, it is cut into equal parts."""
     if (step := trained) is None:
-        is_coded = any(isinstance(layer, Latency) for layer in encoder)
+        is_coded = any(isinstance(layer, Latency) for layer in layers)
         step = 1 / _STEPS_IN_A_CODE if is_coded else _typical_rise(simulated) / _STEPS_IN_A_RISE
         step = min(step, _shortest_constant(simulated) / _STEPS_IN_A_RISE)
+        step = min(step, _shortest_steady_rise(layers) / _STEPS_IN_A_STEADY_RISE)
     longest = min(limits).longest
     return step if step <= longest else step / (math.floor(step / longest) + 1)
 
@@ -61,6 +64,16 @@ def step_within(step: float, limits: list[StepLimit]) -> float:
 
 def _shortest_constant(simulated: Subgraph) -> float:
     return min(min(time_constants(neurons)) for _, neurons in spiking_stages(simulated.stages))
+
+
+def _shortest_steady_rise(layers: tuple[Operation, ...]) -> float:
+    """The least time in which a layer's median neuron rises to its threshold on its steady current."""
+    speeds = (
+        float(np.median(layer.current / layer.threshold))
+        for layer in layers
+        if isinstance(layer, SpikingOperation) and layer.current is not None
+    )
+    return min((1 / speed for speed in speeds if speed > 0), default=math.inf)
 
 
 def _speeds(neurons: Spiking) -> Floats:

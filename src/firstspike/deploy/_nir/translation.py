@@ -37,41 +37,49 @@ class SpikeSource:
 
 
 class Translation:
-    """The input has `shape`, and after it on the first axis a channel for each of some deadlines."""
+    """The input has `shape`, and after it on the first axis a channel for each of some clocks.
 
-    def __init__(self, shape: Shape, deadlines: int, step: float) -> None:
+    A clock is the spike that enforces a deadline, or that starts a steady current.
+    """
+
+    def __init__(self, shape: Shape, clocks: int, step: float) -> None:
         self.step, self._channels, self._inputs = step, shape[0], math.prod(shape)
-        self.shape = (shape[0] + deadlines, *shape[1:])
+        self.shape = (shape[0] + clocks, *shape[1:])
         self._builder = GraphBuilder(self.shape)
         # Inputs are rounded to the nearest step.
         self.sources = [SpikeSource(INPUT, np.arange(self._inputs), 0, 0.5)]
         self.clocks: list[float] = []
-        """When each deadline's channel must spike."""
+        """When each clock's channel must spike."""
         self.longest_run = MAX_STEPS
 
-    def add_dense(self, neurons: Spiking, heard: Indices, nodes: Indices) -> None:
+    def add_dense(self, neurons: Spiking, heard: Indices, nodes: Indices, onset: float | None) -> None:
+        """With an `onset`, the last input of the neurons is their steady current."""
         name, builder = self._next_name(), self._builder
-        gains, drives = self._gains(neurons), []
-        for label, steps, part in self._by_delay(gains, neurons.delay):
+        gains, drives, heard = self._gains(neurons), [], heard if onset is None else heard[:-1]
+        for label, steps, part in self._by_delay(gains[:, : len(heard)], neurons.delay):
             for source, block in self._by_source(part, heard).items():
                 weighted = builder.linear(f"{name}_from_{source}{label}", block, source)
                 drives.append(builder.delay(steps, weighted))
-        self._fire(
-            neurons, gains, [one for one in self.sources if np.isin(heard, one.nodes).any()], drives, nodes
-        )
+        sources = [one for one in self.sources if np.isin(heard, one.nodes).any()]
+        self._fire(neurons, gains, sources, drives, nodes, onset)
 
-    def add_convolution(self, layer: SpikeConvolution, source: SpikeSource, nodes: Indices) -> None:
+    def add_convolution(self, layer: SpikeConvolution, sources: list[SpikeSource], nodes: Indices) -> None:
         name, builder, outputs = self._next_name(), self._builder, len(layer.weight)
         delay = None if layer.delay is None else layer.delay.reshape(outputs, -1)
         neurons = layer.neurons(layer.weight.reshape(outputs, -1), layer.threshold, delay)
         gains, drives = self._gains(neurons), []
         layout = ConvolutionLayout(planar(layer.stride), planar(layer.padding, 0), planar(layer.dilation))
-        for label, steps, part in self._by_delay(gains, delay):
-            kernels = np.zeros((outputs, builder.shapes[source.name][0], *planar(layer.weight.shape[2:])))
-            kernels[:, : layer.view[0]] = part.reshape(outputs, -1, *kernels.shape[2:])
-            weighted = builder.convolution(f"{name}_from_{source.name}{label}", kernels, layout, source.name)
-            drives.append(builder.delay(steps, weighted))
-        self._fire(neurons, gains, [source], drives, nodes)
+        taps = planar(layer.weight.shape[2:])
+        ends = np.cumsum([len(one.nodes) // math.prod(layer.size) for one in sources])
+        for label, steps, part in self._by_delay(gains[:, : layer.weight[0].size], delay):
+            kernels = {one.name: np.zeros((outputs, builder.shapes[one.name][0], *taps)) for one in sources}
+            blocks = np.split(part.reshape(outputs, -1, *taps), ends[:-1], 1)
+            for source, block in zip(sources, blocks, strict=True):
+                kernels[source.name][:, : block.shape[1]] += block
+            for sender, kernel in kernels.items():
+                weighted = builder.convolution(f"{name}_from_{sender}{label}", kernel, layout, sender)
+                drives.append(builder.delay(steps, weighted))
+        self._fire(neurons, gains, sources, drives, nodes, layer.onset)
 
     def add_pooling(self, layer: SpikePool, source: SpikeSource, nodes: Indices) -> None:
         """A neuron that any one spike of its window fires, in the same step."""
@@ -87,7 +95,7 @@ class Translation:
         """The source that holds just these nodes, in the shape that the layer takes."""
         for source in self.sources:
             channels, *size = self._builder.shapes[source.name]
-            # A convolution can leave out the channels of deadlines.
+            # A convolution can leave out the channels of clocks.
             is_shaped = (*size,) == planar(layer.size) and (layer.spikes or channels == layer.view[0])
             if is_shaped and np.array_equal(source.nodes, nodes):
                 return source
@@ -135,13 +143,22 @@ class Translation:
         return blocks
 
     def _fire(
-        self, neurons: Spiking, gains: Floats, heard: list[SpikeSource], drives: list[str], nodes: Indices
+        self,
+        neurons: Spiking,
+        gains: Floats,
+        heard: list[SpikeSource],
+        drives: list[str],
+        nodes: Indices,
+        onset: float | None,
     ) -> None:
         name, rounded = self._next_name(), 0.5 * (neurons.delay is not None and bool(neurons.delay.any()))
         # A spike comes in the step in which its potential crosses, so up to one step early.
         earliest = min(source.offset - source.spread for source in heard) - rounded
         latest = max(source.offset + source.spread for source in heard) + rounded + 1
         offset, excitation = (earliest + latest) / 2, gains.clip(min=0).sum(1)
+        if onset is not None:
+            drives = [*drives, self._steady_current(name, gains[:, -1], drives[0])]
+            self.clocks.append(onset - max(source.offset for source in heard) * self.step)
         if neurons.deadline is not None:
             # Enough for a potential that inhibition has lowered during the longest run.
             clock, most = self._clock(name, 2 - 2 * MAX_STEPS * gains.clip(max=0).sum(1), drives[0])
@@ -153,8 +170,23 @@ class Translation:
         is_bounded = not neurons.may_jump and all(source.is_bounded for source in heard)
         self.sources.append(SpikeSource(name, nodes, offset, (latest - earliest) / 2, is_bounded))
 
+    def _steady_current(self, name: str, gains: Floats, like: str) -> str:
+        """A drive of exactly these gains from the next clock's channel."""
+        builder, shape = self._builder, self._builder.shapes[like]
+        if len(shape) == 1:
+            return self._clock(f"{name}_current", gains, like)[0]
+        if any(own > given for own, given in zip(shape[1:], self.shape[1:], strict=True)):
+            raise ValueError(
+                f"NIR cannot bring a steady current from images of {list(self.shape[1:])} to a larger layer, "
+                f"of {list(shape[1:])}; use kernels of odd size, or less padding"
+            )
+        # One channel is brought to the population's size first, which is quicker to simulate than all.
+        counts, area = self._clock(f"{name}_current", np.ones(1), like)
+        weight = (gains / area)[:, None, None, None]
+        return builder.convolution(f"{name}_current", weight, ConvolutionLayout(), counts)
+
     def _clock(self, name: str, strength: Floats, like: str) -> tuple[str, Floats]:
-        """A drive of at least this strength from the next deadline's channel, and the most that it gives."""
+        """A drive of at least this strength from the next clock's channel, and the most that it gives."""
         builder, shape, channel = self._builder, self._builder.shapes[like], self._channels + len(self.clocks)
         if len(shape) == 1:
             weight = np.zeros((len(strength), math.prod(self.shape)))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from firstspike._graph.image_layout import ImageShape, both_layouts, layout_of
 from firstspike._graph.legend import legend_of
 from firstspike._modules.box import boxes_unchecked
+from firstspike._modules.chains import chain_of
 from firstspike._modules.convolution import SpikeConvNd
 from firstspike._modules.sequence import Network
 from firstspike.lab._data.image_files import CIFAR_SHAPE
@@ -42,6 +43,27 @@ def network_layout(network: nn.Module, shape: ImageShape | None) -> ImageShape |
             fitting = (one for one in candidates if axis is not None and one[axis] == len(images))
             return next(fitting, layout_of(taken))
     return None
+
+
+def shape_taken(network: nn.Module, x: Tensor, layout: ImageShape | None) -> ImageShape:
+    """The shape in which a module in eval mode takes the samples `x`: as they are, or else as images."""
+    given = tuple(x.shape[1:])
+    is_lazy = any(map(nn.parameter.is_lazy, network.parameters()))
+    if layout is None or is_lazy or isinstance(network, Network) or chain_of(network) is not None:
+        return given
+    return next((one for one in (given, layout, (1, *layout)) if takes(network, x[0].reshape(one))), given)
+
+
+def takes(network: nn.Module, sample: Tensor) -> bool:
+    """Whether the network runs on batches of this sample."""
+    try:
+        with rehearsing(network):
+            # A convolution takes one size of batch for its channels.
+            for count in (2, 3):
+                network(batch_for(network, torch.stack([sample] * count)))
+    except (RuntimeError, IndexError, ValueError):
+        return False
+    return True
 
 
 def _layout_of_cifar_classifier(network: nn.Module, layout: ImageShape) -> ImageShape | None:

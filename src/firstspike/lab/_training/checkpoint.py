@@ -24,7 +24,6 @@ from firstspike._settings.migration import recipe_in_a_name
 from firstspike._settings.training import Recipe
 from firstspike._support.atomic import check_writable, write_bytes
 from firstspike.lab._data.dataset import Dataset
-from firstspike.lab._training.augmentation import Shift
 
 # As a share of the values' standard deviation. It allows for the rounding of another processor.
 _TOLERANCE = 1e-3
@@ -41,10 +40,10 @@ class Epoch:
     """The accuracy on the test set after the epoch."""
 
 
-def run_name(network: nn.Module, data: Dataset, recipe: Recipe, augment: Shift | None = None) -> str:
+def run_name(network: nn.Module, data: Dataset, recipe: Recipe, augmentation: str = "") -> str:
     """A digest of the network's structure and values, the data, the recipe and the augmentation."""
     stated = recipe_in_a_name(vars(recipe), vars(Recipe()))
-    digest = hashlib.sha256(f"{network!r}{stated}{augment or ''}".encode())
+    digest = hashlib.sha256(f"{network!r}{stated}{augmentation}".encode())
     # A layer's settings show in its repr already.
     settings = settings_keys(network)
     values = [tensor for name, tensor in network.state_dict().items() if name not in settings]
@@ -127,6 +126,7 @@ class Checkpointer:
             self.network.load_state_dict(untrained)
             return []
         self.optimizer.load_state_dict(optimizer)
+        _lay_out_moments(self.optimizer)
         return history
 
 
@@ -139,6 +139,13 @@ def _agree(recorded: Tensor, now: Tensor) -> bool:
     finite = recorded[recorded.isfinite()]
     spread = float(finite.std()) if len(finite) > 1 else 0.0
     return recorded.shape == now.shape and now.allclose(recorded, 0, _TOLERANCE * spread, equal_nan=True)
+
+
+def _lay_out_moments(optimizer: torch.optim.Optimizer) -> None:
+    """The fused step pairs values by their place in memory, and a convolution may have its channels last."""
+    for parameter, state in optimizer.state.items():
+        for name in ("exp_avg", "exp_avg_sq"):
+            state[name] = torch.empty_like(parameter).copy_(state[name])
 
 
 def _check_moments(states: dict[int, dict[str, Tensor]], optimizer: torch.optim.Optimizer) -> None:

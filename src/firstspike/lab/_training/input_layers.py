@@ -35,6 +35,9 @@ def classifier_for(data: Dataset, architecture: Architecture, calibration: Tenso
         table = data.legend.input_kind == "features"
         standardize = _column_standardizer(data.train.x) if table else _pixel_standardizer(calibration)
         x = standardize(calibration)
+        # Once they are standardised, the classifier could not tell that they are pixels.
+        if architecture.convolutions and architecture.normalize is None and not table:
+            architecture = replace(architecture, normalize=True)
         layers = classifier(data.features, classes=data.classes, calibration=x, **asdict(architecture))
         # In float32, a column such as a time stamp would lose its last digits before it is centred.
         network = Network(standardize, *layers.to(x.dtype))

@@ -12,14 +12,15 @@ from torch import Tensor, nn
 from firstspike._modules.coding import LatencyCode
 from firstspike._modules.hardware import Hardware, quantize, while_quantized
 from firstspike._modules.sequence import network_dtype
+from firstspike._modules.steady import normalizes_times
 from firstspike._modules.wide_times import network_input
 from firstspike._runtime.random_stream import SharedGeneratorError, Stream
 from firstspike._runtime.thread_mode import uncompiled
 from firstspike._settings.training import Architecture, Recipe
 from firstspike._support.progress import progress
 from firstspike.lab._data.dataset import Dataset, Samples, in_layout
-from firstspike.lab._data.network_layout import network_layout
-from firstspike.lab._training.augmentation import Shift, in_layout_of, shift_of, thinned, with_image_shape
+from firstspike.lab._data.network_layout import network_layout, shape_taken
+from firstspike.lab._training.augmentation import Augment, Augmentation, thinned, with_image_shape
 from firstspike.lab._training.checkpoint import Checkpointer, Epoch, run_name
 from firstspike.lab._training.devices import (
     Device,
@@ -78,7 +79,7 @@ def train(
     model: Architecture | nn.Module | None = None,
     recipe: Recipe | None = None,
     *,
-    augment: Shift | None = None,
+    augment: Augment | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     on_epoch: Callable[[Epoch, nn.Module], object] | None = None,
     ranks: Ranks | None = None,
@@ -86,18 +87,21 @@ def train(
 ) -> Training:
     """Train a new classifier, or any module that maps a batch to logits or spike times (in place).
 
-    A module whose outputs are spike times learns by `first_spike_loss`. The result depends on the
-    recipe's seed and not on other threads, and the caller's random stream stays as it was.
+    A module whose outputs are spike times learns by `first_spike_loss`. One that takes no flat samples gets
+    images, such as `[batch, channels, height, width]`.
 
-    That covers dropout and other draws in your own modules, which are slower while other threads exist, as in
-    Jupyter. Only draws within an activation checkpoint, or on a GPU, need torch's global generator to
-    themselves. Such a run raises a `ValueError` when it finds that another thread draws from it.
+    The result depends on the recipe's seed and not on other threads, and the caller's random stream stays as
+    it was. That covers dropout and other draws in your own modules, which are slower while other threads
+    exist, as in Jupyter. Only draws within an activation checkpoint, or on a GPU, need torch's global
+    generator to themselves. Such a run raises a `ValueError` when it finds that another thread draws from it.
 
     Each epoch is shuffled anew, and leaves out the samples that fill no batch. After it, batch normalisation
-    takes its statistics from 4,096 training samples.
+    takes its statistics from 4,096 training samples, and the normalisation of times from 512.
 
     Args:
-        augment: Applied anew to each training batch.
+        augment: Any function from a batch to a batch of the same shape. It gets each training batch after the
+            recipe's shift, flip and cutout, and images as `[batch, channels, height, width]`. A run resumes
+            only if the function takes its random numbers from torch.
         checkpoint: The start of a file name. The state is written there after each epoch, and a
             run with the same network, data and recipe resumes from it. A module that was edited, and so
             computes something else, starts afresh.
@@ -118,17 +122,21 @@ def train(
         model if isinstance(model, nn.Module) else new_network(data, model or Architecture(), recipe.seed)
     )
     data = data_for_training(network, data)
-    recipe, augment = _with_augmentation(network, data, recipe, augment)
+    augmentation = Augmentation.of(data, recipe, augment)
+    # A function that does not suit the data fails here, and is not taken for a diverged run.
+    changes = "" if augmentation is None else augmentation.name(data.train.x[: recipe.batch_size])
+    # The shift shows in `changes`, wherever it was given.
+    recipe = replace(recipe, shift=0, input_dropout=_input_dropout(network, data, recipe))
     Hardware.of(recipe).check(network)
     # Before the move, which may round the network: a checkpoint has one name on every device.
-    name = "" if checkpoint is None else run_name(network, data, recipe, augment)
+    name = "" if checkpoint is None else run_name(network, data, recipe, changes)
     if target is not None:
         move(network, target, data.train.x, data.test.x)
-    run = _TrainingRun(network, data, recipe, augment, ranks)
+    run = _TrainingRun(network, data, recipe, augmentation, ranks)
     checkpointer = Checkpointer(network, run.stepper.optimizer, run.probe, run.score)
     path, history = (None, []) if checkpoint is None else checkpointer.resume(checkpoint, name)
     resumed_after = len(history)
-    if ranks.count > 1 and not ranks.agree(run_name(network, data, recipe, augment)):
+    if ranks.count > 1 and not ranks.agree(run_name(network, data, recipe, changes)):
         raise ValueError(
             "the ranks start from different states; give each the same data, settings and seed, "
             "and keep the checkpoint in a folder that all of them can read"
@@ -159,9 +167,10 @@ class _TrainingRun:
     """One network with its data, optimiser and random streams. Each method ends in eval mode."""
 
     def __init__(
-        self, network: nn.Module, data: Dataset, recipe: Recipe, shift: Shift | None, ranks: Ranks
+        self, network: nn.Module, data: Dataset, recipe: Recipe, augment: Augment | None, ranks: Ranks
     ) -> None:
-        self.network, self.data, self.recipe, self.shift, self.ranks = network, data, recipe, shift, ranks
+        self.network, self.data, self.recipe, self.ranks = network, data, recipe, ranks
+        self.augment = augment
         self.dtype, self.device = network_dtype(network), network_device(network)
         self.batch_size = min(recipe.batch_size, len(data.train))
         if ranks.count > 1 and self.batch_size < 2 * ranks.count:
@@ -176,7 +185,8 @@ class _TrainingRun:
 
         # A network that does not suit the data fails here, and is not taken for a diverged one.
         first = data.train.subset(slice(self.batch_size))
-        x = batch_for(network, first.x)
+        self.shape = shape_taken(network.eval(), first.x, data.sample_shape)
+        x = self._as_taken(first.x)
         with uncompiled(), self._stream(*_FIRST_PASS).drawing(), torch.no_grad():
             # Lazy layers draw their weights in this pass.
             network.eval()(x)
@@ -207,29 +217,32 @@ class _TrainingRun:
                     raise ValueError("the loss is not finite")
                 bar.update()
         with self.stepper.drawing(), while_quantized(network, self.recipe.weight_bits):
-            calibrate_normalization(network, batch_for(network, _calibration_batch(samples)))
+            calibrate_normalization(network, self._as_taken(_calibration_batch(samples)))
             return Epoch(number, loss / steps, accuracy(network, self.data.test))
 
     def probe(self) -> dict[str, Tensor]:
         """What the network computes on one batch, which is the same at every call."""
         few = self.data.train.subset(_calibration_rows(self.data.train)[: self.batch_size])
         with self._stream(*_PROBE).drawing():
-            return self.stepper.probe(batch_for(self.network, few.x), few.labels.to(self.device))
+            return self.stepper.probe(self._as_taken(few.x), few.labels.to(self.device))
 
     def score(self) -> float:
         with self._stream(*_SCORE).drawing(), while_quantized(self.network, self.recipe.weight_bits):
             return accuracy(self.network, self.data.test)
 
     def _inputs(self, rows: Tensor, stream: Stream) -> Tensor:
-        """These training samples, shifted and thinned out, on the network's device."""
+        """These training samples, augmented and thinned out, on the network's device."""
         x, dropped = (
             network_input(self.data.train.x.index_select(0, rows), self.dtype),
             self.recipe.input_dropout,
         )
-        if self.shift or dropped:
+        if self.augment or dropped:
             with stream.drawing():
-                x = thinned(self.shift(x) if self.shift else x, dropped or 0.0, self.dropped_value)
-        return on_device(x, self.device)
+                x = thinned(self.augment(x) if self.augment else x, dropped or 0.0, self.dropped_value)
+        return on_device(x, self.device).reshape(-1, *self.shape)
+
+    def _as_taken(self, x: Tensor) -> Tensor:
+        return batch_for(self.network, x).reshape(-1, *self.shape)
 
     def _stream(self, *keys: int) -> Stream:
         return Stream.of(self.recipe.seed, *keys, device=self.device, must_borrow=self.must_borrow)
@@ -243,9 +256,10 @@ def accuracy(network: nn.Module, samples: Samples) -> float:
     A single logit names class 1 above zero, and a tie is wrong. Each batch goes to the network's device.
     """
     samples = in_layout(samples, network_layout(network, samples.image_shape) or samples.image_shape)
+    given = samples.x.reshape(len(samples), *shape_taken(network, samples.x, samples.image_shape))
     # First, so that what a hook keeps last comes from the real pass.
-    decider = decider_of(network, samples.x)
-    outputs = torch.cat([network(batch_for(network, x)) for x in samples.x.split(_EVALUATION_BATCH)])
+    decider = decider_of(network, given)
+    outputs = torch.cat([network(batch_for(network, x)) for x in given.split(_EVALUATION_BATCH)])
     outputs = outputs.to(samples.labels.device)
     if outputs.isnan().any():
         raise ValueError("the network's output holds NaN")
@@ -256,19 +270,15 @@ def accuracy(network: nn.Module, samples: Samples) -> float:
     return int((decider.classes(outputs) == samples.labels).sum()) / len(samples)
 
 
-def _with_augmentation(
-    network: nn.Module, data: Dataset, recipe: Recipe, augment: Shift | None
-) -> tuple[Recipe, Shift | None]:
-    """The recipe with its default input dropout filled in, and the shift, wherever that was given."""
-    if recipe.shift and augment is not None:
-        raise ValueError("give either the recipe's shift or augment, not both")
-    shift = shift_of(recipe, data) if augment is None else in_layout_of(data, augment)
+def _input_dropout(network: nn.Module, data: Dataset, recipe: Recipe) -> float:
+    """The recipe's input dropout, or the default for this network."""
     dropout, kind = recipe.input_dropout, data.legend.input_kind
     if dropout and kind == "features":
         raise ValueError("input dropout sets values to zero, which blanks only pixels; use dropout")
-    if dropout is None:
-        dropout = _PIXEL_DROPOUT if kind == "pixels" and _codes_zero_as_silence(network, data) else 0.0
-    return replace(recipe, shift=0, input_dropout=dropout), shift
+    if dropout is not None:
+        return dropout
+    is_helped = kind == "pixels" and _codes_zero_as_silence(network, data) and not normalizes_times(network)
+    return _PIXEL_DROPOUT if is_helped else 0.0
 
 
 def _codes_zero_as_silence(network: nn.Module, data: Dataset) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from firstspike._graph.decider import Decider
 from firstspike._modules.hardware import Hardware, spiking_layers
 from firstspike._modules.parameters import GAINS, SpikeParameters
+from firstspike._modules.steady import normalizes_times
 from firstspike._runtime.module_tables import left_as_it_was
 from firstspike._runtime.random_stream import Stream
 from firstspike._runtime.thread_mode import uncompiled
@@ -19,7 +20,7 @@ from firstspike.lab._training.devices import CPU
 from firstspike.lab._training.ranks import Ranks
 from firstspike.lab._training.time_flow import decider_of
 from firstspike.network._decision_cost import early_spike_loss, with_hidden_spikes
-from firstspike.network._readout import first_spike_loss
+from firstspike.network._readout import first_spike_loss, relative_unit
 
 _WARM_UP = 0.05
 # A spike that barely reaches its threshold has a huge gradient, after which Adam would hardly move again.
@@ -46,7 +47,8 @@ class Stepper:
         fused = self._on_cpu or all(map(_has_fused_step, devices))
         self.optimizer = torch.optim.AdamW(_parameter_groups(network, recipe), fused=fused or None)
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
-        self._temperature = recipe.temperature or _TEMPERATURE * time_unit
+        self._is_relative = normalizes_times(network)
+        self._temperature = recipe.temperature or _TEMPERATURE * (1 if self._is_relative else time_unit)
         self._clip_norm, self._hardware = math.inf, Hardware.of(recipe)
         self.stream: Stream | None = None
         """The random numbers of each forward and backward pass, if the network may draw any."""
@@ -117,7 +119,10 @@ class Stepper:
             return nn.functional.cross_entropy(network(x), labels, label_smoothing=smoothing)
         times, hidden = with_hidden_spikes(network, x) if cost else (network(x), None)
         loss = first_spike_loss(times, labels, self._temperature, network=network, label_smoothing=smoothing)
-        return loss if hidden is None else loss + cost * early_spike_loss(times, hidden, self._temperature)
+        if hidden is None:
+            return loss
+        unit = float(relative_unit(times.detach())) if self._is_relative else 1.0
+        return loss + cost * early_spike_loss(times, hidden, self._temperature * unit)
 
     def _rate_factor(self, done: float) -> float:
         if self.recipe.schedule == "constant":

@@ -15,13 +15,13 @@ from firstspike._graph.reading import read_at
 from firstspike._modules.chains import chain_of
 from firstspike._modules.parameters import SpikeParameters
 from firstspike._modules.sequence import Network
+from firstspike._modules.time_norm import TimingRule
 from firstspike._runtime.module_tables import DEPEND_ON_THE_MODE
 from firstspike._support.csv import write_csv
 from firstspike._support.progress import progress
 from firstspike.lab._data.dataset import Inputs
-from firstspike.lab._data.network_layout import network_layout
+from firstspike.lab._data.network_layout import network_layout, takes
 from firstspike.lab._training.devices import batch_for
-from firstspike.lab._training.randomness import rehearsing
 from firstspike.lab._training.time_flow import decider_of
 from firstspike.network._decision_cost import DecisionCost, watched
 
@@ -92,7 +92,7 @@ class Predictions:
 def predict(network: nn.Module, inputs: Inputs) -> Predictions:
     """Run a network, in eval mode, on what `load_inputs` returns. Each batch goes to the network's device."""
     for name, module in network.named_modules():
-        if module.training and isinstance(module, DEPEND_ON_THE_MODE):
+        if module.training and isinstance(module, (*DEPEND_ON_THE_MODE, TimingRule)):
             where = f"layer {name} ({type(module).__name__})"
             raise ValueError(f"{where} is in training mode; call .eval() on the network first")
     layout = network_layout(network, inputs.image_shape) or inputs.image_shape
@@ -126,13 +126,6 @@ def predict(network: nn.Module, inputs: Inputs) -> Predictions:
 
 def _as_taken(network: nn.Module, x: Tensor, layout: ImageShape | None) -> Tensor:
     """Flat samples as they are, or as images for a module that takes only those."""
-    if x.ndim != 2 or isinstance(network, Network) or chain_of(network) is not None:
+    if x.ndim != 2 or isinstance(network, Network) or chain_of(network) is not None or takes(network, x[0]):
         return x
-    try:
-        with rehearsing(network):
-            # A convolution takes one size of batch for its channels.
-            for count in (2, 3):
-                network(batch_for(network, x[:1].repeat(count, 1)))
-    except (RuntimeError, IndexError, ValueError):
-        return x.reshape(len(x), *read_at(network, layout or x.shape[1:]).input_shape)
-    return x
+    return x.reshape(len(x), *read_at(network, layout or x.shape[1:]).input_shape)

@@ -11,7 +11,7 @@ from typing import Any
 from firstspike._support.progress import progress
 from firstspike.lab._data.dataset import Dataset
 from firstspike.lab._data.sources import load_data
-from firstspike.lab._training.augmentation import shift_of, with_image_shape
+from firstspike.lab._training.augmentation import Augmentation, with_image_shape
 from firstspike.lab._training.loop import new_network
 from firstspike.lab.sweep._cell import Cell, Outcome, Snapshot
 from firstspike.lab.sweep._measuring import forget_data, measure_cell
@@ -151,13 +151,12 @@ def run_sweep(
 
 
 def _check(data: Dataset, cells: list[Cell]) -> None:
-    """Try each architecture and shift once, so that a wrong one is refused before any cell runs."""
+    """Try each architecture and augmentation once, so that a wrong one is refused before any cell runs."""
     few = Portion(train_samples=_TRIAL_SAMPLES).of(data)
     for architecture in dict.fromkeys(cell.architecture for cell in cells):
         new_network(few, architecture)
     for cell in cells:
-        if cell.recipe.shift:
-            shift_of(cell.recipe, with_image_shape(few, cell.architecture))
+        Augmentation.of(with_image_shape(few, cell.architecture), cell.recipe)
 
 
 def _measurements(snapshot: Snapshot) -> tuple[float | None, ...]:
