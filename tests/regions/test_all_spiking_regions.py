@@ -15,6 +15,7 @@ from firstspike import regions
 from firstspike._graph.slices import restrict
 from firstspike.network import Network, describe
 from firstspike.regions._engines.assembly import assemble
+from firstspike.regions._limits import cost_of_a_cell
 
 NEVER, BOX = math.inf, [[-0.5, 0.5], [-0.5, 0.5]]
 
@@ -86,7 +87,7 @@ def test_the_engines_hold_no_kernel_for_each_position():
 
 def test_a_costly_network_is_refused_with_a_domain_that_works(lower_limit):
     network, (first, second, third) = classifier(8), torch.rand(3, 64, dtype=torch.float64)
-    synapses = sum(stage.primitive.synapses for stage in describe(network).stages)
+    synapses = cost_of_a_cell(describe(network))
     lower_limit("line", work=100 * synapses)
     lower_limit("plane", work=300 * synapses)
     with pytest.raises(ValueError, match=r" 100\b.*; take a segment about") as refusal:

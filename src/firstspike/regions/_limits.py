@@ -5,7 +5,6 @@ import operator
 from typing import Any, Literal, NamedTuple
 
 from firstspike._graph.description import Description
-from firstspike._graph.ops import Latency, SpikeConvolution
 from firstspike._graph.primitives import RampNeurons
 
 Job = Literal["line", "plane", "plane count", "space", "space count"]
@@ -19,18 +18,15 @@ class Ceiling(NamedTuple):
     """The limit with negative weights, where a count must keep a hash of each cell."""
     exact_cells: int
     work: int
-    """The limit on cells times synapses, for a network with a latency code or a spiking convolution.
-
-    Each of its regions takes a new pass through much of it, so the other limits would let it run for days.
-    """
+    """The limit on cells times the `cost_of_a_cell`. It keeps a job on a large network to about two hours."""
 
 
 CEILINGS: dict[Job, Ceiling] = {
-    "line": Ceiling(50_000_000, 50_000_000, 50_000_000, 2**40),
-    "plane": Ceiling(10_000_000, 10_000_000, 1_000_000, 2**35),
-    "plane count": Ceiling(10_000_000_000, 100_000_000, 0, 2**38),
-    "space": Ceiling(10_000_000, 10_000_000, 100_000, 2**35),
-    "space count": Ceiling(1_000_000_000, 100_000_000, 0, 2**38),
+    "line": Ceiling(50_000_000, 50_000_000, 50_000_000, 2**47),
+    "plane": Ceiling(10_000_000, 10_000_000, 1_000_000, 2**46),
+    "plane count": Ceiling(10_000_000_000, 400_000_000, 0, 2**46),
+    "space": Ceiling(10_000_000, 10_000_000, 100_000, 2**41),
+    "space count": Ceiling(1_000_000_000, 400_000_000, 0, 2**41),
 }
 SETTLING_WORK = 2**31
 """The most work, of about a microsecond a unit, that a search spends on its doubts."""
@@ -50,6 +46,7 @@ INTERVALS = 100_000_000
 """The most intervals into which `sampled` divides a line."""
 
 _FEWEST_CELLS = 16
+_WIDE, _SPIKING_COST = 10, 4
 _WORK_OF_A_UNIT = 100
 
 
@@ -72,11 +69,22 @@ def limits_for(
     ceiling, primitives = CEILINGS[job], [stage.primitive for stage in description.stages]
     is_signed = any(isinstance(one, RampNeurons) and one.may_jump for one in primitives)
     cells = ceiling.exact_cells if exact else ceiling.signed_cells if is_signed else ceiling.cells
+    cells = min(cells, max(ceiling.work * shares // cost_of_a_cell(description), _FEWEST_CELLS))
     synapses = sum(one.synapses for one in primitives)
-    if any(isinstance(layer, Latency | SpikeConvolution) for layer in description.layers):
-        cells = min(cells, max(ceiling.work * shares // synapses, _FEWEST_CELLS))
     settling = SETTLING_WORK // (synapses + _WORK_OF_A_UNIT * description.size)
     return Limits(cells, cells if exact else max(settling, _FEWEST_CELLS))
+
+
+def cost_of_a_cell(description: Description) -> int:
+    """The synapses through which a search passes anew for each cell. A spiking one counts four times.
+
+    Nearly all cells come from the first layer in which a unit hears many others, or from later ones. So that
+    layer, and all before it, are paid for only now and then.
+    """
+    stages = description.stages
+    first = next((one.layer for one in stages if one.primitive.synapses >= _WIDE * len(one.nodes)), -1)
+    later = (one.primitive for one in stages if one.layer > first)
+    return 1 + sum(one.synapses * (_SPIKING_COST if isinstance(one, RampNeurons) else 1) for one in later)
 
 
 def kept_polygons(description: Description) -> int:

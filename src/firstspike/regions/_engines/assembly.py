@@ -35,6 +35,9 @@ from firstspike.regions._engines.program import (
 _NO_SCALE = 1e200
 """This stands for no scale, as in a ReLU without a bias. Only an overflow is a doubt there."""
 _TINY_BIAS = 2.0**-12
+_FEWEST_FOR_WINDOWS = 10
+_HARMLESS_SIZE = 2.0**22
+"""Measuring sizes would take most of the time of a wide signed network, so smaller ones, in scales, stand."""
 _LOOSE = 2.0**7
 _LOOSE_OVER_TRUE = 64
 _COSTLY_TO_MEASURE = 1 << 17
@@ -85,6 +88,7 @@ class _Assembly:
         stages, sources = self.stages, self.sources.joined()
         if self.start.forms.shape[1] == 3:
             self._prepare_screening()
+            self._prepare_windows()
         kinds = stages["kind"]
         stages["trailing"] = np.logical_and.accumulate(kinds[::-1] == LINEAR)[::-1]
         passed_on = (kinds[:-1] < POSITIVE) & (kinds[:-1] != LINEAR) & (kinds[1:] == LINEAR)
@@ -214,6 +218,18 @@ class _Assembly:
                 )
             elif isinstance(stage.primitive, Hinge):
                 row["screened"] = (np.diff(stage.sources) == 1).all()
+
+    def _prepare_windows(self) -> None:
+        for row, stage in zip(self.stages, self.start.stages, strict=True):
+            neurons = stage.primitive
+            row["windowed"] = row["kind"] == SIGNED and row["inputs"] >= _FEWEST_FOR_WINDOWS
+            if row["windowed"] and isinstance(neurons, RampNeurons) and max(row["delay"], row["factor"]) < 0:
+                first = self._add_once(neurons.threshold, neurons.weight, by_input=True)
+                row["height"], row["lacks_synapses"] = padded(neurons.units), not neurons.weight.all()
+                row["by_input"] = first + row["height"]
+                row["reads_in_order"] = (np.diff(self.start.renumbered[stage.sources]) == 1).all()
+        if self.stages["windowed"].any():
+            self.stages["harmless_size"] = _HARMLESS_SIZE * self.stages["scale"].min()
 
     @cached_property
     def _typical(self) -> Measured:

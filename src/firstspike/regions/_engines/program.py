@@ -54,6 +54,13 @@ STAGE = np.dtype(
         ("by_input", np.int64),
         ("height", np.int64),
         ("screened", np.int64),
+        # Whether the plane shrinks its signed neurons to windows, whether its inputs are consecutive nodes,
+        # and whether any of its weights is zero.
+        ("windowed", np.int64),
+        ("reads_in_order", np.int64),
+        ("lacks_synapses", np.int64),
+        # The plane need not measure a size of its units that is below this.
+        ("harmless_size", np.float64),
         # Neurons in exponential coordinates have `drains`, and factors in place of delays.
         ("drained", np.int64),
         ("largest_factor", np.float64),

@@ -49,6 +49,8 @@ from firstspike.regions._engines.tiling.polygon import (
 )
 from firstspike.regions._engines.tiling.screening import screen_hinges, screen_neurons
 from firstspike.regions._engines.tiling.state import Tiler, postpones
+from firstspike.regions._engines.tiling.window_screen import hear_tile, open_window, rank_inputs
+from firstspike.regions._engines.tiling.windows import shrink_around_spike, shrink_to_window
 
 _DECIDED = -1
 
@@ -67,14 +69,22 @@ def open_stage(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -
     elif stage.screened:
         # Above the tasks, all threads must do the same sums whatever each did before.
         screen_neurons(program, tiler, cell.stage, len(polygon), cell.task >= 0)
+    shares_order = stage.windowed and stage.height
+    ranks = rank_inputs(program, tiler, stage, polygon) if shares_order else 0
     for tile in range(0, stage.units, LANES):
-        if stage.screened and all_less(0, load(tiler.clearance, tile)):
+        if shares_order:
+            hear_tile(program, tiler, stage, tile, ranks)
+        elif stage.screened and all_less(0, load(tiler.clearance, tile)):
             continue
         for j in range(tile, min(tile + LANES, stage.units)):
             if stage.screened and tiler.clearance[np.uintp(j)] > 0:
                 continue
             unit_top, index_top = tops.unit, tops.index
-            if stage.kind >= POSITIVE:
+            if shares_order:
+                unit = _new_neuron(program, tiler, stage, stage.first_node + j)
+                open_window(program, tiler, stage, unit, ranks)
+                slot = _decide_signed(program, tiler, cell, polygon)
+            elif stage.kind >= POSITIVE:
                 slot = _open_neuron(program, tiler, cell, polygon, stage.first_node + j)
             else:
                 slot = _open_kink(program, tiler, cell, polygon, stage.first_node + j)
@@ -105,15 +115,24 @@ def _open_kink(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, n
 
 
 @inlined_subroutine
+def _new_neuron(program: Program, tiler: Tiler, stage: Any, node: int) -> Any:
+    """A unit just above the top of the pools, which has heard no input yet."""
+    tops = tiler.tops[0]
+    unit = tiler.units[tops.unit]
+    unit.node, unit.members, unit.simple, unit.monotone = node, 0, False, False
+    unit.drain = unit.opposing = program.drains[node]
+    unit.weight, unit.folded_until = -unit.drain, -np.inf
+    unit.first_undecided, unit.undecided, unit.timed = tops.index, 0, stage.deadline < np.inf
+    return unit
+
+
+@inlined_subroutine
 def _open_neuron(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, node: int) -> int:
     """Decide a neuron, or return its slot."""
     stage, tops = program.stages[cell.stage], tiler.tops[0]
-    unit = tiler.units[tops.unit]
-    unit.node, unit.members, unit.simple, unit.drain = node, 0, False, program.drains[node]
-    unit.weight = -unit.drain
+    unit = _new_neuron(program, tiler, stage, node)
     write(unit.charge, constant(program.levels[node]))
     write(unit.line, node_form(tiler.forms, node) if stage.screened else NO_BOUND)
-    unit.first_undecided, unit.undecided, unit.timed = tops.index, 0, stage.deadline < np.inf
     for i in range(stage.inputs):
         arrival, weight = synapse(program.numbers, program.sources, stage, tiler.forms, node, i)
         k = np.uintp(unit.undecided)
@@ -146,11 +165,7 @@ def narrow(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> No
         if unit.simple:
             slot = _DECIDED if _decide_by_line(program, tiler, cell, polygon, unit) else slot
         elif stage.kind == EXTREME:
-            # Its siblings still need the parent's list.
-            tiler.units[tops.unit] = unit
-            tiler.units[tops.unit].first_undecided = tops.index
-            for k in range(unit.undecided):
-                tiler.indices[tops.index + k] = tiler.indices[unit.first_undecided + k]
+            _copy_to_top(tiler, unit)
             slot = _narrow_extreme(program, tiler, cell, polygon)
         else:
             undecided = tiler.indices[unit.first_undecided : unit.first_undecided + unit.undecided]
@@ -160,6 +175,17 @@ def narrow(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> No
             continue
         tiler.indices[cell.first_open + cell.open] = slot
         cell.open += 1
+
+
+@inlined_subroutine
+def _copy_to_top(tiler: Tiler, unit: Any) -> Any:
+    """A copy of a unit just above the top of the pools, since the cell's siblings still need the parent's."""
+    tops = tiler.tops[0]
+    tiler.units[tops.unit] = unit
+    tiler.units[tops.unit].first_undecided = tops.index
+    for k in range(unit.undecided):
+        tiler.indices[tops.index + k] = tiler.indices[unit.first_undecided + k]
+    return tiler.units[tops.unit]
 
 
 @inlined_subroutine
@@ -240,18 +266,53 @@ def solved_state(keys: np.ndarray, tiler: Tiler, unit: Any, came: int, fires: bo
     return state_hash(keys[unit.node], members if fires else np.uint64(0))
 
 
+@inlined_subroutine
+def _decide_by_state(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, unit: Any) -> bool:
+    """Give a neuron the state that it has at the inner point, unless that fails somewhere in the cell."""
+    stage, scratch = program.stages[cell.stage], tiler.scratch
+    state = solve(stage, unit, scratch, tiler.outline[0, 0], tiler.outline[1, 0])
+    is_cut = carve(stage, unit, scratch, polygon, state, cell.name, True)[1]
+    if postpones(tiler, cell) or is_cut:
+        return False
+    set_node_form(tiler.forms, unit.node, spike_form(stage, unit, scratch, *state))
+    cell.pattern ^= solved_state(program.keys, tiler, unit, state[0], state[1])
+    return True
+
+
+@short_subroutine
+def _decide_signed(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> int:
+    """Decide the windowed neuron that lies just above the top of the pools, or return its slot."""
+    tops = tiler.tops[0]
+    unit = tiler.units[tops.unit]
+    if unit.monotone and unit.undecided > 1:
+        shrink_around_spike(program, tiler, unit)
+    if not unit.monotone:
+        if _decide_by_state(program, tiler, cell, polygon, unit):
+            return _DECIDED
+    elif not unit.undecided:
+        set_node_form(tiler.forms, unit.node, crossing(unit, read(unit.charge), unit.weight))
+        cell.pattern ^= state_hash(program.keys[unit.node], unit.members)
+        return _DECIDED
+    elif unit.undecided == 1:
+        unit.simple, arrival = True, read(tiler.scratch.arrivals[0])
+        write(unit.line, shortfall(read(unit.charge), unit.weight, magnitude_of(unit, unit.weight), arrival))
+        if _decide_by_line(program, tiler, cell, polygon, unit):
+            return _DECIDED
+    tops.unit, tops.index = tops.unit + 1, tops.index + unit.undecided
+    return tops.unit - 1
+
+
 @short_subroutine
 def _narrow_neuron(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, slot: int) -> int:
     """Decide a neuron whose arrivals are in the scratch, or return the slot of what is left undecided."""
     stage, unit, scratch = program.stages[cell.stage], tiler.units[slot], tiler.scratch
+    if stage.windowed:
+        rest = _copy_to_top(tiler, unit)
+        if not rest.monotone:
+            shrink_to_window(program, tiler, stage, rest)
+        return int(_decide_signed(program, tiler, cell, polygon))
     if stage.kind == SIGNED or not (unit.undecided or unit.weight > 0):
-        state = solve(stage, unit, scratch, tiler.outline[0, 0], tiler.outline[1, 0])
-        is_cut = carve(stage, unit, scratch, polygon, state, cell.name, True)[1]
-        if postpones(tiler, cell) or is_cut:
-            return slot
-        set_node_form(tiler.forms, unit.node, spike_form(stage, unit, scratch, *state))
-        cell.pattern ^= solved_state(program.keys, tiler, unit, state[0], state[1])
-        return _DECIDED
+        return _DECIDED if _decide_by_state(program, tiler, cell, polygon, unit) else slot
 
     arrivals, marks, tops = scratch.arrivals[: unit.undecided], scratch.marks, tiler.tops[0]
     undecided = tiler.indices[unit.first_undecided : unit.first_undecided + unit.undecided]

@@ -107,7 +107,7 @@ def solve(stage: Any, unit: Any, scratch: Scratch, x: float, y: float) -> tuple[
     Returns how many of them come before the spike or the deadline, whether the neuron fires by itself, and
     the charge and weight of those that came.
     """
-    arrivals, order = scratch.arrivals, scratch.order
+    arrivals, order, unit.level = scratch.arrivals, scratch.order, at(read(unit.charge), x, y)
     for k in range(unit.undecided):
         arrivals[k, NOW], order[k] = at(read(arrivals[k]), x, y), k
     sort_indices(order[: unit.undecided], arrivals[:, NOW])
@@ -140,8 +140,8 @@ def solve(stage: Any, unit: Any, scratch: Scratch, x: float, y: float) -> tuple[
 
 @short_subroutine
 def magnitude_of(unit: Any, weight: float) -> float:
-    """Of the terms behind `weight`, which is a sum of positive weights less the drain."""
-    return float(weight + 2 * unit.drain)
+    """The magnitude of the terms behind `weight`, which is the unit's own weight plus some positive ones."""
+    return float(weight + 2 * unit.opposing)
 
 
 @short_subroutine
@@ -188,7 +188,7 @@ def _moment(stage: Any, unit: Any, scratch: Scratch, k: int) -> Form:
 @short_subroutine
 def _measured(stage: Any, unit: Any, scratch: Scratch, left: Form, counted: np.ndarray, k: int) -> Form:
     """A signed neuron's `shortfall` at moment `k`, sized without the errors that the arrivals share."""
-    if stage.kind != SIGNED or stage.factor >= 0:
+    if stage.kind != SIGNED or stage.factor >= 0 or stage.windowed:
         return left
     terms = no_terms(scratch.noise, unit.drain)
     for other in counted:
@@ -241,7 +241,7 @@ def spike_form(
             charge[X_SLOPE],
             charge[Y_SLOPE],
             first,
-            math.sqrt(second) + abs(charge[X_SLOPE]) + abs(charge[Y_SLOPE]),
+            math.sqrt(second) + unit.charge[SLOPE_SIZE] + abs(charge[X_SLOPE]) + abs(charge[Y_SLOPE]),
         )
     return crossing(unit, charge, weight)
 
@@ -285,8 +285,10 @@ def carve(
         if place == CROSSES:
             count, cuts = clip(scratch.polygons, count, bound, name + np.uint64(cuts), stage.layer), cuts + 1
 
-    drift = _drift(scratch, unit, polygon) if stage.kind == SIGNED else 0.0
-    level, slope = unit.charge[CONSTANT], -unit.drain
+    if unit.monotone:
+        return count, cuts > 0
+    drift = _drift(scratch, unit, polygon) if stage.kind == SIGNED and unit.undecided else 0.0
+    level, slope = unit.level, unit.weight
     for rank in range(unit.undecided + 1):
         if rank < unit.undecided:
             row = arrivals[order[rank]]
@@ -325,17 +327,16 @@ def carve(
 @short_subroutine
 def _drift(scratch: Scratch, unit: Any, polygon: np.ndarray) -> float:
     """More than the potential at any arrival can change within the polygon."""
-    first, sway, magnitude, rounding = read(scratch.arrivals[0]), 0.0, unit.drain, 0.0
-    if unit.drain:
-        # It acts as an input that stays at zero.
-        low, high = extent(first, polygon)
-        sway = high - low
+    first, sway, magnitude, rounding = read(scratch.arrivals[0]), 0.0, abs(unit.weight), 0.0
+    lack = plus(read(unit.charge), -unit.weight, first)
+    lack_low, lack_high = extent(lack, polygon)
     for k in range(unit.undecided):
         row = scratch.arrivals[k]
         low, high = extent(plus(read(row), -1.0, first), polygon)
         sway, magnitude = max(sway, high - low), magnitude + abs(row[WEIGHT])
         rounding = max(rounding, abs(row[NOW]))
-    return float(magnitude * (2.001 * sway + 16 * ROUNDING * rounding))
+    known = 1.001 * (lack_high - lack_low) + 16 * ROUNDING * (lack[CONSTANT_SIZE] + lack[SLOPE_SIZE])
+    return float(magnitude * (2.001 * sway + 16 * ROUNDING * rounding) + known)
 
 
 @short_subroutine

@@ -188,6 +188,15 @@ def area(polygon: np.ndarray) -> float:
 
 
 @short_subroutine
+def perimeter(polygon: np.ndarray) -> float:
+    """The length of a polygon's edges along the axes."""
+    length, last = 0.0, polygon[-1]
+    for vertex in polygon:
+        length, last = length + abs(vertex.x - last.x) + abs(vertex.y - last.y), vertex
+    return length
+
+
+@short_subroutine
 def copy(polygon: np.ndarray, target: np.ndarray) -> None:
     if len(polygon) > len(target):
         raise OverflowError

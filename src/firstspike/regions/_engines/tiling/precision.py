@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from firstspike._runtime.short_loops import short_subroutine
-from firstspike._runtime.simd import absolute, any_less, full, load, total, where_less
+from firstspike._runtime.simd import absolute, any_less, full, load, maximum, total, where_less
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.noise import measured_sizes, trace_noise
 from firstspike.regions._engines.program import (
@@ -40,7 +40,7 @@ def check_units(program: Program, tiler: Tiler, k: int, polygon: np.ndarray) -> 
     end = stage.first_node + stage.units
     for tile in range(stage.first_node, end, LANES):
         own, size = _magnitudes(program, forms, tile, end)
-        if any_less((own + average) * program.loose, size):
+        if any_less(maximum((own + average) * program.loose, stage.harmless_size), size):
             average = average or _average_magnitude(program, forms, stage)
             _measure_loose(program, tiler, k, polygon, tile, average)
 

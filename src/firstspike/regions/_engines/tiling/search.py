@@ -174,7 +174,7 @@ def _enter(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, wants
             apply_linear(program, tiler, cell)
         return True
 
-    if stage.kind == SIGNED:
+    if stage.kind == SIGNED and not stage.windowed:
         catch_up(program, tiler, k, polygon)
     open_stage(program, tiler, cell, polygon)
     if k + 1 < len(program.stages) and program.stages[k + 1].follows_units:

@@ -13,7 +13,7 @@ from firstspike.regions._engines.program import (
     Program,
     scramble,
 )
-from firstspike.regions._engines.ties import CROSSES, OUTSIDE, sign_of
+from firstspike.regions._engines.ties import CROSSES, OUTSIDE, is_doubtful, sign_of
 from firstspike.regions._engines.tiling.extreme import carve_winner, gather_candidates, outcome_of_window
 from firstspike.regions._engines.tiling.narrowing import simple_outcome, solved_state
 from firstspike.regions._engines.tiling.neuron import carve, gather, solve, spike_form
@@ -26,6 +26,8 @@ from firstspike.regions._engines.tiling.polygon import (
     inner_point,
     is_doubtful_at,
     locate,
+    locate_warily,
+    perimeter,
     plus,
     read,
     split,
@@ -144,7 +146,7 @@ def _peel(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, unit: 
     stage, tops, scratch, ends = program.stages[cell.stage], tiler.tops[0], tiler.scratch, tiler.piece_ends
     undecided = tiler.indices[unit.first_undecided : unit.first_undecided + unit.undecided]
     gather(program, stage, tiler.forms, unit.node, undecided, scratch.arrivals)
-    convex, first_child, pieces, attempt = stage.kind != SIGNED, tops.cell, 1, 0
+    convex, first_child, pieces, attempt = stage.kind != SIGNED or unit.monotone != 0, tops.cell, 1, 0
     tops.visit += 1
     copy(polygon, tiler.pieces)
     ends[0], ends[1] = 0, len(polygon)
@@ -181,6 +183,7 @@ def _peel(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, unit: 
         else:
             # No point of it has a state with an area: the piece is as thin as rounding.
             pieces, attempt = pieces - 1, 0
+            scratch.in_doubt[0] |= is_doubtful(area(piece) / perimeter(piece), 0.0, 0.0, 1.0)
 
 
 @short_subroutine
@@ -198,7 +201,13 @@ def _remove(tiler: Tiler, pieces: int, region: np.ndarray, layer: int, carved_fr
     top, count = pieces - 1, ends[pieces] - ends[pieces - 1]
     copy(tiler.pieces[ends[top] : ends[pieces]], rest)
     for vertex in region:
-        place = locate(read(vertex.edge), rest[:count]) if vertex.layer == layer else -1
+        if vertex.layer != layer:
+            continue
+        if carved_from_it:
+            # An edge's form is a distance, which has the box for its scale.
+            place = locate_warily(read(vertex.edge), rest[:count], constant(0.0), 1.0, tiler.scratch.in_doubt)
+        else:
+            place = locate(read(vertex.edge), rest[:count])
         if top + 2 > len(ends):
             raise OverflowError
         if place == CROSSES:

@@ -57,6 +57,13 @@ UNIT = np.dtype(
         ("weight", np.float64),
         ("members", np.uint64),
         ("drain", np.float64),
+        # The drain plus the magnitude of the negative weights among those inputs, and their latest arrival.
+        ("opposing", np.float64),
+        ("folded_until", np.float64),
+        # Whether a signed neuron's potential rises whichever of its undecided inputs have come.
+        ("monotone", np.int64),
+        # The charge at the point where it was last solved.
+        ("level", np.float64),
         # The inputs that may be causal or may win, in `indices`, and whether the deadline is.
         ("first_undecided", np.int64),
         ("undecided", np.int64),
@@ -93,6 +100,28 @@ TOPS = np.dtype(
 )
 
 
+class Ranking(NamedTuple):
+    """The inputs of a neuron or of a stage, sorted by the earliest that each arrives in the current cell."""
+
+    keys: Floats
+    """By input, its earliest arrival."""
+    lates: Floats
+    """By input, its latest arrival."""
+    order: np.ndarray
+    """By rank, the input."""
+    early: Floats
+    """By rank, the earliest arrival."""
+    late: Floats
+    """By rank, the latest arrival."""
+    latest: Floats
+    """By rank, the latest arrival of any rank up to this one."""
+
+    @staticmethod
+    def with_room(inputs: int) -> "Ranking":
+        keys, lates, early, late, latest = np.empty((5, padded(inputs)))
+        return Ranking(keys, lates, np.empty(inputs, np.uint32), early, late, latest)
+
+
 class Scratch(NamedTuple):
     """For one neuron in one cell. Rows go by its undecided inputs."""
 
@@ -107,6 +136,7 @@ class Scratch(NamedTuple):
     """The spike time at each point of the outline, and then each arrival."""
     polygons: np.ndarray
     """Three buffers."""
+    weights: Floats
     in_doubt: np.ndarray
     """One flag, which is raised when a test on the current cell has met a doubtful tie."""
 
@@ -133,6 +163,18 @@ class Tiler(NamedTuple):
     pieces: np.ndarray
     piece_ends: np.ndarray
     seen: np.ndarray
+    orders: np.ndarray
+    """Beside the program's sources: the order of each stage's inputs in the last cell that ranked them."""
+    shared_ranking: Ranking
+    """That of the stage which is being opened."""
+    members_before: np.ndarray
+    """For each rank of it, the sum of the keys of the inputs before that rank."""
+    gathered: Floats
+    """The forms of that stage's inputs, if they are not consecutive nodes."""
+    heard: Floats
+    """What `hear_tile` has found."""
+    own_ranking: Ranking
+    """That of the neuron in hand."""
     scratch: Scratch
 
 
@@ -160,6 +202,12 @@ def begin(program: Program, forms: Floats, sizes: Floats, corners: np.ndarray, r
         np.empty(2 * cells, VERTEX),
         np.empty(cells, np.int64),
         np.zeros(1 << (2 * cells).bit_length(), SEEN),
+        (np.arange(len(program.sources)) - stages["first_source"].repeat(stages["inputs"])).astype(np.uint32),
+        Ranking.with_room(inputs),
+        np.zeros(inputs + 1, np.uint64),
+        np.zeros((5, padded(inputs))),
+        aligned_zeros(10, LANES),
+        Ranking.with_room(inputs),
         Scratch(
             np.empty((inputs + 1, 8)),
             input_noise(program, sizes),
@@ -168,6 +216,7 @@ def begin(program: Program, forms: Floats, sizes: Floats, corners: np.ndarray, r
             np.empty(inputs + 1, np.int8),
             np.empty((inputs + 1) * 64 * room),
             np.empty((3, 64 * room), VERTEX),
+            np.empty(inputs),
             np.zeros(1, np.bool_),
         ),
     )
