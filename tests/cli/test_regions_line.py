@@ -19,6 +19,19 @@ def test_between_given_points(run, path, query, expected, method):
     ends = ["--start", json.dumps(query["start"]), "--end", ",".join(map(str, query["end"]))]
     _, out, _ = run("regions", "line", path, *ends, *method, "--json")
     assert json.loads(out)["mean"] == expected["count"]
+    assert (json.loads(out)["method"], json.loads(out)["exact"]) == ("search", bool(method))
+
+
+def test_a_saved_line_is_announced(run, network, tmp_path):
+    files = ["--export", tmp_path / "a.json", "--figure", tmp_path / "a.svg"]
+    _, out, err = run("regions", "line", network, "--data", "digits", "--between", 4, 5, *files, "--json")
+    saved = json.loads((tmp_path / "a.json").read_text())
+    assert "a.json holds samples 4 and 5 of the data" in err
+    assert (saved["count"], saved["start"]) == (
+        json.loads(out)["mean"],
+        lab.load_data("digits").test.x[4].tolist(),
+    )
+    assert f"{saved['count']} regions" in (tmp_path / "a.svg").read_text(encoding="utf-8")
 
 
 def test_between_samples(run, network):
@@ -44,6 +57,9 @@ def test_between_samples(run, network):
         (["--data", "digits", "--sampled", "--questions"], "answers no questions"),
         (["--data", "digits", "--nearest", 2], "one from 0 to 1"),
         (["--data", "digits", "--decision", "largest"], "needs --questions"),
+        (["--data", "digits", "--max-regions", 2], "more than 2"),
+        (["--data", "digits", "--sampled", "--max-regions", 2], "no regions to draw, export or limit"),
+        (["--data", "digits", "--pairs", 2, "--export", "a.npz"], "take one line"),
         (["--start", "1,x", "--end", "1,2"], "--start must be numbers"),
         (["--start", "1,2", "--end", "1,3"], "64"),
     ],

@@ -173,6 +173,11 @@ def test_questions_start_from_the_samples(run, digits):
         ([*NEURON, "--count-only", "--figure", "a.png"], "keeps nothing"),
         ([*NEURON, "--count-only", "--questions"], "answers no questions"),
         ([*NEURON, "--nearest", "0,5"], "one from -4 to 4"),
+        ([*NEURON, "--max-regions", 5], "more than 5"),
+        ([*NEURON, "--max-regions", 5, "--count-only"], "more than 5"),
+        ([*NEURON, "--max-regions", 5, "--exact"], "more than 5"),
+        ([*NEURON, "--max-regions", 5, "--explorer", "a.html"], "more than 5"),
+        ([*NEURON, "--origin", "0,0"], "--origin has 2 values, but the network takes 3"),
         ([*NEURON, "--color", "layer"], "needs --figure"),
         ([*NEURON, "--figure", "a.gif"], ".png, .svg or .pdf"),
         ([*NEURON, "--explorer", "a.png"], ".html"),
@@ -185,6 +190,17 @@ def test_bad_input(run, arguments, message, tmp_path, monkeypatch):
     status, out, err = run("regions", "plane", *arguments)
     assert (status, out, list(tmp_path.iterdir())) == (2, "", [])
     assert message in err
+
+
+def test_networks_with_other_image_layouts_are_refused(run, tmp_path):
+    paths = [tmp_path / f"{k}.json" for k in range(3)]
+    for path, shape in zip(paths, [(3, 2, 2), (2, 2, 3), None], strict=True):
+        network = build(Description(12, (Affine(np.eye(12), np.zeros(12)),)))
+        set_legend(network, Legend(image_shape=shape))
+        save(network, path)
+    where = ["--origin", [0] * 12, "--u", [1] + [0] * 11, "--v", [1] * 12, "--box", "0,1"]
+    assert "images of (2, 2, 3) and (3, 2, 2)" in run("regions", "plane", *paths[:2], *where)[2]
+    assert len(plane(run, *paths[1:], *where)["networks"]) == 2
 
 
 def test_bad_samples(run, digits):

@@ -51,6 +51,20 @@ def test_around_a_sample(run, tmp_path):
     assert "at most 8" in run("regions", "space", path)[2]
 
 
+@pytest.mark.parametrize(
+    ("options", "held"), [(["--around", 7], "sample 7"), (["--through", "3,1"], "samples 3 and 1")]
+)
+def test_a_file_that_holds_samples_is_announced(run, tmp_path, options, held):
+    save(lab.new_network(lab.load_data("digits"), lab.Architecture((4,))), path := tmp_path / "net.json")
+    err = run("regions", "space", path, "--data", "digits", *options, "--export", tmp_path / "a.npz")[2]
+    assert f"a.npz holds {held} of the data" in err
+
+
+def test_a_figure(run, tmp_path):
+    space(run, SHARED, "--count-only", "--figure", tmp_path / "a.svg")
+    assert "19 regions" in (tmp_path / "a.svg").read_text(encoding="utf-8")
+
+
 def test_around_a_point_without_a_boundary(run, tmp_path):
     save(Description(2, (Affine(np.eye(2), np.zeros(2)),)), tmp_path / "net.json")
     result = space(run, tmp_path / "net.json", "--around", "-1,2", "--export", tmp_path / "a.json")

@@ -19,7 +19,7 @@ from firstspike._graph.ops import Affine, Relu, Spike
 from firstspike._graph.ops.clamp import Clamp
 from firstspike._graph.ops.maximum import Maximum
 from firstspike.network import build
-from firstspike.report._plane_style import class_colors
+from firstspike.regions._figures import class_colors
 
 
 def grid(lines):

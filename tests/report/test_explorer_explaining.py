@@ -13,7 +13,7 @@ from firstspike import regions
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Affine, Relu, Spike
 from firstspike._graph.ops.dropout import Dropout
-from firstspike.report._plane_style import SIZE_COLORS
+from firstspike.regions._plane.style import SIZE_COLORS
 from firstspike.report.explorer import save_explorer
 
 WRITTEN = """

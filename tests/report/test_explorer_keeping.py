@@ -9,7 +9,7 @@ from selenium.webdriver import Keys
 from firstspike import regions
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Affine, Relu
-from firstspike.report._plane_style import class_colors
+from firstspike.regions._figures import class_colors
 
 KEPT = "step", "coloring", "edges", "boundary", "view", "point", "held"
 

@@ -17,10 +17,11 @@ from firstspike._graph.ops import Affine, Relu, Spike
 from firstspike._graph.ops.clamp import Clamp
 from firstspike._graph.ops.maximum import Maximum
 from firstspike.network import build
+from firstspike.regions._figures import class_colors
+from firstspike.regions._plane import figure as plane_figure
 from firstspike.regions._plane.set_sizes import set_sizes
 from firstspike.regions._plane.streamed import StreamedPlane
-from firstspike.report import partition
-from firstspike.report._plane_style import SIZE_COLORS, class_colors, cutting_layers
+from firstspike.regions._plane.style import SIZE_COLORS, cutting_layers
 from firstspike.report.partition import partition_figure, save_figure
 
 SQUARE = [0, 0], [1, 0], [0, 1], [[-2, 2], [-2, 2]]
@@ -67,7 +68,7 @@ def test_a_clamped_unit_is_active_between_its_ends():
 
 @pytest.mark.parametrize(("decision", "choose"), [(None, torch.argmax), ("smallest", torch.argmin)])
 def test_the_fill_is_the_class_that_the_network_gives(monkeypatch, decision, choose):
-    monkeypatch.setattr(partition, "_SHAPES_PER_PATH", 3)
+    monkeypatch.setattr(plane_figure, "_SHAPES_PER_PATH", 3)
     network = Description(2, seeded_relu_network(2, 2, 6).layers[:-1])
     points = np.random.default_rng(0).uniform(-1.9, 1.9, (500, 2))
     winners = choose(build(network)(torch.tensor(points)), 1)
@@ -145,7 +146,7 @@ def test_names_stay_text(tmp_path):
 def test_large_partitions_are_bitmaps_in_every_format(tmp_path, suffix, bitmap):
     cuts = Affine(np.eye(2).repeat(150, 0), np.tile(np.linspace(-1.9, 1.9, 150), 2))
     plane = regions.plane(Description(2, (cuts, Relu(), Affine(np.ones((1, 300)), -np.ones(1)))), *SQUARE)
-    assert plane.count > partition.VECTOR_POLYGONS
+    assert plane.count > plane_figure.VECTOR_POLYGONS
     save_figure(partition_figure(plane), tmp_path / f"large{suffix}")
     content = (tmp_path / f"large{suffix}").read_bytes()
     assert bitmap in content

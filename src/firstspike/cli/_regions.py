@@ -10,22 +10,27 @@ from firstspike.cli._data_options import OptionalData, SampleOptions, with_data_
 from firstspike.cli._output import AsJson, command_group, print_json, print_table
 from firstspike.cli._regions_options import (
     Coordinates,
+    ExportFile,
+    FigureFile,
+    MaxRegions,
     NetworkFile,
     Rational,
     WinningOutput,
+    check_outputs,
     check_samples,
     for_json,
-    load_deciding,
     note_missing_spikes,
+    open_network,
     parse_point,
     print_coordinates,
+    refuse_any,
     samples_in,
+    write_outputs,
 )
 from firstspike.cli._regions_plane import plane
 from firstspike.cli._regions_questions import (
     AskQuestions,
     answers,
-    names_of_classes,
     parse_nearest,
     print_answers,
 )
@@ -53,6 +58,7 @@ def line(
         int | None, Option(min=1, help="The number of steps for --sampled.  [default: 20000]")
     ] = None,
     exact: Rational = False,
+    max_regions: MaxRegions = None,
     coordinates: Coordinates = "time",
     decision: WinningOutput = None,
     questions: AskQuestions = False,
@@ -62,32 +68,36 @@ def line(
             metavar="S", help="Find the nearest other decision from this place, 0 to 1. Repeat it for more."
         ),
     ] = None,
+    figure: FigureFile = None,
+    export: ExportFile = None,
     *,
     table: SampleOptions,
     as_json: AsJson = False,
 ) -> None:
     """Count the regions between two inputs. By default every boundary is found, in float64."""
-    if sampled and exact:
-        raise ValueError("choose one of --sampled and --exact")
-    if intervals is not None and not sampled:
-        raise ValueError("--intervals needs --sampled")
-    if sampled and (questions or nearest):
-        raise ValueError("--sampled finds no regions, so it answers no questions")
-    if decision and not (questions or nearest):
-        raise ValueError("--decision needs --questions or --nearest")
+    refuse_any(
+        (sampled and exact, "choose one of --sampled and --exact"),
+        (intervals is not None and not sampled, "--intervals needs --sampled"),
+        (sampled and (questions or nearest), "--sampled finds no regions, so it answers no questions"),
+        (
+            sampled and (figure or export or max_regions),
+            "--sampled finds no regions to draw, export or limit",
+        ),
+        (decision and not (questions or nearest), "--decision needs --questions or --nearest"),
+        ((figure or export) and (pairs or 1) > 1, "--figure and --export take one line"),
+    )
+    check_outputs(export, figure, [network, data])
     points = ({"the start": [0.0], "the end": [1.0]} if questions else {}) | parse_nearest(nearest, [[0, 1]])
     from firstspike import regions
     from firstspike._support.progress import progress
-    from firstspike.network import describe
-    from firstspike.regions._coordinates import coordinate_fields, in_coordinates
 
-    model = load_deciding(network, decision)
-    description = in_coordinates(describe(model), coordinates, any_leak=sampled)
+    opened = open_network(network, decision, coordinates, any_leak=sampled)
+    description = opened.description
     if data is None and start is not None and end is not None and (pairs, between) == (None, None):
         ends = [parse_point("--start", start), parse_point("--end", end)]
         segments: list[Any] = [([*map(for_json, ends)] if as_json else ends, ends)]
     elif data is not None and (start, end) == (None, None) and None in (pairs, between):
-        inputs = table.test_samples(data, model)
+        inputs = table.test_samples(data, opened.module)
         check_samples("--between", between or (), inputs)
         chosen = inputs.pairs(pairs or 1, seed) if between is None else [between]
         note_missing_spikes(inputs, chosen)
@@ -103,19 +113,19 @@ def line(
             if sampled:
                 count = regions.sampled(description, first, last, intervals, coordinates=coordinates).count
             else:
-                found = regions.line(description, first, last, exact=exact, coordinates=coordinates)
+                found = regions.line(
+                    description, first, last, exact=exact, max_regions=max_regions, coordinates=coordinates
+                )
                 count = found.count
+                write_outputs(found, opened, export, figure, names if data else ())
                 if points:
                     asked = answers(found, points, found.class_shares if questions else None, questions)
             lines.append({"start": names[0], "end": names[1], "count": count} | asked)
             bar.update()
     mean = fmean(one["count"] for one in lines)
     if as_json:
-        method = "sampled" if sampled else "rational" if exact else "exact"
-        print_json(
-            {"method": method, "lower_bound": sampled, "mean": mean, "lines": lines}
-            | coordinate_fields(description)
-        )
+        how = {"method": "sampled" if sampled else "search", "exact": exact, "lower_bound": sampled}
+        print_json(how | {"mean": mean, "lines": lines} | opened.coordinate_fields)
         return
     print_table(
         ["start", "end", "regions (at least)" if sampled else "regions"],
@@ -123,7 +133,7 @@ def line(
     )
     for one in lines:
         subject = f"the line from {one['start']} to {one['end']}" if len(lines) > 1 else "the line"
-        print_answers(one, subject, names_of_classes(model, description))
+        print_answers(one, subject, opened.class_names)
     print_coordinates(description)
     if len(lines) > 1:
         typer.echo(f"Mean: {mean:,.1f}")

@@ -1,6 +1,7 @@
 """`firstspike regions plane`."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,33 +14,37 @@ from firstspike.cli._output import AsJson, print_json, print_table
 from firstspike.cli._regions_options import (
     Coordinates,
     ExportFile,
+    MaxRegions,
+    OpenNetwork,
     Rational,
     WinningOutput,
-    check_export,
+    check_outputs,
     check_samples,
-    load_deciding,
     note_missing_spikes,
+    note_samples_in,
+    open_network,
     parse_box,
     parse_point,
     print_coordinates,
+    refuse_any,
     samples_in,
 )
 from firstspike.cli._regions_questions import (
     AskQuestions,
     answers,
-    names_of_classes,
     parse_nearest,
     print_answers,
 )
 
 if TYPE_CHECKING:
     from firstspike.lab._data.dataset import Inputs
-    from firstspike.regions import Frame
-    from firstspike.regions._plane.result import PlaneSurvey
+    from firstspike.regions import Frame, PlaneRegions, PlaneSurvey
 
 _POINT = "X1,X2,..."
 _QUICKLY_SUMMED_UP = 1 << 20
-"""Regions times units."""
+"""With more regions times units than this, the count is printed before the classes are found."""
+_FEW_OUTPUT_MAPS = 1 << 20
+"""With more polygons times outputs, a survey needs far less memory than the classes of kept polygons."""
 
 
 class Color(StrEnum):
@@ -80,6 +85,7 @@ def plane(
         Option(metavar="A0,A1,B0,B1", help="The ranges of a and b. With two inputs, this alone will do."),
     ] = None,
     exact: Rational = False,
+    max_regions: MaxRegions = None,
     coordinates: Coordinates = "time",
     decision: WinningOutput = None,
     count_only: Annotated[bool, Option("--count-only", help="Find no classes, which is quicker.")] = False,
@@ -103,7 +109,7 @@ def plane(
     """Find every region on a plane of inputs, with the area of each class."""
     columns = [networks, beside] if beside else [networks]
     paths, vectors = networks + (beside or []), (origin, u, v)
-    for wrong, message in (
+    refuse_any(
         (data is not None and vectors != (None,) * 3, "give either --data, or --origin, --u and --v"),
         (data is None and box is None, "give either --data, or --origin, --u, --v and --box"),
         (data is None and (through, margin) != (None, None), "--through and --margin need --data"),
@@ -115,139 +121,177 @@ def plane(
         (color and not figure, "--color needs --figure"),
         (explorer and len({*map(len, columns)} - {1}) > 1, "give --beside once, or once for each network"),
         (export and len(paths) > 1, "--export takes one network"),
-    ):
-        if wrong:
-            raise ValueError(message)
-    if export:
-        check_export(export, [*paths, data])
-    from firstspike._graph.legend import legend_of
-    from firstspike.network import describe
-    from firstspike.regions._coordinates import coordinate_fields, in_coordinates
-    from firstspike.regions._limits import kept_polygons
-    from firstspike.regions._plane.functions import frame_for, plane_count, survey, tile
-    from firstspike.report.explorer import (
-        MAX_POLYGONS,
-        check_explorer_path,
-        check_explorer_size,
-        save_explorer,
     )
-    from firstspike.report.partition import check_figure_path, partition_figure, save_figure
+    check_outputs(export, figure, [*paths, data])
+    from firstspike.report.explorer import check_explorer_path
 
-    if figure:
-        check_figure_path(figure)
     if explorer:
         check_explorer_path(explorer)
-    loaded = {path: load_deciding(path, decision) for path in paths}
-    described = {path: in_coordinates(describe(one), coordinates) for path, one in loaded.items()}
-    first, fields = described[paths[0]], coordinate_fields(described[paths[0]])
-    if any(coordinate_fields(one) != fields for one in described.values()):
-        raise ValueError("the networks must have the same time constant, so that they share z = exp(t / τ)")
-    shapes = {(described[path].inputs, legend_of(one).feature_names) for path, one in loaded.items()}
-    if len({size for size, _ in shapes}) > 1 or len({names for _, names in shapes if names}) > 1:
-        raise ValueError("the networks must take the same inputs, in the same order")
-    class_names = {path: names_of_classes(network, described[path]) for path, network in loaded.items()}
-    sample_names = None
+    opened = {path: open_network(path, decision, coordinates) for path in paths}
+    first, sample_names = opened[paths[0]], None
+    _check_same_inputs(list(opened.values()))
     if data is None:
-        frame = _given_frame(vectors, first.inputs, parse_box(box or "", 2))
+        frame = _given_frame(vectors, first.description.inputs, parse_box(box or "", 2))
     else:
-        inputs = table.test_samples(data, loaded[paths[0]])
-        through = through or _random_samples(inputs, seed)
-        check_samples("--through", through, inputs)
-        note_missing_spikes(inputs, [through])
-        frame = frame_for(first, samples_in(first, inputs, through), 0.1 if margin is None else margin)
-        if box is not None:
-            frame = _boxed(frame, parse_box(box, 2))
-        sample_names = [_sample_name(inputs, k, class_names[paths[0]]) for k in through]
-
+        inputs = table.test_samples(data, first.module)
+        through = through or inputs.triple(seed)
+        frame = _frame_through(first, inputs, through, margin, box)
+        sample_names = [_sample_name(inputs, k, first.class_names) for k in through]
     points: dict[str, Any] = parse_nearest(nearest, frame.box.tolist())
-    if questions and frame.samples is not None:
-        samples = zip(through or (), frame.samples, strict=True)
-        points = {f"sample {k}": at for k, at in samples if (at == at.clip(*frame.box.T)).all()} | points
+    if questions:
+        points = {f"sample {through[k]}": at for k, at in frame.samples_in_box.items() if through} | points
 
-    planes, surveys, results = {}, {}, list[dict[str, Any]]()
-    for path, description in described.items():
-        if count_only:
-            results.append(
-                {
-                    "network": str(path),
-                    "count": plane_count(
-                        description, frame.origin, frame.u, frame.v, frame.box, coordinates=coordinates
-                    ).count,
-                }
-            )
-            if len(described) > 1:
-                _announce(path, results[-1]["count"])
-            continue
-        if exact or explorer or export:
-            planes[path] = tile(description, frame, exact, MAX_POLYGONS if explorer and not exact else None)
-        found = planes[path] if path in planes else survey(description, frame)
-        if found.count * description.size > _QUICKLY_SUMMED_UP or len(described) > 1:
-            _announce(path, found.count)
-        if explorer:
-            check_explorer_size(list(planes.values()))
-        elif export and not exact and found.polygon_count > 2 * kept_polygons(description):
-            # Another search needs far less memory than the outputs of all these polygons.
-            found = survey(description, frame)
-        if figure and path in (column[-1] for column in columns):
-            surveys[path] = found
-        asked = answers(found, points, found.class_shares if questions else None, questions)
-        results.append({"network": str(path), **_summary(found, class_names[path]), **asked})
-
-    named = {tuple(result.get("class_names") or ()) for result in results}
-    shared_names = named.pop() if len(named) == 1 else ()
-    names: dict[str, Any] = {"class_names": shared_names or None, "sample_names": sample_names}
-    titles = _titles([column[-1] for column in columns])
+    last_steps = [column[-1] for column in columns if figure]
+    job = _PlaneJob(frame, exact, max_regions, bool(explorer), bool(export), len(opened) > 1, last_steps)
+    results = [
+        job.count(one) if count_only else job.sum_up(one, points, questions) for one in opened.values()
+    ]
+    named = {one.class_names for one in opened.values()}
+    names = {"class_names": named.pop() if len(named) == 1 else None, "sample_names": sample_names}
     if export:
-        planes[paths[0]].save(export)
+        job.kept[paths[0]].save(export)
     if figure:
-        last = {title: surveys[column[-1]] for title, column in zip(titles, columns, strict=True)}
-        save_figure(partition_figure(last, (color or Color.CLASS).value, **names), figure)
+        job.draw(figure, color or Color.CLASS, names)
     if explorer:
-        panels = {
-            f"up to {title}" if len(column) > 1 else title: [planes[path] for path in column]
-            for title, column in zip(titles, columns, strict=True)
-        }
-        save_explorer(panels, explorer, steps=_titles(max(columns, key=len)), **names)
-    if through:
-        for written in filter(None, (export, explorer)):
-            _note_samples_in(written, through)
+        job.write_explorer(columns, explorer, names)
+    for written in filter(None, (export, explorer)):
+        if through:
+            note_samples_in(written, through)
     if as_json:
-        print_json(
-            {"exact": exact, "samples": through, "box": frame.box.tolist(), "networks": results} | fields
-        )
+        where = {"exact": exact, "samples": through, "box": frame.box.tolist()}
+        print_json(where | {"networks": results} | first.coordinate_fields)
     else:
         _print(results, through, frame)
-        print_coordinates(first)
+        print_coordinates(first.description)
+
+
+@dataclass
+class _PlaneJob:
+    """A job calls the function that the options ask for on each network, and keeps what the files need."""
+
+    frame: "Frame"
+    exact: bool
+    max_regions: int | None
+    explores: bool
+    exports: bool
+    has_several: bool
+    last_steps: list[Path]
+    """The networks that the figure shows, if there is one."""
+    kept: dict[Path, "PlaneRegions"] = field(default_factory=dict)
+    drawn: dict[Path, "PlaneSurvey"] = field(default_factory=dict)
+
+    def count(self, network: OpenNetwork) -> dict[str, Any]:
+        from firstspike.regions import plane_count
+
+        count = self._call(plane_count, network, max_regions=self.max_regions).count
+        if self.has_several:
+            _announce(network.path, count)
+        return {"network": str(network.path), "count": count}
+
+    def sum_up(self, network: OpenNetwork, points: dict[str, Any], questions: bool) -> dict[str, Any]:
+        found = self._search(network)
+        if network.path in self.last_steps:
+            self.drawn[network.path] = found
+        maps = {} if found.distinct_maps is None else {"distinct_maps": found.distinct_maps}
+        return (
+            {"network": str(network.path), "count": found.count, "polygons": found.polygon_count, **maps}
+            | {"class_areas": found.class_areas.tolist(), "class_names": network.class_names}
+            | answers(found, points, found.class_shares if questions else None, questions)
+        )
+
+    def draw(self, path: Path, color: Color, names: dict[str, Any]) -> None:
+        from firstspike.report.partition import partition_figure, save_figure
+
+        panels = {
+            title: self.drawn[one]
+            for title, one in zip(_titles(self.last_steps), self.last_steps, strict=True)
+        }
+        save_figure(partition_figure(panels, color.value, **names), path)
+
+    def write_explorer(self, columns: list[list[Path]], path: Path, names: dict[str, Any]) -> None:
+        from firstspike.report.explorer import save_explorer
+
+        panels = {
+            f"up to {title}" if len(column) > 1 else title: [self.kept[one] for one in column]
+            for title, column in zip(_titles([column[-1] for column in columns]), columns, strict=True)
+        }
+        save_explorer(panels, path, steps=_titles(max(columns, key=len)), **names)
+
+    def _search(self, network: OpenNetwork) -> "PlaneSurvey":
+        from firstspike.regions import plane, plane_survey
+        from firstspike.report.explorer import MAX_POLYGONS, check_explorer_size
+
+        description, limit = network.description, self.max_regions
+        if self.explores and not self.exact:
+            limit = min(limit or MAX_POLYGONS, MAX_POLYGONS)
+        if self.exact or self.explores or self.exports:
+            found = self.kept[network.path] = self._call(plane, network, exact=self.exact, max_regions=limit)
+        else:
+            found = self._call(plane_survey, network, max_regions=limit)
+        if self.has_several or found.count * description.size > _QUICKLY_SUMMED_UP:
+            _announce(network.path, found.count)
+        if self.explores:
+            check_explorer_size(list(self.kept.values()))
+        elif self.exports and not self.exact and found.polygon_count * description.outputs > _FEW_OUTPUT_MAPS:
+            return self._call(plane_survey, network, max_regions=limit)
+        return found
+
+    def _call(self, function: Callable[..., Any], network: OpenNetwork, **options: Any) -> Any:
+        return function(
+            network.description, self.frame, coordinates=network.description.coordinates, **options
+        )
+
+
+def _check_same_inputs(networks: list[OpenNetwork]) -> None:
+    """Refuse networks that would read one plane in different ways. A file need not name its inputs."""
+    from firstspike.network import legend_of
+
+    legends = [legend_of(one.module) for one in networks]
+    shapes = sorted({one.image_shape for one in legends if one.image_shape})
+    refuse_any(
+        (
+            any(one.coordinate_fields != networks[0].coordinate_fields for one in networks),
+            "the networks must have the same time constant, so that they share z = exp(t / τ)",
+        ),
+        (
+            len({one.description.inputs for one in networks}) > 1
+            or len({one.feature_names for one in legends if one.feature_names}) > 1,
+            "the networks must take the same inputs, in the same order",
+        ),
+        (
+            len({tuple(size for size in shape if size > 1) for shape in shapes}) > 1,
+            f"the networks must take the same inputs, but take images of {' and '.join(map(str, shapes))}",
+        ),
+    )
 
 
 def _given_frame(vectors: tuple[str | None, ...], inputs: int, box: list[list[float]]) -> "Frame":
-    from firstspike.regions._plane.frames import frame
+    from firstspike.regions import Frame
 
     if inputs == 2 and vectors == (None,) * 3:
-        return frame(2, [0, 0], [1, 0], [0, 1], box)
+        return Frame.of([0, 0], [1, 0], [0, 1], box)
     if None in vectors:
         raise ValueError(f"the network takes {inputs} inputs; give all of --origin, --u and --v, or --data")
     origin, u, v = map(parse_point, ("--origin", "--u", "--v"), map(str, vectors))
-    return frame(inputs, origin, u, v, box)
+    for option, numbers in ("--origin", origin), ("--u", u), ("--v", v):
+        if len(numbers) != inputs:
+            raise ValueError(f"{option} has {len(numbers)} values, but the network takes {inputs} inputs")
+    return Frame.of(origin, u, v, box)
 
 
-def _boxed(through: "Frame", box: list[list[float]]) -> "Frame":
-    from firstspike.regions._plane.frames import frame
+def _frame_through(
+    network: OpenNetwork, inputs: "Inputs", chosen: tuple[int, ...], margin: float | None, box: str | None
+) -> "Frame":
+    from firstspike.regions import frame_through
 
-    return replace(frame(len(through.u), through.origin, through.u, through.v, box), samples=through.samples)
-
-
-def _random_samples(inputs: "Inputs", seed: int) -> tuple[int, int, int]:
-    """Of different classes, as far as there are any."""
-    import numpy as np
-
-    if len(inputs) < 3:
-        raise ValueError(f"a plane needs three samples, but {inputs.name} has {len(inputs)}")
-    order = np.random.default_rng(seed).permutation(len(inputs))
-    labels = order if inputs.labels is None else inputs.labels.numpy()[order]
-    firsts = np.sort(np.unique(labels, return_index=True)[1])
-    first, second, third, *_ = dict.fromkeys([*order[firsts[:3]].tolist(), *order[:3].tolist()])
-    return first, second, third
+    check_samples("--through", chosen, inputs)
+    note_missing_spikes(inputs, [chosen])
+    (first, second, third), coordinates = (
+        samples_in(network.description, inputs, chosen),
+        network.description.coordinates,
+    )
+    frame = frame_through(first, second, third, 0.1 if margin is None else margin, coordinates=coordinates)
+    return frame if box is None else frame.with_box(parse_box(box, 2))
 
 
 def _sample_name(inputs: "Inputs", index: int, class_names: tuple[str, ...] | None) -> str:
@@ -258,7 +302,7 @@ def _sample_name(inputs: "Inputs", index: int, class_names: tuple[str, ...] | No
 
 
 def _titles(paths: list[Path]) -> list[str]:
-    """File names, or whole paths where those would be ambiguous."""
+    """Choose file names as titles, or whole paths where those would be ambiguous."""
     names = [typer.format_filename(path, shorten=True) for path in paths]
     if len(set(names)) == len(names):
         return names
@@ -266,30 +310,8 @@ def _titles(paths: list[Path]) -> list[str]:
 
 
 def _announce(path: Path, count: int) -> None:
-    """At once, since what follows may take long or fail."""
+    """Print a count at once, since what follows may take long or fail."""
     typer.echo(f"{typer.format_filename(path)}: {count:,} region{'s' * (count != 1)}", err=True)
-
-
-def _note_samples_in(path: Path, samples: tuple[int, int, int]) -> None:
-    first, second, third = samples
-    typer.echo(
-        f"{typer.format_filename(path)} holds samples {first}, {second} and {third} of the data; "
-        "share it only with people who may see them.",
-        err=True,
-    )
-
-
-def _summary(found: "PlaneSurvey", class_names: tuple[str, ...] | None) -> dict[str, Any]:
-    areas = found.class_areas.tolist()
-    maps = {} if found.distinct_maps is None else {"distinct_maps": found.distinct_maps}
-    names = class_names if len(class_names or ()) == len(areas) else None
-    return {
-        "count": found.count,
-        "polygons": found.polygon_count,
-        **maps,
-        "class_areas": areas,
-        "class_names": names,
-    }
 
 
 def _print(results: list[dict[str, Any]], samples: tuple[int, ...] | None, frame: "Frame") -> None:

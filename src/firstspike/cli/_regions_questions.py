@@ -10,10 +10,7 @@ from firstspike.cli._output import print_table
 from firstspike.cli._regions_options import for_json, parse_point
 
 if TYPE_CHECKING:
-    from torch import nn
-
-    from firstspike._graph.description import Description
-    from firstspike.regions import ClassShares, OtherDecision, Questions, Witness
+    from firstspike.regions import ClassShares, OtherDecision, Regions, Witness
 
 AskQuestions = Annotated[
     bool,
@@ -25,11 +22,11 @@ AskQuestions = Annotated[
 ]
 
 _MOST_INPUTS = 1 << 20
-"""In all witnesses together. Past that they are given by their coordinates alone."""
+"""Witnesses that would list more inputs than this in all are given by their coordinates alone."""
 
 
 def parse_nearest(texts: Sequence[str] | None, box: Sequence[Sequence[float]]) -> dict[str, list[float]]:
-    """The points of `--nearest` by name, checked before any long work."""
+    """Read the points of `--nearest` by name, and check them before any long work."""
     points = {text: parse_point("--nearest", text) for text in texts or ()}
     for text, point in points.items():
         if len(point) != len(box) or not all(
@@ -41,10 +38,10 @@ def parse_nearest(texts: Sequence[str] | None, box: Sequence[Sequence[float]]) -
 
 
 def answers(
-    found: "Questions", points: Mapping[str, Any], shares: "ClassShares | None", everything: bool
+    found: "Regions", points: Mapping[str, Any], shares: "ClassShares | None", everything: bool
 ) -> dict[str, Any]:
-    """As JSON, in which null is `+inf`: a silent output, no Lipschitz constant, or no other class."""
-    description = found._domain.description
+    """Answer as JSON, in which null is `+inf`: a silent output, no Lipschitz constant, or no other class."""
+    description = found.description
     with_inputs = description.inputs * 3 * (description.outputs * everything + len(points)) <= _MOST_INPUTS
 
     def shown(witness: "Witness", output: int | None = None) -> dict[str, Any]:
@@ -97,14 +94,6 @@ def answers(
             nearest(name, found.nearest_other_decision(point)) for name, point in points.items()
         ]
     return document
-
-
-def names_of_classes(network: "nn.Module", description: "Description") -> tuple[str, ...] | None:
-    """The names that a network's file gives its classes, if it gives any. A single logit gets two."""
-    from firstspike._graph.legend import legend_of
-
-    legend = legend_of(network)
-    return legend.class_names and legend.names_of_classes(description.decider.class_count)
 
 
 def print_answers(document: Mapping[str, Any], subject: str, class_names: Sequence[str] | None) -> None:

@@ -6,39 +6,41 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from firstspike._support.atomic import replacing
 from firstspike.cli._data_options import OptionalData, SampleOptions, with_data_options
 from firstspike.cli._output import AsJson, print_json, print_table
 from firstspike.cli._regions_options import (
     Coordinates,
     ExportFile,
+    FigureFile,
+    MaxRegions,
     NetworkFile,
+    OpenNetwork,
     Rational,
     WinningOutput,
-    check_export,
+    check_outputs,
     check_samples,
     for_json,
-    load_deciding,
     note_missing_spikes,
+    note_samples_in,
+    open_network,
     parse_box,
     parse_point,
     print_coordinates,
+    refuse_any,
     samples_in,
+    write_outputs,
 )
 from firstspike.cli._regions_questions import (
     AskQuestions,
     answers,
-    names_of_classes,
     parse_nearest,
     print_answers,
 )
 
 if TYPE_CHECKING:
-    from torch import nn
-
     from firstspike.lab._data.dataset import Inputs
     from firstspike.network import Description
-    from firstspike.regions import LocalRegion, SpaceCount
+    from firstspike.regions import SpaceCount
 
 
 _MOST_CELLS_FOR_ADJACENCY = 200_000
@@ -82,10 +84,7 @@ def space(
         ),
     ] = None,
     decision: WinningOutput = None,
-    max_regions: Annotated[
-        int | None,
-        Option(min=1, help="Refuse a job with more regions.  [default: ten million; with --exact 100000]"),
-    ] = None,
+    max_regions: MaxRegions = None,
     around: Annotated[
         str | None,
         Option(
@@ -94,6 +93,7 @@ def space(
         ),
     ] = None,
     data: OptionalData = None,
+    figure: FigureFile = None,
     export: ExportFile = None,
     *,
     table: SampleOptions,
@@ -101,8 +101,10 @@ def space(
 ) -> None:
     """Find every region on a few inputs or on a slice, or the one region around an input."""
     asks = shares or questions or nearest
-    of_many = exact or count_only or asks or direction or {box, max_regions, origin, through} != {None}
-    for wrong, message in (
+    of_many = (
+        exact or count_only or asks or direction or figure or {box, max_regions, origin, through} != {None}
+    )
+    refuse_any(
         (
             around is not None and of_many,
             "the options for a box, a slice or a count do not apply to --around",
@@ -114,18 +116,12 @@ def space(
         (through is not None and data is None, "--through needs --data"),
         (through is not None and (origin or direction), "give either --through, or --origin and --direction"),
         ((origin is None) == bool(direction), "a slice needs --origin and at least one --direction"),
-        (decision and not asks, "--decision needs --shares, --questions or --nearest"),
+        (decision and not (asks or figure), "--decision needs --shares, --questions, --nearest or --figure"),
         (count_only and export, "--count-only keeps nothing to export"),
-    ):
-        if wrong:
-            raise ValueError(message)
-    if export:
-        check_export(export, [network, data])
-    from firstspike.network import describe
-    from firstspike.regions._coordinates import coordinate_fields, in_coordinates
-
-    model = load_deciding(network, decision)
-    description = in_coordinates(describe(model), coordinates)
+    )
+    check_outputs(export, figure, [network, data])
+    opened = open_network(network, decision, coordinates)
+    description, chosen = opened.description, list[int]()
     asked: dict[str, Any] = {}
     if around is None:
         where: dict[str, Any] = {}
@@ -133,7 +129,8 @@ def space(
             steps = [parse_point("--direction", one) for one in direction]
             where = {"origin": parse_point("--origin", origin), "directions": steps}
         elif data is not None and through is not None:
-            where, box = _through(description, table.test_samples(data, model), through), box or "0,1"
+            chosen, box = _sample_numbers(through), box or "0,1"
+            where = _through(description, table.test_samples(data, opened.module), chosen)
         sides = len(where["directions"]) if where else description.inputs
         where |= {"box": None if box is None else parse_box(box, sides), "max_regions": max_regions}
         bounds = description.box if box is None and not direction else where["box"]
@@ -141,13 +138,14 @@ def space(
             raise ValueError("each of --shares, --questions and --nearest needs --box")
         points = parse_nearest(nearest, [] if bounds is None else list(bounds))
         found, result = _whole(description, where, exact, count_only, export)
+        write_outputs(found, opened, export, figure, chosen)
         if asks:
             asked = answers(found, points, found.class_shares if shares or questions else None, questions)
-            asked["class_names"] = names_of_classes(model, description)
+            asked["class_names"] = opened.class_names
     else:
-        result = _around(model, description, around, data, table, export)
+        result = _around(opened, around, data, table, export)
     if as_json:
-        print_json(result | asked | coordinate_fields(description))
+        print_json(result | asked | opened.coordinate_fields)
     else:
         rows = [[key.replace("_", " "), _text(value)] for key, value in result.items()]
         print_table(["", "value"], [row for row in rows if row[1]])
@@ -155,13 +153,16 @@ def space(
         print_answers(asked, "the box", asked.get("class_names"))
 
 
-def _through(description: "Description", inputs: "Inputs", text: str) -> dict[str, Any]:
-    from firstspike.regions._arguments import point, step_between
-
+def _sample_numbers(text: str) -> list[int]:
     numbers = parse_point("--through", text)
     if len(numbers) < 2 or not all(number.is_integer() for number in numbers):
         raise ValueError(f"--through needs the numbers of two or more samples, not {text!r}")
-    chosen = list(map(int, numbers))
+    return list(map(int, numbers))
+
+
+def _through(description: "Description", inputs: "Inputs", chosen: list[int]) -> dict[str, Any]:
+    from firstspike.regions._arguments import point, step_between
+
     check_samples("--through", chosen, inputs)
     note_missing_spikes(inputs, [chosen])
     first, *others = (
@@ -197,31 +198,26 @@ def _whole(
         result["adjacent_pairs"] = (
             len(found.adjacency) if export or len(cells) <= _MOST_CELLS_FOR_ADJACENCY else None
         )
-        if export:
-            found.save(export)
     return found, result
 
 
 def _around(
-    network: "nn.Module",
-    description: "Description",
-    around: str,
-    data: str | None,
-    table: SampleOptions,
-    export: Path | None,
+    network: OpenNetwork, around: str, data: str | None, table: SampleOptions, export: Path | None
 ) -> dict[str, Any]:
     from firstspike import regions
-    from firstspike.regions._coordinates import coordinate_fields
 
+    description = network.description
     if data is None:
         x = parse_point("--around", around)
     else:
-        inputs = table.test_samples(data, network)
+        inputs = table.test_samples(data, network.module)
         check_samples("--around", [int(around)], inputs)
         (x,) = samples_in(description, inputs, [int(around)])
     found = regions.around(description, x, coordinates=description.coordinates)
     if export:
-        _export_region(found, coordinate_fields(description), export)
+        found.save(export)
+        if data is not None:
+            note_samples_in(export, [int(around)])
     return {
         "has_boundary": found.distance < math.inf,
         "distance": found.distance if found.distance < math.inf else None,
@@ -233,23 +229,8 @@ def _around(
     }
 
 
-def _export_region(found: "LocalRegion", coordinates: dict[str, Any], path: Path) -> None:
-    import msgspec
-    import numpy as np
-
-    normals, offsets = found.inequalities()
-    arrays: dict[str, Any] = {"x": found.x, "normals": normals, "offsets": offsets, **coordinates}
-    arrays |= found.affine_map._asdict() | {f"pattern_{k}": mask for k, mask in enumerate(found.pattern)}
-    arrays |= {name: np.array(getattr(found, name)) for name in ("distance", "distance_is_exact", "complete")}
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        if path.suffix.lower() == ".json":
-            file.write(msgspec.json.encode(arrays, enc_hook=np.ndarray.tolist))
-        else:
-            np.savez(file, **arrays)
-
-
 def _text(value: Any) -> str:
-    """A single value for the table. Lists are left to `--json`."""
+    """Format a single value for the table. Lists are left to `--json`."""
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):

@@ -16,7 +16,8 @@ from firstspike.regions._questions.class_shares import ClassShares
 from firstspike.regions._questions.lipschitz import Lipschitz
 from firstspike.regions._questions.other_decision import OtherDecision
 from firstspike.regions._questions.output_ranges import OutputRanges
-from firstspike.regions._result import Regions
+from firstspike.regions._result import RegionCount, Regions
+from firstspike.regions._search import TooManyRegionsError
 from firstspike.regions._space.cells import SpaceCells
 from firstspike.regions._space.functions import space, space_count
 from firstspike.regions._space.result import Space, SpaceCount
@@ -37,11 +38,13 @@ __all__ = [
     "PlaneRegions",
     "PlaneSurvey",
     "Questions",
+    "RegionCount",
     "Regions",
     "SampledRegions",
     "Space",
     "SpaceCells",
     "SpaceCount",
+    "TooManyRegionsError",
     "Witness",
     "around",
     "frame_through",

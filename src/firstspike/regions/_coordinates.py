@@ -15,13 +15,17 @@ _SAMPLED = "regions.sampled (regions line --sampled) counts the patterns of any 
 _SMALLEST_POWER, _LARGEST_POWER = -100, 130
 
 
+def check_coordinates(coordinates: str) -> None:
+    if coordinates not in get_args(CoordinateSystem):
+        raise ValueError(f'coordinates must be "time" or "exponential", not {coordinates!r}')
+
+
 def in_coordinates(description: Description, coordinates: str, *, any_leak: bool = False) -> Description:
     """Restate a network in coordinates in which it is piecewise linear, or refuse it.
 
     With `any_leak`, a leaky network is taken in time too.
     """
-    if coordinates not in get_args(CoordinateSystem):
-        raise ValueError(f'coordinates must be "time" or "exponential", not {coordinates!r}')
+    check_coordinates(coordinates)
     if isinstance(description, Exponential):
         description = description.in_time
     if coordinates == "exponential":
@@ -44,6 +48,16 @@ def _first_leaky_layer(description: Description) -> int | None:
     return next((one.layer for one in description.stages if isinstance(one.primitive, CurvedNeurons)), None)
 
 
+def check_above_zero(corners: Floats, name: str, *, is_box: bool = False) -> None:
+    """Refuse points `[count, inputs]` outside `z > 0`. The edge of a box may touch zero."""
+    lowest, highest = corners.min(0), corners.max(0)
+    if (outside := ((lowest < 0) | (highest == 0)) if is_box else lowest <= 0).any():
+        raise ValueError(
+            f"{name} reaches z = {lowest[outside.argmax()]:.6g} in input {outside.argmax()}, but "
+            f"z = exp(t / τ) is above zero{', or zero on the edge of a box' * is_box}"
+        )
+
+
 def check_domain(
     description: Description, corners: Floats | None, name: str, *, is_box: bool = False
 ) -> None:
@@ -52,12 +66,8 @@ def check_domain(
         return
     powers = description.fixed_times / description.tau / math.log(10)
     if corners is not None:
-        lowest, highest = corners.min(0), corners.max(0)
-        if (outside := ((lowest < 0) | (highest == 0)) if is_box else lowest <= 0).any():
-            raise ValueError(
-                f"{name} reaches z = {lowest[outside.argmax()]:.6g} in input {outside.argmax()}, but "
-                f"z = exp(t / τ) is above zero{', or zero on the edge of a box' * is_box}"
-            )
+        check_above_zero(corners, name, is_box=is_box)
+        highest = corners.max(0)
         powers = np.append(powers, np.log10(highest[highest < math.inf]))
     powers = powers if len(powers) else np.zeros(1)
     for power in powers.min(), powers.max() + description.longest_delay / description.tau / math.log(10):

@@ -19,7 +19,7 @@ _CAPTION_LINE_INCHES = 0.17
 _MARKERS = "os^Dv<>P"
 
 Runs = Mapping[int, Sequence[float]]
-"""At each position on the horizontal axis, a value for each seed."""
+"""A curve has a value for each seed at each position on the horizontal axis."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def caption(figure: Figure, title: str, note: str) -> None:
 
 
 def small_png(figure: Figure) -> bytes:
-    """With a palette, which makes a partition a third of the size."""
+    """Encode a figure with a palette, which makes a partition a third of the size."""
     drawn, packed = io.BytesIO(), io.BytesIO()
     figure.savefig(drawn, format="tiff", dpi=_DPI)
     Image.open(drawn).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(

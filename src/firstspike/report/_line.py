@@ -1,4 +1,4 @@
-"""A picture of the regions along a line."""
+"""The demo compares the boundaries of several networks along one line in this figure."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ _STRIPES_IN_VIEW = 150
 
 
 def line_figure(breakpoints: Mapping[str, ArrayLike]) -> Figure:
-    """For each named network, the boundaries crossed so far, and a close view with a stripe per piece."""
+    """Draw the boundaries that each named network has crossed so far, and a close view of its pieces."""
     cuts = {name: np.asarray(values, dtype=float) for name, values in breakpoints.items()}
     half = min(0.5, _STRIPES_IN_VIEW / 2 / max(1, *map(len, cuts.values())))
     low, high = 0.5 - half, 0.5 + half

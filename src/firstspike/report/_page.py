@@ -36,7 +36,7 @@ class PageSection:
 
 
 def page_html(title: str, lead: str, sections: Iterable[PageSection]) -> str:
-    """`lead` says what the page shows, before anything else."""
+    """Make a page. Its `lead` says what it shows, before anything else."""
     body = "\n".join(
         f"<h2>{escape(one.title)}</h2>\n<p>{escape(one.text)}</p>\n{one.html}" for one in sections
     )
@@ -70,7 +70,7 @@ def png_bytes(figure: Figure) -> bytes:
 
 
 def write_figure(figure: Figure, path: str | os.PathLike[str], **options: Any) -> None:
-    """It is drawn in memory, since Matplotlib leaves a PDF open when a write fails."""
+    """Write a figure that is first drawn in memory, since Matplotlib leaves a PDF open when a write fails."""
     write_bytes(path, _drawn(figure, Path(path).suffix[1:].lower() or "png", **options))
 
 

@@ -95,7 +95,7 @@ def _upper_faces(flat: Floats, heights: Floats) -> Iterator[Indices]:
 
 
 def _draw_boundaries(axes: Axes, ratios: Floats, colours: Floats) -> None:
-    """Where each neuron fires at the very arrival of an input. A third input is held at 0."""
+    """Draw where each neuron fires at the very arrival of an input. A third input is held at 0."""
     inputs = ratios.shape[1]
     ratios = np.pad(ratios, [(0, 0), (0, 3 - inputs)])
     reach = 1.5 / ratios[ratios > 0].min() if ratios.any() else 1.0

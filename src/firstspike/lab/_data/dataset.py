@@ -248,6 +248,16 @@ class Inputs:
             )
         return [(finite[i], finite[j]) for i, j in _pairs(len(finite), count, seed)]
 
+    def triple(self, seed: int = 0) -> tuple[int, int, int]:
+        """Choose three random samples for a plane, of different classes as far as there are any."""
+        if len(self) < 3:
+            raise ValueError(f"a plane needs three samples, but {self.name} has {len(self)}")
+        order = np.random.default_rng(seed).permutation(len(self))
+        labels = order if self.labels is None else self.labels.numpy()[order]
+        firsts = np.sort(np.unique(labels, return_index=True)[1])
+        first, second, third, *_ = dict.fromkeys([*order[firsts[:3]].tolist(), *order[:3].tolist()])
+        return first, second, third
+
 
 def _pairs(samples: int, count: int, seed: int) -> list[tuple[int, int]]:
     if count < 1 or samples < 2:

@@ -38,7 +38,7 @@ def visit_cells(search: LineSearch, visit: Callable[[Cells, Floats], object]) ->
 
 
 def _strip(cells: Cells) -> tuple[Mesh, Cells]:
-    """Rectangles of height one over the pieces, so that the plane's code serves."""
+    """Raise the pieces to rectangles of height one, so that the plane's code serves."""
     corners = np.zeros(4 * len(cells.forms), CORNER)
     corners["x"] = cells.vertices.reshape(-1, 2)[:, [0, 1, 1, 0]].ravel()
     corners["y"][2::4] = corners["y"][3::4] = 1
@@ -54,7 +54,7 @@ def class_pieces(description: Description, cells: Cells) -> Iterator[ClassPieces
 
 
 def line_jump(search: LineSearch) -> Jump | None:
-    """A breakpoint at which the outputs jump, if there is one."""
+    """Find a breakpoint at which the outputs jump, if there is one."""
     jumps, last = Jumps(), [np.zeros(0, SIDE)]
 
     def compare(cells: Cells, spreads: Floats) -> None:

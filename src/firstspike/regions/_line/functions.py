@@ -1,4 +1,4 @@
-"""Every linear region on a segment."""
+"""`line` finds every linear region on a segment."""
 
 from dataclasses import replace
 from typing import Any

@@ -1,8 +1,9 @@
 """The regions on a segment."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from firstspike.regions._line.search import LineSearch, SettledSteps
 from firstspike.regions._questions.reducer import AnyReducer, Fresh, fed
 from firstspike.regions._result import Regions
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 
 class LineRegions(Regions):
     """The regions on `start + s·(end − start)` for `s` from 0 to 1.
@@ -25,7 +29,7 @@ class LineRegions(Regions):
     The breakpoints cut the segment into pieces, numbered from 0. With negative weights a region may have
     several pieces; otherwise `count` is one more than the number of breakpoints.
 
-    A saved file holds `start`, `end`, `breakpoints` and `region_of_piece`.
+    A saved file holds `breakpoints`, `region_of_piece`, and the two inputs `start` and `end` themselves.
     """
 
     breakpoints: Floats
@@ -35,6 +39,7 @@ class LineRegions(Regions):
     rational_breakpoints: tuple[Fraction, ...] | None
     """With `exact=True`, the breakpoints before rounding."""
 
+    _search: LineSearch
     _finds_jumps = True
 
     def __init__(self, search: LineSearch) -> None:
@@ -53,6 +58,22 @@ class LineRegions(Regions):
         if search.exact:
             starts = [piece.start for piece in self._settled.values()][1:]
             self.rational_breakpoints = tuple(Fraction(*map(int, one.as_integer_ratio())) for one in starts)
+
+    def plot(self, *, class_names: Sequence[object] | None = None) -> "Figure":
+        """Draw the first 20 outputs along the line above its boundaries, and return the Matplotlib figure.
+
+        A curve breaks where its output jumps or is silent. Past 4,096 pieces it shows the output's range in
+        each of so many columns, and past 200 a histogram shows the boundaries. The line is walked again.
+        """
+        from firstspike.regions._line.figure import outputs_figure
+
+        return outputs_figure(self, class_names)
+
+    def _facts(self) -> tuple[str, dict[str, object]]:
+        shown = ", ".join(f"{s:.6g}" for s in self.breakpoints[:5]) + ", …" * (len(self.breakpoints) > 5)
+        return self._table(
+            "on a line", {"Pieces": f"{len(self.region_of_piece):,}", "Breakpoints": shown or "none"}
+        )
 
     @property
     def _origin(self) -> Floats:
@@ -73,7 +94,7 @@ class LineRegions(Regions):
         return states_at(self._search.view, np.array([low + high]) / 2)
 
     def _entries(self, suffix: str) -> dict[str, Any]:
-        ends = {"start": self._search.start, "end": self._search.end}
+        ends = super()._entries(suffix) | {"start": self._search.start, "end": self._search.end}
         return ends | {"breakpoints": self.breakpoints, "region_of_piece": self.region_of_piece}
 
     def _scan(self, fresh: Fresh[AnyReducer]) -> AnyReducer:

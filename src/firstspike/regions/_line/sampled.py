@@ -1,4 +1,4 @@
-"""The published estimate: distinct patterns among evenly spaced points of a segment."""
+"""The paper estimates a line's regions by the distinct patterns among evenly spaced points."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,15 +18,26 @@ from firstspike._support.progress import progress
 from firstspike.regions._arguments import segment, step_between
 from firstspike.regions._engines.program import node_keys, state_hash
 from firstspike.regions._limits import INTERVALS, whole_number
+from firstspike.regions._result import RegionCount, counted
 
 
 @dataclass(frozen=True)
-class SampledRegions:
-    """How many patterns the sample points have. A region that falls between two points is missed."""
+class SampledRegions(RegionCount):
+    """The number of patterns among the sample points. A region that falls between two points is missed.
+
+    A saved file holds `points`, and `lower_bound`, which is true.
+    """
 
     count: int
     """A lower bound on the number of regions, unless a point lies exactly on a boundary."""
     points: int
+    """The number of sample points."""
+
+    def _entries(self, suffix: str) -> dict[str, Any]:
+        return {"points": self.points, "lower_bound": True}
+
+    def _facts(self) -> tuple[str, dict[str, object]]:
+        return f"At least {counted(self.count, 'region')} on a line", {"Sample points": f"{self.points:,}"}
 
     def __repr__(self) -> str:
         return f"SampledRegions(count={self.count:,}, a lower bound from {self.points:,} points)"
@@ -40,6 +51,13 @@ def sampled(
     This is the estimate of Singh, Montúfar and Kutyniok, kept for comparison. It is a lower bound and can
     never pass the number of points; `line` gives the true count. It takes neurons with any leak. With
     `coordinates="exponential"` the ends are in `z = exp(t / τ)`, and the points are evenly spaced in `z`.
+
+    This line has three regions, and its two ends alone miss the middle one:
+
+    >>> from firstspike import SpikeLayer
+    >>> neuron = SpikeLayer.from_values(weight=[[1, 1, 1]], threshold=[1])
+    >>> [sampled(neuron, [0, 2, -2], [0, 2, 2], intervals).count for intervals in (1, 10)]
+    [2, 3]
     """
     description, start, end = segment(network, start, end, coordinates, any_leak=True)
     intervals = whole_number("intervals", intervals, 1, INTERVALS)

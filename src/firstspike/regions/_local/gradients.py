@@ -69,7 +69,7 @@ class Gradients:
         evaluate(self.view, directions, step)
 
     def of_margins(self, stage: Stage, chosen: Indices) -> Floats:
-        """The gradients of some of a stage's margins, as `[chosen, inputs]`."""
+        """Find the gradients of some of a stage's margins, as `[chosen, inputs]`."""
         margins, before, found = self.margins[stage.index], int(stage.nodes[0]), []
         for rows in np.array_split(chosen, 1 + len(chosen) * max(before, margins.room) // _ENTRIES_AT_ONCE):
             picks, adjoint = np.zeros((len(rows), margins.units)), np.zeros((len(rows), before))

@@ -42,7 +42,7 @@ def input_ranges(description: Description) -> InputRanges:
 
 
 def _copies_of_inputs(description: Description, nodes: Indices) -> tuple[Mask, Indices, Floats, Floats]:
-    """Which nodes are `scale · x[input] + shift`, and for those that are, the input, scale and shift."""
+    """Mark the nodes that are `scale · x[input] + shift`, and give the input, scale and shift of each."""
 
     def step(stage: Stage, probes: Floats) -> Floats:
         if not isinstance(stage.primitive, Linear) or np.isnan(probes).all():

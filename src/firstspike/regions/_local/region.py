@@ -1,6 +1,7 @@
 """The one region around an input, in any dimension."""
 
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -19,8 +20,9 @@ from firstspike._graph.ties import CLOSE, draws, exceeds, typical
 from firstspike._support.arrays import Floats, Indices, Mask
 from firstspike._support.progress import progress
 from firstspike.regions._arguments import check_takes_silence, network_at, point
-from firstspike.regions._coordinates import check_domain
+from firstspike.regions._coordinates import check_domain, coordinate_fields
 from firstspike.regions._engines.rational.rectangles import BOX_EDGE
+from firstspike.regions._files import write_entries
 from firstspike.regions._local.gradients import Gradients, check_size
 from firstspike.regions._local.summits import Reach, Summits, quotient
 
@@ -56,10 +58,11 @@ class LocalRegion:
     causal set.
     """
     _walls: list[_Walls] = field(repr=False)
+    _coordinates: dict[str, Any] = field(repr=False)
 
     @property
     def distance_is_exact(self) -> bool:
-        """Whether `distance` is the true distance, and not a lower bound. It always is if `complete`."""
+        """Whether `distance` is the true distance, and not a lower bound, as it always is if `complete`."""
         return self.nearest is not None or self.distance == math.inf
 
     @property
@@ -90,6 +93,18 @@ class LocalRegion:
             first += len(walls.distances)
         normals /= np.linalg.norm(normals, axis=1, keepdims=True)
         return normals, normals @ np.nan_to_num(self.x, posinf=0) + distances[chosen]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the region to a file whose name ends in `.npz` or `.json`.
+
+        The file holds `normals`, `offsets`, `weight`, `bias`, `pattern_0`, `pattern_1`, ..., `distance`,
+        `distance_is_exact` and `complete`, and in exponential coordinates `coordinates` and `tau`. **It also
+        holds the input `x`,** so share it only with people who may see that.
+        """
+        entries = dict(zip(("normals", "offsets"), self.inequalities(), strict=True))
+        entries |= {name: getattr(self, name) for name in ("x", "distance", "distance_is_exact", "complete")}
+        entries |= {f"pattern_{k}": states for k, states in enumerate(self.pattern)}
+        write_entries(path, entries | self.affine_map._asdict() | self._coordinates)
 
     def __repr__(self) -> str:
         relation = "=" if self.distance_is_exact else ">="
@@ -157,6 +172,7 @@ def around(network: Any, x: Any, *, coordinates: CoordinateSystem = "time") -> L
         layer,
         not summits,
         walls,
+        coordinate_fields(description),
     )
 
 
@@ -225,7 +241,7 @@ class _SpikingStage:
         )
 
     def walls(self) -> _Walls:
-        """The walls within which each arrival, and the deadline, stays on its side of each spike."""
+        """Find the walls within which each arrival, and the deadline, stays on its side of each spike."""
         gradient, gradients, causal = self.gradient, self.gradients, self.causal
         gaps = np.abs(self.arrival - np.where(self.fired, self.time, 0)[:, None])
         sizes = typical(self.errors)
@@ -245,7 +261,7 @@ class _SpikingStage:
         return _finite_walls(self.layer, quotient(gaps, lengths * self.fired[:, None]).ravel(), outward)
 
     def _heard(self, neuron: int) -> tuple[Floats, Floats]:
-        """The gradients of one neuron's arrivals, and their sizes."""
+        """Give the gradients of one neuron's arrivals, and their sizes."""
         if self.factor is None:
             return self.gradients, self.sizes
         return self.factor[neuron, :, None] * self.gradients, self.factor[neuron] * self.sizes
@@ -271,7 +287,7 @@ class _SpikingStage:
 
 
 def _separations(first: Floats, first_sizes: Floats, second: Floats, second_sizes: Floats) -> Floats:
-    """The distances between two sets of gradients, with zero for those that agree up to rounding."""
+    """Measure the distances between two sets of gradients, with zero for those that agree up to rounding."""
     distances = cdist(first, second)
     return np.where(exceeds(distances, np.add.outer(first_sizes, second_sizes)), distances, 0)
 
@@ -293,7 +309,7 @@ def _nearest_wall(walls: list[_Walls]) -> tuple[Reach, int | None]:
 
 
 def _summit_walls(layer: int, neuron: Summits, distances: Floats) -> list[_Walls]:
-    """Walls within which each summit in time keeps the same earlier events and stays below the threshold."""
+    """Find walls within which each summit in time keeps its earlier events and stays below the threshold."""
     places, events = neuron.places[~neuron.late()], np.arange(len(neuron.times))
     previous, following = np.searchsorted(places, events) - 1, np.searchsorted(places, events, side="right")
     early = np.concatenate([places[previous[previous >= 0]], events[following < len(places)]])

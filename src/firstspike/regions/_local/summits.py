@@ -1,7 +1,7 @@
-"""How far an input must move before a neuron's potential reaches the threshold at one of its summits.
+"""This module finds how far an input must move before a potential reaches the threshold at a summit.
 
 A *summit* is a moment at which the potential can peak: an inhibitory arrival, or the deadline. As the input
-moves, the potential at a summit has a kink for each arrival that passes the summit. The exact distance takes
+moves, the potential at a summit has a kink for each arrival that passes the summit. The true distance takes
 a search over subsets of those kinks, so it is bounded first, and searched for only when the kinks are few.
 """
 
@@ -20,7 +20,7 @@ _CONFIRMED = 1e-9
 
 
 class Reach(NamedTuple):
-    """How far the input is from a boundary."""
+    """The distance from the input to a boundary."""
 
     distance: float
     step: Floats | None
@@ -50,7 +50,7 @@ class Summits:
         return self.places > np.append(np.flatnonzero(self.weights == 0), len(self.weights))[0]
 
     def headroom(self) -> tuple[Floats, Floats]:
-        """The threshold less the potential at each summit, and the gradient of that potential."""
+        """Give the threshold less the potential at each summit, and the gradient of that potential."""
         places, slope = self.places, self.weights.cumsum() - self.drain
         potential = np.append(-self.drain * self.times[0], slope[:-1] * np.diff(self.times)).cumsum()
         gradients = self.gradients[self.sources]
@@ -119,5 +119,5 @@ class Summits:
 
 
 def quotient(gap: Floats, rate: Floats | np.floating) -> Floats:
-    """The distance at which a gap closes, which is infinite at a rate of zero."""
+    """Give the distance at which a gap closes, which is infinite at a rate of zero."""
     return np.divide(gap, rate, out=np.full(np.shape(gap), np.inf), where=rate > 0)

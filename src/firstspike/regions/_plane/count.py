@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from firstspike.regions._hashes import DistinctHashes
 from firstspike.regions._plane.search import PlaneSearch
+from firstspike.regions._result import RegionCount, counted
 
 
 @dataclass(frozen=True, eq=False)
-class PlaneCount:
-    """How many regions a plane has, or one share of the search has found."""
+class PlaneCount(RegionCount):
+    """The number of regions on a plane, or in one share of its search. Its file holds any `hashes` too."""
 
     count: int
     hashes: np.ndarray | None = None
@@ -19,7 +21,7 @@ class PlaneCount:
 
     @staticmethod
     def combine(parts: "Iterable[PlaneCount]") -> "PlaneCount":
-        """The count of a whole plane from those of all its shares."""
+        """Join the counts of all shares into that of the whole plane."""
         count, patterns = 0, DistinctHashes()
         for part in parts:
             if part.hashes is None:
@@ -28,6 +30,12 @@ class PlaneCount:
                 patterns.add(part.hashes)
         hashes = patterns.sorted()
         return PlaneCount(len(hashes), hashes) if len(hashes) else PlaneCount(count)
+
+    def _entries(self, suffix: str) -> dict[str, Any]:
+        return {"hashes": self.hashes}
+
+    def _facts(self) -> tuple[str, dict[str, object]]:
+        return f"{counted(self.count, 'region')} on a plane", {"Kept": "only the count"}
 
     def __repr__(self) -> str:
         return f"PlaneCount(count={self.count:,})"

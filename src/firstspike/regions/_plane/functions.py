@@ -1,20 +1,17 @@
-"""Every linear region on a rectangle of a plane: kept, summed up or only counted."""
+"""These functions find every region on a rectangle of a plane, and keep, sum up or only count them."""
 
-from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from firstspike._graph.description import CoordinateSystem, Description
 from firstspike._graph.legend import Decision
 from firstspike.regions import _limits
 from firstspike.regions._arguments import network_at, point
-from firstspike.regions._coordinates import check_domain
 from firstspike.regions._limits import kept_polygons, limits_for, whole_number
 from firstspike.regions._plane.count import PlaneCount, count_of
 from firstspike.regions._plane.exact import ExactPlane
-from firstspike.regions._plane.frames import Frame, above_zero, frame, frame_through
+from firstspike.regions._plane.frames import Frame, frame, frame_through
 from firstspike.regions._plane.result import PlaneRegions, PlaneSurvey
 from firstspike.regions._plane.search import PlaneSearch
 from firstspike.regions._plane.streamed import StreamedPlane
@@ -26,9 +23,9 @@ DEFAULT_PIXELS = 1024
 def plane(
     network: Any,
     origin: Any,
-    u: Any,
-    v: Any,
-    box: Any,
+    u: Any = None,
+    v: Any = None,
+    box: Any = None,
     *,
     exact: bool = False,
     max_regions: int | None = None,
@@ -37,12 +34,13 @@ def plane(
 ) -> PlaneRegions:
     """Find every linear region among the inputs `origin + a·u + b·v`, for `(a, b)` in a box.
 
-    Past ten million polygons it refuses; `plane_survey` and `plane_count` go on from there.
+    A plane past ten million polygons is refused; `plane_survey` and `plane_count` go on from there.
 
     Args:
         network: A piecewise-linear module in eval mode.
         origin: An input, as a list, array or tensor, in the shape that the network takes. Where it is
-            `+inf`, the input never spikes.
+            `+inf`, the input never spikes. A `Frame`, such as `frame_through` makes, stands for this argument
+            and the next three.
         u: The first direction.
         v: The second direction.
         box: The ranges of `a` and `b`, as `[[a0, a1], [b0, b1]]`.
@@ -61,8 +59,9 @@ def plane(
     >>> found.count, float(found.areas.sum())
     (7, 64.0)
     """
-    description = network_at(network, "origin", origin, decision, coordinates=coordinates)
-    return tile(description, frame(description.inputs, origin, u, v, box), exact, max_regions)
+    description, window = plane_arguments(network, origin, u, v, box, decision, coordinates)
+    limits = limits_for(description, "plane", max_regions, exact=exact)
+    return (ExactPlane if exact else PlaneRegions)(PlaneSearch(description, limits, exact, window))
 
 
 def plane_through(
@@ -88,15 +87,17 @@ def plane_through(
     7
     """
     description = network_at(network, "the first sample", first, decision, coordinates=coordinates)
-    return tile(description, frame_for(description, (first, second, third), margin), exact, max_regions)
+    through = frame_through(first, second, third, margin, coordinates=coordinates)
+    point("the first sample", first, description.inputs)
+    return plane(description, through, exact=exact, max_regions=max_regions, coordinates=coordinates)
 
 
 def plane_survey(
     network: Any,
     origin: Any,
-    u: Any,
-    v: Any,
-    box: Any,
+    u: Any = None,
+    v: Any = None,
+    box: Any = None,
     *,
     max_regions: int | None = None,
     decision: Decision | None = None,
@@ -105,29 +106,33 @@ def plane_survey(
 ) -> PlaneSurvey:
     """Find the count, classes, decision boundary and picture of a plane, up to the size of `plane_count`.
 
-    It takes the arguments of `plane`. A plane of up to about 50,000 polygons keeps them, and comes back as
+    The arguments are those of `plane`. A plane of up to about 50,000 polygons keeps them, and comes back as
     `PlaneRegions`. A larger one is summed up while the search runs, and drawn on `pixels` by `pixels`.
 
     With several threads, the last digits of a large plane's areas and the choice among equally good witnesses
-    vary from run to run. Beside the boundary it keeps 20 bytes a pixel, 4 more for each of up to 12 layers
-    with states, and 40 bytes for each of the first ten million polygons.
+    vary from run to run. Beside the boundary, a survey keeps 20 bytes a pixel, 4 more for each of up to 12
+    layers with states, and 40 bytes for each of the first ten million polygons.
 
     >>> from firstspike import SpikeLayer
     >>> race = SpikeLayer.from_values(weight=[[2, 1], [1, 2]], threshold=[1, 1])
     >>> plane_survey(race, [0, 0], [1, 0], [0, 1], [[0, 2], [0, 2]]).class_areas.round(6).tolist()
     [2.0, 2.0]
     """
-    description = network_at(network, "origin", origin, decision, coordinates=coordinates)
+    description, window = plane_arguments(network, origin, u, v, box, decision, coordinates)
     pixels = whole_number("pixels", pixels, 2, _limits.PIXELS)
-    return survey(description, frame(description.inputs, origin, u, v, box), max_regions, pixels)
+    limits = limits_for(description, "plane count", max_regions)
+    few = limits._replace(cells=min(limits.cells, kept_polygons(description)))
+    with suppress(TooManyRegionsError):
+        return PlaneRegions(PlaneSearch(description, few, False, window, advises=False))
+    return StreamedPlane(PlaneSearch(description, limits, False, window), pixels)
 
 
 def plane_count(
     network: Any,
     origin: Any,
-    u: Any,
-    v: Any,
-    box: Any,
+    u: Any = None,
+    v: Any = None,
+    box: Any = None,
     *,
     part: tuple[int, int] = (0, 1),
     max_regions: int | None = None,
@@ -143,43 +148,31 @@ def plane_count(
     >>> plane_count(neuron, [0, 0, 0], [0, 1, 0], [0, 0, 1], [[-4, 4], [-4, 4]])
     PlaneCount(count=7)
     """
-    description = network_at(network, "origin", origin, coordinates=coordinates)
+    description, window = plane_arguments(network, origin, u, v, box, None, coordinates)
     if not 0 <= part[0] < part[1]:
         raise ValueError(f"part must be (k, n) with 0 ≤ k < n, not {part}")
     limits = limits_for(description, "plane count", max_regions, shares=part[1])
-    return count_of(
-        PlaneSearch(description, limits, False, frame(description.inputs, origin, u, v, box), part)
-    )
+    return count_of(PlaneSearch(description, limits, False, window, part))
 
 
-def frame_for(description: Description, samples: Sequence[Any], margin: float) -> Frame:
-    """The frame through three samples, within the inputs that the network takes."""
-    through = frame_through(samples[0], samples[1], samples[2], margin)
-    point("the first sample", samples[0], description.inputs)
-    if description.coordinates == "time":
-        return through
-    check_domain(
-        description, np.array([point("a sample", one, description.inputs) for one in samples]), "a sample"
-    )
-    return above_zero(through)
-
-
-def tile(
-    description: Description, window: Frame, exact: bool = False, max_regions: int | None = None
-) -> PlaneRegions:
-    """`plane` on a frame."""
-    search = PlaneSearch(
-        description, limits_for(description, "plane", max_regions, exact=exact), exact, window
-    )
-    return ExactPlane(search) if exact else PlaneRegions(search)
-
-
-def survey(
-    description: Description, window: Frame, max_regions: int | None = None, pixels: int = DEFAULT_PIXELS
-) -> PlaneSurvey:
-    """`plane_survey` on a frame."""
-    limits = limits_for(description, "plane count", max_regions)
-    few = limits._replace(cells=min(limits.cells, kept_polygons(description)))
-    with suppress(TooManyRegionsError):
-        return PlaneRegions(PlaneSearch(description, few, False, window, advises=False))
-    return StreamedPlane(PlaneSearch(description, limits, False, window), pixels)
+def plane_arguments(
+    network: Any,
+    origin: Any,
+    u: Any,
+    v: Any,
+    box: Any,
+    decision: Decision | None,
+    coordinates: str,
+    *,
+    any_leak: bool = False,
+) -> tuple[Description, Frame]:
+    """Check the arguments that all functions of a plane share. The origin may be a whole `Frame`."""
+    given = origin if isinstance(origin, Frame) else None
+    if any((one is None) == (given is None) for one in (u, v, box)):
+        raise ValueError("a plane takes either a Frame alone, or all of origin, u, v and box")
+    if given is not None:
+        origin, u, v, box = given.entries.values()
+        origin = origin if given.shape is None else origin.reshape(given.shape)
+    description = network_at(network, "origin", origin, decision, coordinates=coordinates, any_leak=any_leak)
+    window = frame(description.inputs, origin, u, v, box)
+    return description, window if given is None else replace(window, samples=given.samples, shape=given.shape)

@@ -35,22 +35,22 @@ class Contacts(NamedTuple):
     """Stretches of edge that two polygons share."""
 
     polygons: Indices
-    """`[stretches, 2]`"""
+    """The two polygons of each stretch, as `[stretches, 2]`."""
     segments: Floats
-    """`[stretches, 2 ends, 2]`"""
+    """The ends of each stretch, as `[stretches, 2 ends, 2]`."""
     layers: np.ndarray
 
 
 class Edges(NamedTuple):
     ends: Floats
-    """`[edges, 2 ends, 2]`"""
+    """The ends of each edge, as `[edges, 2 ends, 2]`."""
     spreads: np.ndarray
-    """`[edges, 2 ends]`"""
+    """How far rounding may have moved each end, as `[edges, 2 ends]`."""
     cuts: np.ndarray
 
 
 def runs(firsts: Indices, lengths: Indices) -> Indices:
-    """The numbers from each first on, end to end."""
+    """Count up from each of `firsts` for its length, and join those runs end to end."""
     return np.arange(lengths.sum()) + np.repeat(firsts - (lengths.cumsum() - lengths), lengths)
 
 
@@ -67,7 +67,7 @@ def polygon_areas(points: Floats, starts: Indices) -> Floats:
 
 
 def overlaps(edges: Edges) -> tuple[Indices, Floats]:
-    """Pairs of edges that came from one cut, run opposite ways and overlap beyond rounding; and where."""
+    """Find the pairs of edges from one cut that run opposite ways and overlap, and the shared segments."""
     if not len(edges.cuts):
         return np.zeros((0, 2), np.int64), np.zeros((0, 2, 2))
     points, spreads = edges.ends.reshape(-1, 2), edges.spreads.reshape(-1)
@@ -109,11 +109,11 @@ class Mesh:
     starts: Indices
     known_contacts: Contacts | None = None
     mend_layers: Callable[[Indices, np.ndarray], np.ndarray] | None = None
-    """With negative weights: the right layers for pairs of polygons that the cutting layer may not part."""
+    """With negative weights, this finds the layer that parts two polygons, if the cutting one may not."""
 
     @property
     def corners(self) -> np.ndarray:
-        """Counter-clockwise vertices (`x`, `y`, `spread`) with the edge that leaves each (`cut`, `layer`)."""
+        """The counter-clockwise vertices (`x`, `y`, `spread`), each with its next edge (`cut`, `layer`)."""
         if len(pieces := self.runs.copy()) > 1:
             self.runs[:] = [joined(pieces)]
         return self.runs[0]

@@ -1,4 +1,4 @@
-"""What the network's outputs do on a tiled plane: its distinct affine maps and its decisions."""
+"""The outputs on a tiled plane give its distinct affine maps and its decisions."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -20,11 +20,11 @@ from firstspike.regions._plane.mesh import Mesh, Ragged, runs
 
 _POLYGONS_AT_ONCE = 1 << 14
 _PROJECTIONS = 3
-"""Different maps that one random projection cannot tell apart, a second and third will."""
+"""A second and a third random projection tell apart the maps that the first one confuses."""
 
 
 class OutputForms(NamedTuple):
-    """The `forms` and `sizes` of `Cells`."""
+    """The outputs on each polygon, as the `forms` and `sizes` of `Cells` hold them."""
 
     forms: Floats
     sizes: Floats
@@ -32,7 +32,7 @@ class OutputForms(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
-    """Which class wins where. Polygons that the decision boundary crosses are cut along it."""
+    """The decisions say which class wins where. Polygons are cut along the decision boundary."""
 
     class_areas: Floats
     boundary: Floats
@@ -50,10 +50,10 @@ class Decisions:
 
 
 class MapPrints(NamedTuple):
-    """What tells the polygons' maps apart, in the same room however many outputs there are."""
+    """A map's print tells it from other maps, and takes the same room however many outputs there are."""
 
     values: Floats
-    """`[polygons, projections]`"""
+    """The random projections of each map, as `[polygons, projections]`."""
     slacks: Floats
     silent: np.ndarray
 
@@ -66,12 +66,12 @@ class MapPrints(NamedTuple):
 
 @lru_cache(4)
 def projections(outputs: int) -> Floats:
-    """Random weights, `[outputs, 3, projections]`."""
+    """Draw fixed random weights, as `[outputs, 3, projections]`."""
     return np.random.default_rng(0).uniform(-1, 1, (outputs, 3, _PROJECTIONS))
 
 
 def without_silence(forms: Floats) -> tuple[Floats, np.ndarray]:
-    """Zero for each silent output, and for each polygon a hash of which those are."""
+    """Put zero for each silent output, and give each polygon a hash of which outputs are silent."""
     if not (silent := np.isinf(forms[..., 0])).any():
         return forms, np.zeros(len(forms), np.uint64)
     return np.where(silent[..., None], 0, forms), silent @ node_keys(forms.shape[1])
@@ -84,7 +84,7 @@ def map_prints(forms: Floats, sizes: Floats) -> MapPrints:
 
 
 def count_distinct(prints: MapPrints) -> int:
-    """How many different maps there are among the polygons, up to rounding."""
+    """Count the different maps among the polygons, up to rounding."""
     rows, groups, alone = np.arange(len(prints.silent)), prints.silent, 0
     for values in prints.values.T:
         if not len(rows):
@@ -106,7 +106,7 @@ def count_distinct(prints: MapPrints) -> int:
 class Classified(NamedTuple):
     classes: Indices
     contested: Mask
-    """Where several classes win or tie. All other polygons lie clear of the boundary, unless outputs jump."""
+    """The polygons where several classes win or tie. Only a jump puts the boundary on another polygon."""
     areas: Floats
     parts: Mesh
     """The contested polygons, cut until one class wins on each part."""
@@ -114,14 +114,14 @@ class Classified(NamedTuple):
     parents: Indices
 
     def pieces(self, cells: Cells) -> Iterator[ClassPieces]:
-        """The polygons of `cells` that one class holds, and then the parts of the others."""
+        """Yield the polygons of `cells` that one class holds, and then the parts of the others."""
         yield ClassPieces(cells.vertices, cells.starts, self.classes, np.where(self.contested, 0, self.areas))
         if len(self.parents):
             yield ClassPieces(self.parts.points, self.parts.starts, self.part_classes, self.parts.areas())
 
 
 def classify(description: Description, mesh: Mesh, cells: Cells, batch: int = 0) -> Classified:
-    """Batches of one plane need different numbers, from which the new cuts get their names."""
+    """Cut polygons by class. Each batch of a plane needs its own number, from which new cuts get names."""
     count, scores = len(cells.forms), cells.scores(description.decider)
     classes, contested, areas = np.empty(count, np.int64), np.empty(count, bool), np.empty(count)
     polygons = mesh.corners, mesh.starts, scores.forms, scores.sizes
@@ -139,7 +139,7 @@ def classify(description: Description, mesh: Mesh, cells: Cells, batch: int = 0)
 
 
 def batches(mesh: Mesh, outputs: OutputForms, cuts: Iterable[int] = ()) -> Iterator[tuple[int, Mesh, Cells]]:
-    """Runs of polygons, each with the number of its first. A run begins at each of `cuts`."""
+    """Yield runs of polygons, each with the number of its first. A run begins at each of `cuts`."""
     count = len(outputs.forms)
     with progress("outputs", count, "polygons") as bar:
         for first, end in pairwise(sorted({*cuts, *range(0, count, _POLYGONS_AT_ONCE), count})):
@@ -151,7 +151,7 @@ def batches(mesh: Mesh, outputs: OutputForms, cuts: Iterable[int] = ()) -> Itera
 def decide(
     description: Description, frame: Frame, tiles: Mesh, outputs: OutputForms, known: dict[int, Classified]
 ) -> Decisions:
-    """`known` holds the runs of polygons that are cut by class already, by the number of their first."""
+    """Cut a whole plane by class. `known` holds the runs that are cut already, by their first polygon."""
     clear, cut, done = [], [], 0
     cuts = [first + shift for first, found in known.items() for shift in (0, len(found.classes))]
     for first, part, cells in batches(tiles, outputs, cuts):

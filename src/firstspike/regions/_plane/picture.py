@@ -1,4 +1,4 @@
-"""Polygons drawn onto a grid of pixels as they pass by."""
+"""A streamed plane draws its polygons onto a grid of pixels as they pass by."""
 
 import math
 
@@ -13,7 +13,7 @@ from firstspike.regions._plane.frames import Frame
 
 _MOST_INKS = 12
 _HAIR = 1e-9
-"""Of a pixel, by which polygons are widened so that rounding leaves no centre between two."""
+"""Polygons are widened by this share of a pixel, so that rounding leaves no centre between two."""
 
 
 class Picture:
@@ -26,13 +26,13 @@ class Picture:
         cutting = sorted({stage.layer for stage in description.stages if not stage.primitive.is_affine})
         inks = min(len(cutting), _MOST_INKS)
         self.classes = np.full((pixels, pixels), NO_CLASS, np.int32)
-        """At the centre of each pixel."""
+        """The class at the centre of each pixel."""
         self.centres = np.zeros((pixels, pixels, 2))
-        """A point well within the polygon that holds it, in local coordinates."""
+        """For each pixel, a point well within the polygon that holds its centre, in local coordinates."""
         self.edges = np.zeros((inks, pixels, pixels), np.float32)
         """The length of the edges in each pixel, in pixels, for each of `layers`."""
         self.layers = [cutting[(2 * ink + 1) * len(cutting) // (2 * inks)] for ink in range(inks)]
-        """Those that make edges. Of more than 12, each here stands for its neighbours too."""
+        """The layers that make edges. If there are more than 12, each here stands for its neighbours too."""
         self._ink_of_layer = np.full(len(description.layers) + 1, -1)
         self._ink_of_layer[cutting] = (2 * np.arange(len(cutting)) + 1) * inks // max(2 * len(cutting), 1)
         (left, right), (bottom, top) = frame.local_box
@@ -44,7 +44,7 @@ class Picture:
         _fill(points, starts, classes, self._grid, self.classes, self.centres)
 
     def stroke(self, points: Floats, starts: Indices, layers: np.ndarray) -> None:
-        """Each edge gets half of its weight from each of its two polygons."""
+        """Draw the edges of polygons. An edge gets half of its weight from each of its two sides."""
         _stroke(points, starts, layers.astype(np.int16), self._ink_of_layer, self._grid, self.edges)
 
     def stroke_segments(self, segments: Floats, layers: Indices) -> None:

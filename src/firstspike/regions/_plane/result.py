@@ -1,10 +1,11 @@
 """The regions on a plane, and what can be asked of them."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -29,23 +30,30 @@ from firstspike.regions._plane.seams import Jumps, sides_of
 from firstspike.regions._plane.search import PlaneSearch
 from firstspike.regions._plane.settled import SettledTiles
 from firstspike.regions._questions.reducer import AnyReducer, Fresh, fed
-from firstspike.regions._result import Regions
+from firstspike.regions._result import Regions, box_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Coloring = Literal["class", "layer", "size"]
 
 
 @dataclass(frozen=True, eq=False)
 class RationalFacts:
-    """What `exact=True` knows beyond float64."""
+    """A plane that was searched with `exact=True` knows these facts without rounding."""
 
     areas: tuple[Fraction, ...]
 
 
 class PlaneSurvey(Regions):
-    """What is known of a plane whether or not its polygons are kept, in its coordinates `(a, b)`."""
+    """A survey holds what is known of a plane whether or not its polygons are kept, in `(a, b)`."""
 
     polygon_count: int
     """The number of convex polygons. It exceeds `count` where negative weights make regions of several."""
     frame: Frame
+    """The plane and its box."""
 
+    _search: PlaneSearch
     _finds_jumps = True
 
     def __init__(self, search: PlaneSearch) -> None:
@@ -59,12 +67,34 @@ class PlaneSurvey(Regions):
     @property
     @abstractmethod
     def decision_boundary(self) -> Floats:
-        """Segments `[segments, 2 ends, 2]` with different classes on their two sides."""
+        """The segments `[segments, 2 ends, 2]` that have different classes on their two sides."""
 
     @property
     @abstractmethod
     def distinct_maps(self) -> int | None:
-        """How many different affine maps of `(a, b)` the output has; None past ten million polygons."""
+        """The number of different affine maps of `(a, b)` in the output; None past ten million polygons."""
+
+    def plot(
+        self,
+        color: Coloring = "class",
+        *,
+        boundary: bool = True,
+        class_names: Sequence[object] | None = None,
+        sample_names: Sequence[object] | None = None,
+    ) -> "Figure":
+        """Draw the partition with its decision boundary, and return the Matplotlib figure.
+
+        The arguments are those of `report.partition.partition_figure`, which draws several planes in a row.
+        """
+        from firstspike.regions._plane.figure import partition_figure
+
+        return partition_figure(
+            self, color, boundary=boundary, class_names=class_names, sample_names=sample_names
+        )
+
+    def _facts(self) -> tuple[str, dict[str, object]]:
+        polygons = f"{self.polygon_count:,}, {'kept' if isinstance(self, PlaneRegions) else 'not kept'}"
+        return self._table("on a plane", {"Box": box_text(self.frame.box), "Convex polygons": polygons})
 
     @property
     def _origin(self) -> Floats:
@@ -75,7 +105,7 @@ class PlaneSurvey(Regions):
         return self._search.domain
 
     def _entries(self, suffix: str) -> dict[str, Any]:
-        return {name: getattr(self.frame, name) for name in ("origin", "u", "v", "box")}
+        return super()._entries(suffix) | self.frame.entries
 
 
 class PlaneRegions(PlaneSurvey):
@@ -137,7 +167,7 @@ class PlaneRegions(PlaneSurvey):
 
     @cached_property
     def adjacency(self) -> Indices:
-        """Sorted pairs `i < j` of regions that share a stretch of edge, `[pairs, 2]`."""
+        """The sorted pairs `i < j` of regions that share a stretch of edge, `[pairs, 2]`."""
         pairs = self.region_of_polygon[self._mesh.contacts.polygons]
         codes = np.unique((pairs.min(1) * self.count + pairs.max(1))[pairs[:, 0] != pairs[:, 1]])
         return np.column_stack(np.divmod(codes, self.count))
@@ -146,15 +176,15 @@ class PlaneRegions(PlaneSurvey):
     def edge_layers(self) -> Ragged:
         """For each polygon, the layer that made the edge from each vertex to the next.
 
-        It is −1 on the box. With `exact=True`, it is −2 between two polygons of one region.
+        The layer is −1 on the box. With `exact=True`, it is −2 between two polygons of one region.
         """
         return Ragged(self._mesh.corners["layer"].astype(np.int32), self._mesh.starts)
 
     @cached_property
     def distinct_maps(self) -> int:
-        """How many different affine maps of `(a, b)` the output has.
+        """The number of different affine maps of `(a, b)` in the output.
 
-        It is below `count` where a pattern changes in a neuron that nothing listens to.
+        The number is below `count` where a pattern changes in a neuron that nothing listens to.
         """
         return count_distinct(map_prints(*self._outputs))
 
@@ -176,7 +206,7 @@ class PlaneRegions(PlaneSurvey):
 
     @cached_property
     def decision_boundary(self) -> Floats:
-        """Segments `[segments, 2 ends, 2]` with different classes on their two sides."""
+        """The segments `[segments, 2 ends, 2]` that have different classes on their two sides."""
         return self.decisions.boundary
 
     def _scan(self, fresh: Fresh[AnyReducer]) -> AnyReducer:

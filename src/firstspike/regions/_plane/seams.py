@@ -1,4 +1,4 @@
-"""What happens where polygons meet: a change of class, or a jump of the outputs."""
+"""Where two polygons meet, the class may change or the outputs may jump. This module finds both."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ SIDE = np.dtype(
         ("area", np.float64),
     ]
 )
-"""What an edge must remember of its polygon."""
+"""An edge remembers these facts of its polygon."""
 _EDGE = np.dtype(
     [
         ("ends", np.float64, (2, 2)),
@@ -39,7 +39,7 @@ _EDGES_AT_ONCE = 1 << 16
 
 
 def sides_of(cells: Cells, areas: Floats) -> np.ndarray:
-    """Without their winners and patterns."""
+    """Make the `SIDE` of each cell, and leave its winner and pattern to the caller."""
     sides, weights = np.zeros(len(areas), SIDE), projections(cells.forms.shape[1])[:, 0, 0]
     forms, sides["silent"] = without_silence(cells.forms)
     sides["form"], sides["size"] = weights @ forms, cells.sizes @ abs(weights)
@@ -48,14 +48,14 @@ def sides_of(cells: Cells, areas: Floats) -> np.ndarray:
 
 
 class Jumps:
-    """The jump that is easiest to confirm: a high one between large polygons."""
+    """This keeps the jump that is easiest to confirm: a high one between large polygons."""
 
     def __init__(self) -> None:
         self.found: Jump | None = None
         self._rank = -1.0
 
     def add(self, segments: Floats, spreads: Floats, here: np.ndarray, there: np.ndarray) -> None:
-        """`here` and `there` are the `SIDE`s of each segment."""
+        """Look for jumps across segments, whose two `SIDE`s are `here` and `there`."""
         change, size = here["form"] - there["form"], here["size"] + there["size"] + 1e-300
         slack = CLEAR * ROUNDING * size + 4 * abs(change[:, 1:]).sum(1) * spreads
         # An affine difference that is zero at two points is so on the whole segment.
@@ -78,7 +78,7 @@ class Borders(NamedTuple):
 
 
 class Seams:
-    """Matches the edges of polygons that come in any order. An edge is kept until all of it has been met.
+    """The seams match edges of polygons that come in any order. An edge is kept until all of it has been met.
 
     The search goes depth first, so few wait at any time.
     """
@@ -121,7 +121,7 @@ class Seams:
 
     @property
     def boundary(self) -> Floats:
-        """Between classes, in an order that does not depend on the threads."""
+        """The segments between classes, in an order that does not depend on the threads."""
         segments = np.concatenate(self._boundary)
         return segments[np.lexsort(segments.reshape(-1, 4).T)]
 

@@ -109,7 +109,7 @@ class PlaneSearch(Search):
         return "(a, b) = ({:.12g}, {:.12g})".format(*self.frame.from_local(local))
 
     def _smaller_box(self, whole: Frame, expected: float) -> list[list[float]]:
-        """A box estimated to hold well under the limit: around the first sample, or in the middle."""
+        """Find a box estimated to hold well under the limit: around the first sample, or in the middle."""
         window, centre, most = whole, whole.box.mean(1), self.limits.cells
         around_sample = bool(whole.samples is not None and (np.diff(np.sign(whole.box), axis=1) > 0).all())
         half, before = np.ptp(whole.box, axis=1) / 2, expected

@@ -63,7 +63,7 @@ class SettledTiles:
         return self._forms[1]
 
     def classified(self) -> Classified:
-        """The tiles cut by class in rational arithmetic, since floats may not show how thin they are."""
+        """Cut the tiles by class in rational arithmetic, since floats may not show how thin they are."""
         description, count = self._search.description, len(self)
         cut = [
             (tile.part._replace(cell=cell), winner, parent)
@@ -92,7 +92,7 @@ class SettledTiles:
         return np.bitwise_xor.accumulate(hashes, 1)
 
     def _stretches(self, number: int, edge: Edge, layers: list[int]) -> list[tuple[Point, int, int]]:
-        """The start, the name and the layer of each stretch of an edge."""
+        """List the start, the name and the layer of each stretch of an edge."""
         if not edge.contacts:
             vertex = self._doubt.rim[self._nearest_rim_edge(edge)]
             # An edge that only rounding has made has no neighbour.
@@ -111,7 +111,7 @@ class SettledTiles:
         return list(zip(starts, names, (layer if layer >= 0 else last for layer in layers), strict=True))
 
     def _nearest_rim_edge(self, edge: Edge) -> int:
-        """The edge of the doubt's polygon that runs the same way as this one, and lies closest to it."""
+        """Find the edge of the doubt's polygon that runs the same way as this one, and lies closest to it."""
         lines, (start, end) = self._doubt.rim["edge"][:, :3], (edge.start, edge.end)
         step = np.array(
             [float((b - a) / abs(end[edge.axis] - start[edge.axis])) for a, b in zip(start, end, strict=True)]

@@ -1,4 +1,4 @@
-"""A plane of any size: all that can be known of it without keeping its polygons."""
+"""A plane of any size is summed up while the search runs, without keeping its polygons."""
 
 import itertools
 import threading
@@ -87,12 +87,12 @@ class _Tally:
                 self.draw(self.seams.add(some))
 
     def draw(self, borders: Borders | None) -> None:
-        """With negative weights, only its other side tells whether an edge parts two regions."""
+        """Draw matched edges. With negative weights, only the match tells whether an edge parts regions."""
         if borders is not None and self.is_signed:
             self.picture.stroke_segments(*borders)
 
     def _edges(self, mesh: Mesh, cells: Cells, found: Classified, patterns: np.ndarray) -> list[np.ndarray]:
-        """Those on which the class may change."""
+        """List the edges on which the class may change."""
         if not self._may_jump:
             sides = np.zeros(len(found.parents), SIDE)
             sides["winner"] = found.part_classes
@@ -170,7 +170,7 @@ class StreamedPlane(PlaneSurvey):
         return self._search.stream(fresh, add, *_ALL_FACTS)
 
     def _scan_near(self, fresh: Fresh[NearestReducer], start: Floats) -> NearestReducer:
-        """The boundary is known, so two small windows will do: at its nearest point, and at the start."""
+        """Scan two small windows: one at the known boundary's nearest point, and one at the start."""
         places, metric = [start], self._domain.metric
         if len(segments := self._tally.seams.boundary):
             tails, steps = (segments[:, 0] - start) @ metric, (segments[:, 1] - segments[:, 0]) @ metric

@@ -22,16 +22,16 @@ class Polyhedron:
     normals: Floats
     offsets: Floats
     point: Floats
-    """`exact_point` as floats."""
+    """An interior point, which is `exact_point` rounded to floats."""
     clearance: float
     """The distance from that point to the nearest facet. It is tiny for a nearly flat polyhedron."""
     bounded: bool
-    """Whether it is bounded, apart from a common shift of the inputs if the space is `shift_invariant`."""
+    """Whether the polyhedron is bounded, apart from a common shift if the space is `shift_invariant`."""
     _exact_point: Callable[[], list[mpq]]
 
     @property
     def exact_point(self) -> tuple[Fraction, ...]:
-        """An interior point. A very thin polyhedron may hold no float64 point."""
+        """An interior point in rational numbers. A very thin polyhedron may hold no float64 point."""
         return tuple(Fraction(int(value.numerator), int(value.denominator)) for value in self._exact_point())
 
     def __repr__(self) -> str:
@@ -45,8 +45,10 @@ class Parts(ABC):
 
     @abstractmethod
     def states(self) -> np.ndarray:
-        """`[parts, bytes]` of packed bits: for each hinge if it is on, and for each input of another unit if
-        it is causal or wins."""
+        """Give the states of each part as packed bits `[parts, bytes]`.
+
+        A hinge has one bit, which says if it is on. Another unit has one for each input, set if it counts.
+        """
 
     @abstractmethod
     def points(self) -> Floats: ...
@@ -62,22 +64,22 @@ class Parts(ABC):
 
     @abstractmethod
     def volumes(self) -> Floats:
-        """In local coordinates."""
+        """Give the volume of each part in local coordinates, or `inf` if it has no end."""
 
     @abstractmethod
     def polyhedra(self) -> list[Polyhedron]: ...
 
     @abstractmethod
     def meetings(self) -> Indices:
-        """The pairs of parts that share part of a facet."""
+        """Find the pairs of parts that share part of a facet."""
 
 
 @dataclass(frozen=True, eq=False)
 class SpaceCells:
     """The convex parts of all regions as arrays, each worked out when first read.
 
-    They are in the inputs, or in the coordinates of a slice. Cell `c` is the hull of the rows of `vertices`
-    from `vertex_starts[c]` up to `vertex_starts[c + 1]`, plus any positive multiples of its `rays`.
+    The cells lie in the inputs, or in the coordinates of a slice. Cell `c` is the hull of the rows of
+    `vertices` from `vertex_starts[c]` up to `vertex_starts[c + 1]`, plus positive multiples of its `rays`.
     """
 
     _parts: Parts = field(repr=False)
@@ -88,22 +90,22 @@ class SpaceCells:
 
     @property
     def regions(self) -> Indices:
-        """The region that each belongs to, as a place in `Space.patterns`."""
+        """The region that each cell belongs to, as a place in `Space.patterns`."""
         return self._regions()
 
     @cached_property
     def points(self) -> Floats:
-        """An inner point of each."""
+        """An inner point of each cell."""
         return self._parts.points()
 
     @cached_property
     def bounded(self) -> Mask:
-        """Apart from a common shift of the inputs, if the space is `shift_invariant`."""
+        """Whether each cell is bounded, apart from a common shift if the space is `shift_invariant`."""
         return self._parts.bounded()
 
     @property
     def vertices(self) -> Floats:
-        """Where a cell holds whole lines, it has one point on each of its smallest faces instead."""
+        """The vertices of all cells. A cell that holds whole lines has a point on each smallest face."""
         return self._hulls[0]
 
     @property
@@ -121,11 +123,11 @@ class SpaceCells:
 
     @cached_property
     def volumes(self) -> Floats:
-        """In the sides that are not fixed. It is `inf` for a cell with rays."""
+        """The volume of each cell in the sides that are not fixed, or `inf` for a cell with rays."""
         domain = self._parts.domain
         if domain.local.gains is not None:
             return np.full(len(self), np.inf)
-        return self._parts.volumes() * domain.steps.sum(1).prod()
+        return self._parts.volumes() * domain.unit_volume
 
     @property
     def weight(self) -> Floats:
@@ -134,7 +136,7 @@ class SpaceCells:
 
     @property
     def bias(self) -> Floats:
-        """`[cells, outputs]`, with `inf` for a silent output."""
+        """The constants of the outputs, as `[cells, outputs]`, with `inf` for a silent output."""
         return self._maps.bias
 
     def __repr__(self) -> str:

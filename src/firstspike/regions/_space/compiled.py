@@ -1,4 +1,4 @@
-"""The whole space in float64. The first search keeps little, and each further fact has its own."""
+"""The compiled engine finds a space's parts. The first search keeps little, and other facts take more."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -21,7 +21,7 @@ _FEW_STATES = 512
 
 
 def first_facts(search: SpaceSearch) -> tuple[str, ...]:
-    """What the first search keeps of each part: an inner point, and its states if they are few."""
+    """Choose what the first search keeps of each part: an inner point, and its states if they are few."""
     return ("points", "states") if _state_bits(search) <= _FEW_STATES else ("points",)
 
 
@@ -109,7 +109,7 @@ class CompiledParts(Parts):
 
     @cached_property
     def _facets(self) -> tuple[Floats, Indices]:
-        """As in `Polytopes`, and the part that has each."""
+        """The facets as `Polytopes` holds them, and the part that has each facet."""
         found = self._search_for("facets", lambda batch: (batch.facets, batch.parts["facets"]))
         facets, counts = map(np.concatenate, zip(*found, strict=True))
         return facets, np.arange(len(counts)).repeat(counts)

@@ -1,4 +1,4 @@
-"""Where `space` looks: all inputs, a box, or a slice, and the local coordinates in which the engines work."""
+"""The domain of `space` is all inputs, a box or a slice. The engines see it in local coordinates."""
 
 import math
 from dataclasses import dataclass, replace
@@ -44,14 +44,19 @@ class SpaceDomain:
 
     @cached_property
     def steps(self) -> Floats:
-        """`[axes, len(x)]`: what each local coordinate adds to `x`."""
+        """The step in `x` of each local coordinate, as `[axes, len(x)]`."""
         steps = np.zeros((len(self.local.free), len(self.anchor)))
         steps[np.arange(len(steps)), self.local.free] = self.local.units
         return steps
 
+    @property
+    def unit_volume(self) -> float:
+        """The volume in `x` of the local coordinates' unit cube."""
+        return float(self.steps.sum(1).prod())
+
     @cached_property
     def local_box(self) -> Floats:
-        """With infinities where a side has no end."""
+        """The box in local coordinates, with infinities where a side has no end."""
         if self.box is not None:
             return np.array(self.local.local_box(self.box), np.float64).reshape(-1, 2)
         lowest = -math.inf if self.description.coordinates == "time" else 0
@@ -59,7 +64,7 @@ class SpaceDomain:
 
     @cached_property
     def corners(self) -> Floats | None:
-        """`[2, inputs]`: the least and the most that each input can be."""
+        """The least and the greatest value of each input, as `[2, inputs]`."""
         if self.box is None or self.directions is None:
             return None if self.box is None else self.box.T
         ends = np.sort(self.box.T[..., None] * self.directions, axis=0)
@@ -67,7 +72,7 @@ class SpaceDomain:
 
     @cached_property
     def bounded(self) -> Domain:
-        """For the questions, which are answered from the vertices of cells."""
+        """The domain as the questions see it. They read the vertices of cells, so they need a box."""
         if self.box is None:
             raise ValueError("the shares of the classes and the other questions need a box")
         origin = np.zeros(len(self.box)) if self.origin is None else self.origin
@@ -102,12 +107,12 @@ class SpaceDomain:
         return Partition(self.description, origin, directions.tolist(), box, exact)
 
     def from_local(self, vectors: Floats) -> Floats:
-        """Points `(1, z)` and directions `(0, z)` in `x`."""
+        """Turn local points `(1, z)` and directions `(0, z)` into `x`."""
         found = vectors @ np.vstack([self.anchor, self.steps])
         return found if self.box is None else found.clip(*self.box.T, out=found)
 
     def functions(self, forms: Floats, gains: Any = 0) -> tuple[Floats, Floats]:
-        """The slopes and the constants in `x` of forms `[..., 1 + axes]`. See `Coordinates.function`."""
+        """Turn forms `[..., 1 + axes]` into slopes and constants in `x`."""
         slopes = np.zeros((*forms.shape[:-1], len(self.anchor)))
         slopes[..., self.local.free] = forms[..., 1:] / self.steps.sum(1)
         if self.local.gains is not None:
@@ -116,7 +121,7 @@ class SpaceDomain:
 
 
 def _without_common_delays(view: Slice) -> tuple[Slice, float]:
-    """A delay that all paths share causes no rounding, as in `shadows`. Returns what the outputs lack."""
+    """Take out the delay that all paths share, so that it causes no rounding, and return that delay too."""
     in_turn = all(stage.reads.blocks == (stage.index,) for stage in view.stages)
     if not in_turn or view.result.blocks != (len(view.stages),) or view.description.coordinates != "time":
         return view, 0.0

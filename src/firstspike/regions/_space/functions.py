@@ -1,4 +1,4 @@
-"""Every region of a network on few inputs or on a slice, in a box or without one."""
+"""These functions find every region of a network on few inputs or on a slice, in a box or without one."""
 
 from typing import Any
 
@@ -34,8 +34,7 @@ def space(
         origin: With `directions`, take the slice of the inputs `origin + x @ directions`. The box and the
             results are then in `x`. Where the origin is `+inf`, the input never spikes.
         directions: One input for each coordinate of the slice.
-        max_regions: Refuse a job that has more regions, or convex parts of regions, than this. By default ten
-            million, or 100,000 if `exact`.
+        max_regions: Refuse a space that has more convex parts than this, in place of the default limits.
         decision: Whether the `"largest"` or the `"smallest"` output wins in `class_shares`. By default the
             network's legend says, or else the first spike wins if the outputs are times, and otherwise the
             largest.
@@ -64,9 +63,8 @@ def space_count(
 ) -> SpaceCount:
     """Count the regions of `space` without keeping them.
 
-    Memory does not grow with the count, except by a hash for each region where there are negative weights. By
-    default it refuses past a thousand million regions, or a hundred million convex parts with negative
-    weights.
+    Memory does not grow with the count, except by a hash for each region where there are negative weights. So
+    the default limits are far higher than those of `space`.
 
     >>> from firstspike import SpikeLayer
     >>> neuron = SpikeLayer.from_values(weight=[[1, 1, 1]], threshold=[1])

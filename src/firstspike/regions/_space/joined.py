@@ -41,7 +41,7 @@ class JoinedParts(Parts):
         return [polyhedron for one in self._both for polyhedron in one.polyhedra()]
 
     def meetings(self) -> Indices:
-        """A settled part may be too thin for floats, so its neighbours are sought in rational arithmetic.
+        """Find the neighbours of settled parts in rational arithmetic, since they may be too thin for floats.
 
         The search covers a little more than each doubt's cell. A part there stands for any with its pattern.
         """

@@ -1,4 +1,4 @@
-"""From the packed states of the parts to the patterns of the regions, in bulk."""
+"""This module turns the packed states of the parts into the patterns of the regions, in bulk."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -28,7 +28,7 @@ class Patterns:
             self._bits += _bits(stage)
 
     def entries(self, packed: np.ndarray) -> Iterator[np.ndarray]:
-        """Booleans `[rows, out, in]` for neurons, and states `[rows, units]` for the others."""
+        """Unpack each entry: booleans `[rows, out, in]` for neurons, and otherwise `[rows, units]`."""
         bits = np.unpackbits(packed, axis=1, count=self._bits).view(bool)
         for layer, stages in enumerate(self._stages):
             own = [
@@ -48,7 +48,7 @@ class Patterns:
             yield found
 
     def states(self, packed: np.ndarray) -> States:
-        """The states of each stage, from the packed bits of one part."""
+        """Unpack the states of each stage from the bits of one part."""
         bits, stages = np.unpackbits(packed, count=self._bits).view(bool), self._description.stages
         return {
             stage.index: states_of_bits(
@@ -73,7 +73,7 @@ class Patterns:
         return patterns
 
     def in_order(self, packed: np.ndarray) -> tuple[Indices, Indices]:
-        """A row for each different pattern, sorted as tuples, and the place of each row among those."""
+        """Find a row for each different pattern, sorted as tuples, and each row's place in that order."""
         keys = np.concatenate(
             [
                 np.hstack([*map(_sortable, self.entries(one)), np.zeros((len(one), 1), np.uint8)])
@@ -89,7 +89,7 @@ class Patterns:
 
     @cached_property
     def _resting(self) -> dict[int, np.ndarray]:
-        """The pattern of each layer when no hinge is on. Each that is adds one."""
+        """The pattern of each layer when no hinge is on. Each hinge that is on adds one."""
         states = {
             stage.index: np.zeros(len(stage.nodes), bool if isinstance(stage.primitive, Kink) else np.int64)
             for stage in self._description.stages
@@ -99,7 +99,7 @@ class Patterns:
 
 
 def states_of_bits(primitive: Primitive, bits: np.ndarray) -> np.ndarray:
-    """A stage's states from a row for each unit, which has one bit for each of the unit's inputs."""
+    """Read a stage's states from a row for each unit, which has one bit for each of the unit's inputs."""
     return (
         bits[:, 0]
         if isinstance(primitive, Kink)
@@ -116,7 +116,7 @@ def _bits(stage: Stage) -> int:
 
 
 def _sortable(entry: np.ndarray) -> np.ndarray:
-    """Bytes that sort as the entry does in a pattern."""
+    """Turn an entry into bytes that sort as the entry does in a pattern."""
     if entry.dtype != bool:
         return entry.astype(">u4").view(np.uint8)
     return np.packbits(entry[..., ::-1].reshape(len(entry), -1) if entry.ndim == 3 else entry, axis=1)

@@ -1,4 +1,4 @@
-"""The whole space in rational arithmetic."""
+"""The parts of a space that the rational engine has found."""
 
 import math
 from collections.abc import Sequence

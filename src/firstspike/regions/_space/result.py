@@ -1,8 +1,9 @@
-"""The result of `space`."""
+"""The results of `space` and `space_count`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from firstspike.regions._engines.polytopes.record import Polytopes
 from firstspike.regions._engines.rational import Pattern
 from firstspike.regions._hashes import DistinctHashes
 from firstspike.regions._questions.reducer import AnyReducer, Fresh
-from firstspike.regions._result import Regions, not_kept
+from firstspike.regions._result import Regions, box_text, not_kept
 from firstspike.regions._space import scans
 from firstspike.regions._space.cells import Parts, Polyhedron, SpaceCells
 from firstspike.regions._space.compiled import CompiledParts, first_facts
@@ -21,6 +22,10 @@ from firstspike.regions._space.joined import JoinedParts
 from firstspike.regions._space.patterns import Patterns
 from firstspike.regions._space.rational import RationalParts
 from firstspike.regions._space.search import SpaceSearch
+from firstspike.regions._space.sizes import SizeHistogram
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +53,12 @@ class SpaceRegion:
 
 
 class SpaceCount(Regions):
-    """How many regions `space_count` has found. On a box it answers each question by another search.
+    """The number of regions that `space_count` has found. Each question on a box takes another search.
 
     A saved file holds `shift_invariant`, any `box`, and a slice's `origin` and `directions`.
     """
+
+    _search: SpaceSearch
 
     def __init__(self, search: SpaceSearch) -> None:
         self._search, self.description = search, search.description
@@ -80,6 +87,35 @@ class SpaceCount(Regions):
         """Whether the all-ones direction was removed: there is no box, and no pattern depends on it."""
         return self._search.space.local.gains is not None
 
+    def plot(self, *, class_names: Sequence[object] | None = None) -> "Figure":
+        """Draw a histogram of the regions' volumes beside the class shares, as a Matplotlib figure.
+
+        Without a box, the numbers of bounded and unbounded regions take the place of the shares. A count with
+        negative weights shows the volumes of convex parts, since it keeps too little to join them.
+        """
+        from firstspike.regions._space.figure import sizes_figure
+
+        self._check_extent()
+        return sizes_figure(self, class_names)
+
+    def _facts(self) -> tuple[str, dict[str, object]]:
+        directions = self._search.space.directions
+        facts: dict[str, object] = {
+            "Box": "none" if self.box is None else box_text(self.box),
+            "Convex parts": f"{self._search.cells:,}, {'kept' if self._search.keeps else 'not kept'}",
+        }
+        if self.shift_invariant:
+            facts["Shift invariant"] = "no pattern depends on a common shift of the inputs"
+        return self._table("in the input space" if directions is None else "on a slice", facts)
+
+    @cached_property
+    def _sizes(self) -> SizeHistogram:
+        return scans.scan_sizes(self._search)
+
+    def _check_extent(self) -> None:
+        if self.box is not None and not len(self._domain.unit):
+            raise ValueError("the box is a single point; give one side two different ends")
+
     @property
     def _origin(self) -> Floats:
         space = self._search.space
@@ -93,14 +129,16 @@ class SpaceCount(Regions):
         raise not_kept("space_count", "space")
 
     def _entries(self, suffix: str) -> dict[str, Any]:
-        space, entries = self._search.space, dict[str, Any](shift_invariant=self.shift_invariant)
+        space, entries = (
+            self._search.space,
+            super()._entries(suffix) | {"shift_invariant": self.shift_invariant},
+        )
         if space.directions is not None:
             entries |= {"origin": space.origin, "directions": space.directions}
-        return entries if self.box is None and suffix == ".npz" else entries | {"box": self.box}
+        return entries | {"box": self.box}
 
     def _scan(self, fresh: Fresh[AnyReducer]) -> AnyReducer:
-        if not len(self._domain.unit):
-            raise ValueError("the box is a single point; give one side two different ends")
+        self._check_extent()
         return scans.scan(self._search, fresh)
 
     def _scan_by_class(self, fresh: Fresh[AnyReducer]) -> AnyReducer:
@@ -114,7 +152,7 @@ class SpaceCount(Regions):
 class Space(SpaceCount):
     """The regions that `space` has found. All but `count` is worked out when first read.
 
-    A saved file holds what that of a `SpaceCount` does, with `exact` and `adjacency`. JSON adds `regions`,
+    A saved file holds what that of a `SpaceCount` does, with `adjacency`. JSON adds `regions`,
     whose parts also have `vertices`, `rays` and `volume`; `null` stands for infinity. NPZ adds these arrays:
 
     - For each region: `weight`, `bias` and `pattern_0`, `pattern_1`, ..., one for each layer with states.
@@ -143,11 +181,6 @@ class Space(SpaceCount):
             self._parts = JoinedParts(search, compiled, settled) if kept else settled
         return self._count_of(hashes)
 
-    @property
-    def exact(self) -> bool:
-        """Whether the search was made with `exact=True`."""
-        return self._search.exact
-
     @cached_property
     def patterns(self) -> list[Pattern]:
         """The pattern of each region, sorted."""
@@ -155,15 +188,17 @@ class Space(SpaceCount):
 
     @cached_property
     def cells(self) -> SpaceCells:
+        """The convex parts of all regions, as arrays."""
         return SpaceCells(self._parts, self._regions_of_cells)
 
     @cached_property
     def volumes(self) -> Floats:
-        """Of each region, in the sides that are not fixed. It is `inf` for one that has no end."""
+        """The volume of each region in the sides that are not fixed, or `inf` if the region has no end."""
         return np.asarray(np.bincount(self.cells.regions, self.cells.volumes), np.float64)
 
     @cached_property
     def regions(self) -> tuple[SpaceRegion, ...]:
+        """Each region as an object, in the order of `patterns`."""
         (firsts, places), parts = self._order, [list[Polyhedron]() for _ in range(self.count)]
         for place, polyhedron in zip(places.tolist(), self._parts.polyhedra(), strict=True):
             parts[place].append(polyhedron)
@@ -179,7 +214,7 @@ class Space(SpaceCount):
 
     @cached_property
     def adjacency(self) -> Indices:
-        """Sorted pairs `i < j` of regions that share part of a facet, as `[pairs, 2]`."""
+        """The sorted pairs `i < j` of regions that share part of a facet, as `[pairs, 2]`."""
         low, high = np.sort(self._order[1][self._parts.meetings()], axis=1).T
         codes = np.unique((low * self.count + high)[low < high])
         return np.column_stack(np.divmod(codes, self.count))
@@ -188,8 +223,14 @@ class Space(SpaceCount):
         return self._patterns.states(self._packed_states[self._order[0][k]])
 
     def _entries(self, suffix: str) -> dict[str, Any]:
-        summary = super()._entries(suffix) | {"exact": self.exact, "adjacency": self.adjacency}
+        summary = super()._entries(suffix) | {"adjacency": self.adjacency}
         return summary | (self._arrays() if suffix == ".npz" else {"regions": self._documents()})
+
+    @cached_property
+    def _sizes(self) -> SizeHistogram:
+        sizes = SizeHistogram(self._search.space.unit_volume)
+        sizes.add(np.asarray(np.bincount(self.cells.regions, self._parts.volumes()), np.float64))
+        return sizes
 
     @cached_property
     def _patterns(self) -> Patterns:

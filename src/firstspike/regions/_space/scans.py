@@ -1,4 +1,4 @@
-"""Feeding the cells of a box to the reducer of a question."""
+"""A scan feeds the cells of a space to the reducer of a question."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from firstspike.regions._engines.polytopes.record import Polytopes
 from firstspike.regions._questions.reducer import AnyReducer, Fresh
 from firstspike.regions._space.rational import RationalParts
 from firstspike.regions._space.search import SpaceSearch
+from firstspike.regions._space.sizes import SizeHistogram
 
 
 def scan(search: SpaceSearch, fresh: Fresh[AnyReducer]) -> AnyReducer:
@@ -17,6 +18,13 @@ def scan(search: SpaceSearch, fresh: Fresh[AnyReducer]) -> AnyReducer:
 def scan_by_class(search: SpaceSearch, fresh: Fresh[AnyReducer]) -> AnyReducer:
     wanted = "classes", "points", "volumes", "states", "outputs"
     return search.stream(fresh, lambda reducer, batch: reducer.add(_class_pieces(batch)), *wanted)
+
+
+def scan_sizes(search: SpaceSearch) -> SizeHistogram:
+    def add(sizes: SizeHistogram, batch: Polytopes | RationalParts) -> None:
+        sizes.add(batch.volumes() if isinstance(batch, RationalParts) else batch.parts["volume"])
+
+    return search.stream(lambda: SizeHistogram(search.space.unit_volume), add, "volumes")
 
 
 def _cells(batch: Polytopes | RationalParts) -> Cells:

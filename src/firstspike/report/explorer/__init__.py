@@ -14,7 +14,8 @@ import numpy as np
 from firstspike._support.atomic import check_writable, replacing
 from firstspike._support.progress import progress
 from firstspike.regions import PlaneRegions
-from firstspike.report import _plane_style
+from firstspike.regions._figures import checked_class_names, class_colors
+from firstspike.regions._plane import style
 from firstspike.report.explorer._network import embedded_units, embedded_weights
 from firstspike.report.explorer._payload import local, pack, rgb
 from firstspike.report.explorer._wording import axes_text
@@ -78,25 +79,25 @@ def save_explorer(
     length, frame = max(map(len, panels.values())), every[0].frame
     if steps is not None and len(steps) != length:
         raise ValueError(f"the slider has {length} steps, but {len(steps)} names are given")
-    names = _plane_style.checked_class_names(every, class_names)
+    names = checked_class_names(max(plane.description.decider.class_count for plane in every), class_names)
     document: dict[str, Any] = {
         "title": str(title),
         "axes": axes_text(every, sample_names),
         "report": None if report is None else _link(report, Path(path).parent),
         "steps": [f"step {k + 1}" for k in range(length)] if steps is None else list(map(str, steps)),
         "classNames": names,
-        "classColors": rgb(_plane_style.class_colors(len(names) - 1)),
-        "sizeColors": rgb(_plane_style.SIZE_COLORS),
-        "namedLayers": _plane_style.NAMED_LAYERS,
+        "classColors": rgb(class_colors(len(names) - 1)),
+        "sizeColors": rgb(style.SIZE_COLORS),
+        "namedLayers": style.NAMED_LAYERS,
         "box": frame.local_box.tolist(),
         "anchor": frame.anchor.tolist(),
         "unit": frame.unit.tolist(),
-        "aspect": _plane_style.aspect(frame),
+        "aspect": style.aspect(frame),
         "panels": [],
     }
     with progress("explorer", len(every), "planes") as bar:
         for name, series in panels.items():
-            samples = _plane_style.named_samples(series[0].frame, sample_names)
+            samples = style.named_samples(series[0].frame, sample_names)
             marks = [{"name": text, "at": local(frame, at).tolist()} for text, at in samples]
             document["panels"].append({"name": name, "samples": marks, "planes": []})
             for plane in series:

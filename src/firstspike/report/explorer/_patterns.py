@@ -1,4 +1,4 @@
-"""How patterns.js turns the states of a layer's stages into the pattern that users know.
+"""This module tells patterns.js how the states of a layer's stages make the pattern that users know.
 
 The page has one rule for each primitive. Each is tried against `Operation.pattern` on random states, so that
 a layer with a rule of its own is refused, and never shown as something else.

@@ -8,7 +8,7 @@ from firstspike._support.arrays import Floats
 from firstspike.regions import Frame, PlaneRegions
 from firstspike.regions._coordinates import coordinate_note
 from firstspike.regions._plane.set_sizes import set_sizes
-from firstspike.report._plane_style import cutting_layers
+from firstspike.regions._plane.style import cutting_layers
 from firstspike.report.explorer._network import pack_network
 from firstspike.report.explorer._typed_arrays import typed
 from firstspike.report.explorer._wording import sources_text

@@ -1,4 +1,4 @@
-"""What the page says of its axes, and of the layers that have no card."""
+"""The page describes its axes, and the layers that have no card, in these words."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +13,7 @@ _MOST_NAMED = 3
 
 
 def axes_text(planes: Sequence[PlaneRegions], sample_names: Sequence[object] | None) -> str:
-    """What `a` and `b` are, as far as it holds for all the planes."""
+    """Say what `a` and `b` are, as far as it holds for all the planes."""
     text, *others = {_axes_of(plane.frame, sample_names) for plane in planes}
     if others:
         text = "Each point (a, b) is one input, origin + a·u + b·v, on the plane of its own map."
@@ -38,7 +38,7 @@ def _axes_of(frame: Frame, sample_names: Sequence[object] | None) -> str:
 
 
 def sources_text(description: Description, names: Mapping[int, str]) -> tuple[dict[int, str], str]:
-    """Where the inputs of each layer in `names` come from, and where the outputs do.
+    """Say where the inputs of each layer in `names` come from, and where the outputs do.
 
     The other layers have no states, and are told as steps on the way.
     """
