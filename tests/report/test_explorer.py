@@ -96,7 +96,7 @@ def test_a_pattern_that_the_page_would_show_wrongly_is_refused(layer, tmp_path, 
 
 def test_an_unknown_primitive_is_refused(tmp_path):
     found = plane()
-    description = replace(found.description)
-    vars(description.stages[1])["primitive"] = SimpleNamespace(is_affine=False)
+    found.description = replace(found.description)
+    vars(found.description.stages[1])["primitive"] = SimpleNamespace(is_affine=False)
     with pytest.raises(ValueError, match=r"the explorer cannot handle layer 1 \(relu\)"):
-        save_explorer(replace(found, description=description), tmp_path / "page.html")
+        save_explorer(found, tmp_path / "page.html")

@@ -49,7 +49,7 @@ class Outline:
         rises, gap = self.first <= self.last, np.full_like(self.first, np.nan)
         early, late = np.where(rises, self.low, self.high), np.where(rises, self.high, self.low)
         starts, ends = self.cuts[:-1], self.cuts[1:]
-        values = np.stack([self.first, early, late, self.last, gap], 1).reshape(-1, self.outputs)
+        values: Floats = np.stack([self.first, early, late, self.last, gap], 1).reshape(-1, self.outputs)
         return np.column_stack([starts, starts, ends, ends, ends]).ravel(), values
 
 
