@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from firstspike import lab, load, regions
+from firstspike.cli import _precompile
 from firstspike.cli._demo import _FILES
 from firstspike.lab._demo import experiment, planes
-from firstspike.regions import _precompile
 
 
 def test_the_demo_reports_what_its_saved_networks_give(run, tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import typer
 
 from firstspike._support.atomic import check_writable
 from firstspike.cli._output import AsJson, print_json, print_table
-from firstspike.regions._precompile import compiling_planes
+from firstspike.cli._precompile import compiling_planes
 
 _FILES = (
     *("report.html", "explorer.html"),

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-_PATIENCE_SECONDS = 300
+_LONGEST_WAIT_SECONDS = 300
 
 
 @contextmanager
@@ -16,17 +16,16 @@ def compiling_planes() -> Iterator[Callable[[], None]]:
     does.
     """
     quiet = subprocess.DEVNULL
+    command = [sys.executable, "-P", "-c", f"from {__name__} import compile_planes; compile_planes()"]
     try:
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__], stdin=quiet, stdout=quiet, stderr=quiet
-        )
+        child = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet)
     except OSError:
         yield lambda: None
         return
 
     def wait() -> None:
         with suppress(subprocess.TimeoutExpired):
-            child.wait(_PATIENCE_SECONDS)
+            child.wait(_LONGEST_WAIT_SECONDS)
 
     try:
         yield wait
@@ -35,7 +34,7 @@ def compiling_planes() -> Iterator[Callable[[], None]]:
         child.wait()
 
 
-if __name__ == "__main__":
+def compile_planes() -> None:
     from firstspike import regions
     from firstspike._graph.description import Description
     from firstspike._graph.ops import Relu
