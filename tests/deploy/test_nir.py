@@ -27,6 +27,12 @@ def chain(deadline=None):
     return nn.Sequential(*layers).double().requires_grad_(False)
 
 
+@pytest.mark.parametrize("duration", [1e-3, 1.0, 50.0])
+def test_the_default_step_follows_the_duration_of_a_latency_code(duration):
+    layer = fs.SpikeLayer.from_values(torch.ones(2, 3), torch.full((2,), duration))
+    assert to_nir(nn.Sequential(fs.LatencyCode(duration=duration), layer)).step == duration / 128
+
+
 @pytest.mark.parametrize("deadline", [None, 0.8, -5.0])
 def test_every_layer_fires_once_and_on_time_in_snntorch(tmp_path, deadline):
     network, x = chain(deadline), torch.randn(30, 5, dtype=torch.float64)

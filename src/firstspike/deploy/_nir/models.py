@@ -35,9 +35,9 @@ def to_nir(
 
     Args:
         step: The model's time in one step of the simulator. By default the `time_step` with which the network
-            was trained. Without one it is 1/128 after a latency code, and otherwise a twentieth of a typical
-            neuron's rise to its threshold; at most a twentieth of any time constant, and a hundredth of the
-            shortest rise on a steady current. For an order, a quarter of its least gap.
+            was trained. Without one it is 1/128 of a latency code's duration, and otherwise a twentieth of a
+            typical neuron's rise to its threshold; at most a twentieth of any time constant, and a hundredth
+            of the shortest rise on a steady current. For an order, a quarter of its least gap.
         simulator: `"snntorch"`, `"norse"` or `"rockpool"`. Their importers read NIR in different ways, and
             the graph is made for this one's own call, with its default arguments.
 

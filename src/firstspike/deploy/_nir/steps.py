@@ -47,8 +47,8 @@ def default_step(
 ) -> float:
     """The step of training, or else a usual one. Where it passes a limit, it is cut into equal parts."""
     if (step := trained) is None:
-        is_coded = any(isinstance(layer, Latency) for layer in layers)
-        step = 1 / _STEPS_IN_A_CODE if is_coded else _typical_rise(simulated) / _STEPS_IN_A_RISE
+        durations = [layer.duration for layer in layers if isinstance(layer, Latency)]
+        step = min(durations) / _STEPS_IN_A_CODE if durations else _typical_rise(simulated) / _STEPS_IN_A_RISE
         step = min(step, _shortest_constant(simulated) / _STEPS_IN_A_RISE)
         step = min(step, _shortest_steady_rise(layers) / _STEPS_IN_A_STEADY_RISE)
     longest = min(limits).longest
