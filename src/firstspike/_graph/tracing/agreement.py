@@ -45,7 +45,7 @@ def check_agreement(subject: Subject, trace: Trace, description: Description, ar
         raise _disagreement(name, f"does not return {description.outputs} values for each sample")
     rows, outputs = _rows(x), _array(result).reshape(len(x), -1)
     described = _outputs(description, rows)
-    if described is not None and _near(outputs, described, _leeway(described, arithmetic)).all():
+    if described is not None and _near(outputs, described, _usual_margin(described, arithmetic)).all():
         return
     # Rounding can do more than that, in a deep network or where a spike jumps. This takes longer.
     rows = rows.cpu().double()
@@ -61,7 +61,7 @@ def check_agreement(subject: Subject, trace: Trace, description: Description, ar
     if arithmetic.unit < 2**-20 and not any(stage.primitive.may_jump for stage in description.stages):
         # Bounds grow so fast with depth that they would soon explain anything.
         explained &= _near(
-            outputs, described, _leeway(described, arithmetic) + _errors(trace.steps, rows, arithmetic)
+            outputs, described, _usual_margin(described, arithmetic) + _errors(trace.steps, rows, arithmetic)
         )
     for row, column in np.argwhere(~explained & (low > -np.inf)):
         expected = described[row, column]
@@ -166,7 +166,7 @@ def _errors(steps: Description, rows: Tensor, arithmetic: Arithmetic) -> Floats:
     return _MOST_TYPICAL_ERRORS * unit * np.max(sizes, 1, keepdims=True)
 
 
-def _leeway(described: Floats, arithmetic: Arithmetic) -> Floats:
+def _usual_margin(described: Floats, arithmetic: Arithmetic) -> Floats:
     return np.sqrt(arithmetic.unit) * np.where(np.isfinite(described), abs(described), 0).max(
         1, keepdims=True
     )

@@ -14,7 +14,7 @@ from firstspike import regions, theory
 from firstspike._graph.ops import Spike
 from firstspike._support.arrays import Floats
 from firstspike.network import SpikeLayer, describe
-from firstspike.theory._checks.claim import Measurement, all_hold, claim, count
+from firstspike.theory._checks.claim import Measurement, all_hold, claim, claims_among, count
 
 _ROUNDING = 1e-9
 
@@ -213,17 +213,4 @@ def _lower_bound(rng: Generator) -> Measurement:
     return count(theory.four_input_network(4)), "=", theory.four_input_bound(4)
 
 
-CLAIMS = (
-    _vertices,
-    _regions,
-    _sublayers,
-    _sublayer_bound,
-    _triple_points,
-    _fixed_kinds,
-    _overtaking,
-    _envelope,
-    _each_input,
-    _total,
-    _maximum,
-    _lower_bound,
-)
+CLAIMS = claims_among(globals())

@@ -30,6 +30,11 @@ def claim(statement: str, subject: str) -> Callable[[Measure], Claim]:
     return lambda measure: Claim(statement, subject, measure)
 
 
+def claims_among(names: dict[str, Any]) -> list[Claim]:
+    """List a module's claims in the order of their definition, so that none can be forgotten."""
+    return [one for one in names.values() if isinstance(one, Claim)]
+
+
 def all_hold(outcomes: Any) -> Measurement:
     return int(np.sum(outcomes)), "=", max(int(np.size(outcomes)), 1)
 

@@ -10,7 +10,16 @@ from numpy.random import Generator
 from firstspike import regions, theory
 from firstspike._graph.ops import Spike
 from firstspike.network import Description, Network, SpikeLayer, build, describe
-from firstspike.theory._checks.claim import Measurement, all_hold, claim, count, heard, layer_of, output_gaps
+from firstspike.theory._checks.claim import (
+    Measurement,
+    all_hold,
+    claim,
+    claims_among,
+    count,
+    heard,
+    layer_of,
+    output_gaps,
+)
 from firstspike.theory._checks.networks import Architecture, random_networks, within_bound
 
 
@@ -161,23 +170,4 @@ def _both_orders(rng: Generator) -> Measurement:
     return len(set(np.sign(np.diff(output_gaps(Network(*layer, *layer), [-2, 0, 2]))))), ">", 1
 
 
-CLAIMS = (
-    _parallel_folds,
-    _two_inputs,
-    _three_inputs,
-    _two_neurons,
-    _nested,
-    _tightest,
-    _linear_in_depth,
-    _shared_delay,
-    _shared_delay_product,
-    _smaller_with_delays,
-    _mean_on_a_line,
-    _mean_in_space,
-    _neuron_delays,
-    _shared_delay_in_depth,
-    _kappa,
-    _zero_weight,
-    _ties,
-    _both_orders,
-)
+CLAIMS = claims_among(globals())

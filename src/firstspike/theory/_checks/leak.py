@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from firstspike import regions, theory
 from firstspike.network import Description, Network, describe
-from firstspike.theory._checks.claim import Measurement, all_hold, claim, count, layer_of
+from firstspike.theory._checks.claim import Measurement, all_hold, claim, claims_among, count, layer_of
 from firstspike.theory._checks.networks import Architecture, random_networks
 
 _NEARLY_A_RAMP = 2.0**20
@@ -135,18 +135,4 @@ def _more_regions(rng: Generator) -> Measurement:
     return _space(layer, 1).count, ">", count(layer)
 
 
-CLAIMS = (
-    _one_neuron,
-    _every_set,
-    _cones,
-    _shallow,
-    _small_layers,
-    _shared,
-    _chains,
-    _deep,
-    _shared_deep,
-    _linear_in_depth,
-    _limit,
-    _short_folds,
-    _more_regions,
-)
+CLAIMS = claims_among(globals())

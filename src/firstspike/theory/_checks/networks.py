@@ -13,6 +13,7 @@ from firstspike.theory._checks.claim import (
     Measurement,
     all_hold,
     claim,
+    claims_among,
     count,
     gaps_as_times,
     heard,
@@ -167,20 +168,4 @@ def _monotone(rng: Generator) -> Measurement:
     return all_hold([np.diff(np.abs(output_gaps(network, gaps))).min() > -1e-9 for _, network in networks])
 
 
-CLAIMS = (
-    _convex_and_affine,
-    _shallow_bounds,
-    _general_position,
-    _prefixes,
-    _two_shared,
-    _three_shared,
-    _chains,
-    _relu,
-    _deep_bound,
-    _fold,
-    _two_folds,
-    _four_folds,
-    _shared_deep_bound,
-    _example,
-    _monotone,
-)
+CLAIMS = claims_among(globals())

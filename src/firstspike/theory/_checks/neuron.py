@@ -7,7 +7,7 @@ from scipy.spatial import ConvexHull
 from firstspike import regions, theory
 from firstspike._support.arrays import Floats
 from firstspike.network import Network
-from firstspike.theory._checks.claim import Measurement, all_hold, claim, count, heard, outputs
+from firstspike.theory._checks.claim import Measurement, all_hold, claim, claims_among, count, heard, outputs
 
 _ROUNDING = 1e-9
 
@@ -125,16 +125,4 @@ def _adjacency(rng: Generator) -> Measurement:
     return len(enumerated & stated), "=", len(enumerated | stated)
 
 
-CLAIMS = (
-    _least_piece,
-    _regions,
-    _region_count,
-    _hyperplanes,
-    _cells,
-    _vertices,
-    _upper_hull,
-    _recognition,
-    _subdivision,
-    _dual_cells,
-    _adjacency,
-)
+CLAIMS = claims_among(globals())
