@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 
-.PHONY: demo test lint docs benchmark gpu
+.PHONY: demo quick test lint docs benchmark gpu
 
 demo: .venv/.installed
 	$(BIN)/firstspike demo
+
+quick: .venv/.installed-dev
+	$(BIN)/python -m pytest --quiet --numprocesses 2 --dist loadfile @tests/quick.txt
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest --quiet --numprocesses 2 --dist loadfile

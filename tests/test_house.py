@@ -28,6 +28,12 @@ def test_tests_lie_in_folders_that_mirror_the_source():
     assert on_top == {"conftest.py", "test_house.py", "test_manual.py"}
 
 
+def test_the_quick_subset_has_a_file_from_every_folder():
+    listed = [ROOT / line for line in (ROOT / "tests" / "quick.txt").read_text("utf-8").split()]
+    assert [path for path in listed if not path.is_file()] == []
+    assert {path.parent for path in listed} == {path.parent for path in (ROOT / "tests").rglob("test_*.py")}
+
+
 def imported_names(tree):
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
