@@ -11,8 +11,8 @@ import firstspike as fs
 from firstspike import lab
 from firstspike._modules.hardware import Hardware
 
-_SAMPLES_FOR_SHARES, _SAMPLES_ON_A_GRID = 16, 2000
-_TIME_STEPS = (0.016, 0.008, 0.004, 0.002, 0.001)
+_SAMPLES_FOR_SHARES, _SAMPLES_ON_A_GRID, _BATCH = 16, 1000, 100
+_TIME_STEPS = (0.016, 0.008, 0.004, 0.002)
 _SIMULATOR_STEP = 0.002
 
 
@@ -25,8 +25,9 @@ def main(path: str, source: str, simulated: str = "100") -> None:
     print("Causal inputs by layer:", *(f"{share:.0%}" for share in shares))
     print(f"Exact times: {lab.accuracy(network, few):.2%} of {len(few):,} images", flush=True)
     for step in _TIME_STEPS:
-        with Hardware(time_step=step).running(network):
-            print(f"Rounded to steps of {step}: {lab.accuracy(network, few):.2%}", flush=True)
+        with Hardware(time_step=step).running(network), torch.no_grad():
+            times = torch.cat([network(x) for x in few.x.split(_BATCH)])
+        print(f"Rounded to steps of {step}: {fs.first_spike_accuracy(times, few.labels):.2%}", flush=True)
     export = fs.to_nir(network, _SIMULATOR_STEP)
     stimulus = export.stimulus(test.x[: int(simulated)])
     print(f"snnTorch, {stimulus.steps:,} steps of {export.step}: {export.replay(stimulus)}")

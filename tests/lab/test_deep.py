@@ -28,8 +28,9 @@ def test_a_deep_stack_learns_in_its_later_layers_too(digits):
     architecture = Architecture((32,) * 8, "all-spiking", normalize=True)
     frozen = lab.new_network(digits, architecture)
     frozen[2:].requires_grad_(False)
-    accuracy = lab.train(digits, architecture, SHORT).accuracy
+    accuracy, weight = lab.train(digits, architecture, SHORT).accuracy, frozen[2].weight.clone()
     assert accuracy > max(0.9, lab.train(digits, frozen, SHORT).accuracy + 0.05)
+    assert torch.equal(frozen[2].weight, weight)
 
 
 @pytest.mark.parametrize("hardware", [{}, {"weight_bits": 4}, {"time_step": 0.004, "spike_cost": 0.1}])
@@ -79,3 +80,14 @@ def test_convolutions_are_normalised_unless_an_option_rules_it_out(digits):
         with pytest.raises(ValueError, match="res needs normalisation"):
             network(convolutions="4,res", **options)
     assert not normalizes(network())
+
+
+@pytest.mark.parametrize("hardware", [{"time_step": 0.05}, {"mismatch": 0.1}])
+def test_coarse_hardware_gets_steady_layers_only_on_request(digits, hardware):
+    def trained(**options):
+        architecture = Architecture((8,), "all-spiking", **options)
+        return lab.train(digits, architecture, Recipe(epochs=0, **hardware)).network
+
+    assert not normalizes(trained(convolutions="4"))
+    assert normalizes(trained(convolutions="4", normalize=True))
+    assert normalizes(trained(convolutions="4,res"))

@@ -100,7 +100,7 @@ class SteadyNeurons(SpikeParameters):
     def _chosen_for(self, sources: Sequence[Tensor], rule: TimingRule) -> tuple[Tensor, Timing]:
         weight, threshold = self.weight if self.signed else self._in_effect("weight"), self.threshold_base
         # Calibration runs only the rule in training mode, and must leave rounded weights as they are.
-        if self.training and (constrained := rule.constrained(weight)) is not None:
+        if self.training and weight.requires_grad and (constrained := rule.constrained(weight)) is not None:
             weight = constrained
             with torch.no_grad():
                 self._store("weight", weight)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from typing import Any, Literal, TypeVar
 
@@ -79,6 +79,20 @@ class Architecture:
         for name in _TIME_CONSTANTS:
             tau = getattr(self, name)
             object.__setattr__(self, name, None if tau in (None, math.inf) else float(tau))
+
+    def suited_to(self, recipe: "Recipe") -> "Architecture":
+        """Settle the default of `normalize` where it depends on the recipe.
+
+        The spikes of steady layers draw together, so a time step or a mismatch of thresholds costs them more.
+        """
+        is_open = self.model == "all-spiking" and self.normalize is None
+        if (
+            is_open
+            and (recipe.time_step or recipe.mismatch)
+            and "res" not in (self.convolutions or "res").lower()
+        ):
+            return replace(self, normalize=False)
+        return self
 
     @property
     def is_leaky(self) -> bool:

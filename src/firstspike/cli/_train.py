@@ -88,7 +88,7 @@ class _TrainingJob:
         recipe = self.recipe
         if self.fits_batch_to_data:
             recipe = replace(recipe, batch_size=data.batch_size(recipe.batch_size))
-        network = lab.new_network(data, self.architecture, recipe.seed)
+        network = lab.new_network(data, self.architecture.suited_to(recipe), recipe.seed)
         check_destination(self.out, network)
         if ranks.leads:
             typer.echo(found, err=True)

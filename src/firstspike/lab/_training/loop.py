@@ -118,9 +118,10 @@ def train(
     target = None if device is None else available_device(device)
     if isinstance(model, Architecture):
         data = with_image_shape(data, model)
-    network = (
-        model if isinstance(model, nn.Module) else new_network(data, model or Architecture(), recipe.seed)
-    )
+    if isinstance(model, nn.Module):
+        network = model
+    else:
+        network = new_network(data, (model or Architecture()).suited_to(recipe), recipe.seed)
     data = data_for_training(network, data)
     augmentation = Augmentation.of(data, recipe, augment)
     # A function that does not suit the data fails here, and is not taken for a diverged run.

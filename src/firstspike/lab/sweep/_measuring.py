@@ -54,7 +54,7 @@ def measure_cell(cell: Cell, digest: str, device: Device = "cpu") -> tuple[Outco
 
         every = cell.measures.every or cell.recipe.epochs
         try:
-            network = new_network(data, cell.architecture, cell.recipe.seed)
+            network = new_network(data, cell.architecture.suited_to(cell.recipe), cell.recipe.seed)
             move(network, device, data.train.x, data.test.x)
             Hardware.of(cell.recipe).check(network)
             with while_quantized(network, cell.recipe.weight_bits):
