@@ -16,7 +16,7 @@ import firstspike as fs
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Affine, Relu, Spike
 from firstspike.network import build, describe
-from firstspike.regions._engines.walk import state
+from firstspike.regions._engines.walk import wiring
 
 
 @pytest.mark.parametrize("exact", [False, True])
@@ -69,7 +69,7 @@ def test_screening_signed_neurons_finds_what_solving_each_does(seed, coarse, pru
     network, ends = Description(24, tuple(layers)), random_points(seed, 2, 24, coarse)
     found = fs.regions.line(network, *ends)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(state, "_SWAPS_FOR_A_VISIT", 0)
+        patch.setattr(wiring, "_SWAPS_FOR_A_VISIT", 0)
         assert_same_line(found, fs.regions.line(network, *ends))
     assert found.count > 20
 
@@ -85,7 +85,7 @@ def test_letting_deep_stages_wait_changes_no_boundary(monkeypatch, seed, options
     options = {"init": "lognormal", "calibration": torch.randn(64, 30)} | options
     network, ends = describe(fs.classifier(30, [64] * 8, 2, **options).eval()), torch.randn(2, 30)
     found = fs.regions.line(network, *ends)
-    monkeypatch.setattr(state, "_WORTH_WAITING", math.inf)
+    monkeypatch.setattr(wiring, "_WORTH_WAITING", math.inf)
     expected = fs.regions.line(network, *ends)
     assert found.count == expected.count > 500
     np.testing.assert_allclose(found.breakpoints, expected.breakpoints, rtol=0, atol=1e-9)
@@ -96,7 +96,7 @@ def test_letting_deep_stages_wait_changes_no_boundary(monkeypatch, seed, options
 def test_stages_that_wait_agree_with_rational_arithmetic(network, seed):
     ends = random_points(seed, 2, network.inputs, seed % 2)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(state, "_WORTH_WAITING", 0)
+        patch.setattr(wiring, "_WORTH_WAITING", 0)
         assert_same_line(fs.regions.line(network, *ends), fs.regions.line(network, *ends, exact=True))
 
 
@@ -105,7 +105,7 @@ def test_measuring_sizes_only_where_they_matter_changes_no_boundary(monkeypatch,
     torch.manual_seed(seed)
     network, ends = fs.classifier(8, [64] * 8, 2, init="gaussian").eval(), torch.randn(2, 8) / 4
     found = fs.regions.line(network, *ends)
-    monkeypatch.setattr(state, "_COSTLY_TO_MEASURE", math.inf)
+    monkeypatch.setattr(wiring, "_COSTLY_TO_MEASURE", math.inf)
     expected = fs.regions.line(network, *ends)
     assert found.count == expected.count > 500
     np.testing.assert_allclose(found.breakpoints, expected.breakpoints, rtol=0, atol=1e-10)

@@ -7,8 +7,8 @@ import numpy as np
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.program import Program, has_signed_stage, synapses
 from firstspike.regions._engines.tiling.tiles import Tiling
-from firstspike.regions._engines.walk.state import Wiring, wiring_of
 from firstspike.regions._engines.walk.steps import walk_steps
+from firstspike.regions._engines.walk.wiring import Wiring, wiring_of
 
 _PROBES = 8
 _LONGEST, _SHORTEST, _THINNESS = 2.0**-4, 2.0**-36, 2.0**-10

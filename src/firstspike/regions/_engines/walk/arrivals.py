@@ -70,19 +70,34 @@ def sort_arrivals(
 
 
 @subroutine
+def comes_after(
+    rows: Floats,
+    order: np.ndarray,
+    rank: np.uintp,
+    i: np.uint32,
+    form: tuple[float, float, float],
+    position: Any,
+    scale: float,
+) -> bool:
+    """Say whether input `i`, with this value, slope and size, follows the arrival at `rank` after `s`."""
+    value, slope = rows[SORTED_VALUE, rank], rows[SORTED_SLOPE, rank]
+    parting, both = form[1] - slope, form[2] + rows[SORTED_SIZE, rank]
+    sign, spread = sign_after(form[0] - value, parting, both, position.s)
+    # A slight mistake in the order moves no potential, so only a gross one is a doubt.
+    if (spread or not sign) and is_blind(both, value + slope * position.s, scale):
+        note_doubt(position, parting, both)
+    # The deadline goes before an arrival that is tied with it.
+    return sign > 0 or (sign == 0 and i < order[rank])
+
+
+@subroutine
 def _insert(rows: Floats, order: np.ndarray, rank: np.uintp, position: Any, scale: float) -> np.uintp:
     """Move an arrival forward to its place among those before it, and return its new rank."""
     values, slopes, sizes = rows[SORTED_VALUE], rows[SORTED_SLOPE], rows[SORTED_SIZE]
     i, value, slope, size = order[rank], values[rank], slopes[rank], sizes[rank]
     while rank and value < np.inf:
         before = rank - np.uintp(1)
-        parting, both = slope - slopes[before], size + sizes[before]
-        sign, spread = sign_after(value - values[before], parting, both, position.s)
-        # A slight mistake in the order moves no potential, so only a gross one is a doubt.
-        if (spread or not sign) and is_blind(both, values[before] + slopes[before] * position.s, scale):
-            note_doubt(position, parting, both)
-        # The deadline goes before an arrival that is tied with it.
-        if sign > 0 or (sign == 0 and i < order[before]):
+        if comes_after(rows, order, before, i, (value, slope, size), position, scale):
             break
         order[rank], values[rank] = order[before], values[before]
         slopes[rank], sizes[rank] = slopes[before], sizes[before]

@@ -6,14 +6,22 @@ import numpy as np
 
 from firstspike._graph.ties import ROUNDING
 from firstspike._runtime.compiled import subroutine
-from firstspike._runtime.simd import load, smallest
+from firstspike._runtime.simd import absolute, bits_where_less, load, smallest, store, where_equal, where_less
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.program import HINGE, LANES, Program, state_hash
-from firstspike.regions._engines.walk.rows import CHANGED, DUE, SIZE, SLOPE, VALUE
+from firstspike.regions._engines.walk.changes import (
+    marked_lanes,
+    next_marked_tile,
+    pop_lane,
+    publish,
+    publish_tile,
+    tile_number,
+)
+from firstspike.regions._engines.walk.rows import DUE, FACTOR, MARKS, SIDE, SIZE, SLOPE, TILE_DUE, VALUE
 from firstspike.regions._engines.walk.state import (
     Walk,
     check_tie,
-    publish,
+    earliest,
     set_state,
     sign_after,
     stage_lists,
@@ -22,43 +30,71 @@ from firstspike.regions._engines.walk.state import (
 
 
 @subroutine
-def update_kinks(program: Program, walk: Walk, k: int) -> None:
-    """Look at each unit that is due, or has an input that changed."""
-    stage, due, s = program.stages[k], stage_rows(walk, k)[DUE], walk.position[0].s
-    for slot in range(walk.statuses[k].changes):
-        i = stage_lists(walk, k)[CHANGED, slot]
-        due[i if stage.kind == HINGE else i // stage.taps] = s
-    for j in range(0 if walk.position[0].started else stage.units):
-        due[j] = s
-    for tile in range(0, stage.units, LANES):
-        if smallest(load(due, tile)) > s:
-            continue
-        for j in range(tile, min(tile + LANES, stage.units)):
-            if due[j] > s:
-                continue
+def update_kinks(program: Program, walk: Walk, k: int) -> float:
+    """Look at each unit that is due, or has an input that changed. Return when the stage is next due."""
+    stage, rows, position = program.stages[k], stage_rows(walk, k), walk.position[0]
+    marks, due, by_tile = stage_lists(walk, k)[MARKS], rows[DUE], rows[TILE_DUE]
+    tiles = (stage.units + LANES - 1) // LANES
+    if not position.started:
+        due[stage.units : stage.units + LANES] = by_tile[tiles : tiles + LANES] = np.inf
+    tile = next_marked_tile(marks, 0, stage.inputs)
+    while tile < stage.inputs:
+        lanes = marked_lanes(marks, tile)
+        if stage.kind == HINGE:
+            by_tile[tile_number(tile)], lanes = 0, 0
+        while lanes:
+            lane, lanes = pop_lane(lanes)
+            j = np.uintp(tile + lane) // np.uintp(stage.taps)
+            due[j] = by_tile[tile_number(np.intp(j))] = 0
+        tile = next_marked_tile(marks, tile + LANES, stage.inputs)
+    for first in range(0, tiles, LANES):
+        numbers = np.intp(bits_where_less(load(by_tile, first), position.just_after))
+        while numbers:
+            number, numbers = pop_lane(numbers)
+            tile = (first + number) * LANES
+            lanes = np.intp(bits_where_less(load(due, tile), position.just_after))
             if stage.kind == HINGE:
-                _update_hinge(program, walk, k, j)
-            else:
-                _update_extreme(program, walk, k, j)
+                _update_hinges(program, walk, k, tile, lanes | marked_lanes(marks, tile))
+            while lanes and stage.kind != HINGE:
+                lane, lanes = pop_lane(lanes)
+                _update_extreme(program, walk, k, tile + lane)
+            by_tile[np.uintp(first + number)] = smallest(load(due, tile))
+    return earliest(by_tile, tiles)
 
 
 @subroutine
-def _update_hinge(program: Program, walk: Walk, k: int, j: int) -> None:
+def _update_hinges(program: Program, walk: Walk, k: int, tile: int, lanes: int) -> None:
+    """Decide those `lanes` of a tile of hinges that are not clearly on the side they were, and publish it."""
+    stage, rows = program.stages[k], stage_rows(walk, k)
+    value, slope = (
+        load(rows[VALUE], tile) + load(program.levels, stage.first_node + tile),
+        load(rows[SLOPE], tile),
+    )
+    size = load(rows[SIZE], tile) + load(program.level_sizes, stage.first_node + tile)
+    now, tolerance = value - stage.knot + slope * walk.position[0].s, (size + abs(stage.knot)) * ROUNDING
+    lanes &= ~np.intp(bits_where_less(tolerance, load(rows[SIDE], tile) * now))
+    while lanes:
+        lane, lanes = pop_lane(lanes)
+        _decide_hinge(program, walk, k, tile + lane)
+    approach, factor = 0 - load(rows[SIDE], tile) * slope, load(rows[FACTOR], tile)
+    store(rows[DUE], tile, where_less(tolerance, approach, (stage.knot - value) / slope, np.inf))
+    resting_size = abs(stage.rest) if stage.rest < np.inf else 0.0
+    value = where_equal(factor, 0, stage.rest, factor * value + stage.lift)
+    size = where_equal(factor, 0, resting_size, absolute(factor) * size + stage.lift)
+    publish_tile(program, walk, k, tile, value, where_equal(factor, 0, 0, factor * slope), size)
+
+
+@subroutine
+def _decide_hinge(program: Program, walk: Walk, k: int, j: int) -> None:
     stage, rows, position = program.stages[k], stage_rows(walk, k), walk.position[0]
     node = stage.first_node + j
-    value, slope = rows[VALUE, j] + program.levels[node], rows[SLOPE, j]
-    size = rows[SIZE, j] + program.level_sizes[node]
-    sign, spread = sign_after(value - stage.knot, slope, size + abs(stage.knot), position.s)
+    value, slope = rows[VALUE, j] + program.levels[node] - stage.knot, rows[SLOPE, j]
+    size = rows[SIZE, j] + program.level_sizes[node] + abs(stage.knot)
+    sign, spread = sign_after(value, slope, size, position.s)
     if spread or not sign:
-        check_tie(position, value - stage.knot, slope, size + abs(stage.knot), (stage.knot, 0.0), stage.scale)
-    nears_knot = sign * slope < -ROUNDING * (size + abs(stage.knot))
-    rows[DUE, j] = (stage.knot - value) / slope if nears_knot else np.inf
+        check_tie(position, value, slope, size, (stage.knot, 0.0), stage.scale)
     set_state(position, walk.nodes[node], program.keys[node] if sign > 0 else np.uint64(0), spread)
-    factor = stage.on_slope if sign > 0 else program.off_slopes[node]
-    if factor == 0:
-        publish(walk, node, stage.rest, 0.0, abs(stage.rest) if stage.rest < np.inf else 0.0)
-    else:
-        publish(walk, node, factor * value + stage.lift, factor * slope, abs(factor) * size + stage.lift)
+    rows[SIDE, j], rows[FACTOR, j] = (1.0, stage.on_slope) if sign > 0 else (-1.0, program.off_slopes[node])
 
 
 @subroutine

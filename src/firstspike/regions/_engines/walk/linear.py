@@ -1,98 +1,203 @@
-"""A linear stage keeps running sums, to which it adds the changes of its inputs."""
+"""A linear stage keeps its units' forms as running sums, to which it adds the changes of its inputs.
 
-import math
+In a convolution, one switch upstream changes only a patch of inputs, and many of those are off. The inputs at
+one place of an image reach the same units, so they form a *bundle*, whose changes are added up in registers.
+A tile of units is summed anew when its rounding has built up.
+
+Sizes add like a random walk, since a sum of magnitudes would grow far too fast with depth. Most changes
+hardly alter a size. So the sums hold each input's size with some headroom, and follow it only in large moves.
+"""
+
+from typing import Any
 
 import numpy as np
 
 from firstspike._runtime.compiled import subroutine
-from firstspike._runtime.simd import absolute, any_less, load, multiply_add, store
+from firstspike._runtime.simd import (
+    absolute,
+    any_less,
+    bits_where_less,
+    full,
+    load,
+    multiply_add,
+    square_root,
+    store,
+    where_equal,
+)
+from firstspike._support.arrays import Floats
 from firstspike.regions._engines.program import CONSTANT, LANES, NARROWEST_TILE, X_SLOPE, Program
+from firstspike.regions._engines.walk.bundles import add_bundle, add_one_to_one, find_bundles
+from firstspike.regions._engines.walk.changes import (
+    marked_lanes,
+    next_marked_tile,
+    pop_lane,
+    publish_tile,
+    tile_number,
+)
 from firstspike.regions._engines.walk.rows import (
+    BUNDLE,
     CHANGED,
+    FIRST_UNIT_FED,
+    KNOWN_SLOPE,
+    KNOWN_VALUE,
+    MARKS,
     PRESENT_SQUARES,
     SIZE,
-    SIZE_SUM,
     SLOPE,
     SLOPE_CHANGE,
-    SLOPE_SUM,
+    SQUARE_SUM,
     SUMMED_SIZE,
+    TILE_UPDATES,
     VALUE,
     VALUE_CHANGE,
-    VALUE_SUM,
 )
-from firstspike.regions._engines.walk.state import REFRESH_AFTER, Walk, publish, stage_lists, stage_rows
+from firstspike.regions._engines.walk.state import REFRESH_AFTER, Walk, stage_lists, stage_rows
+
+_HEADROOM, _SHRINKAGE = 1.125, 4.0
+"""A size enters the sums with the first factor, and again once it has fallen by the second."""
 
 
 @subroutine
 def update_linear(program: Program, walk: Walk, k: int) -> None:
     """Bring a linear stage's sums up to date, and publish those that have changed."""
     stage, status, rows = program.stages[k], walk.statuses[k], stage_rows(walk, k)
-    anew = not (walk.position[0].started and status.continuous)
-    if anew:
-        status.has_silent_input = False
-        for i in range(stage.inputs):
-            status.has_silent_input |= rows[VALUE, i] == np.inf
+    if walk.position[0].started and status.continuous:
+        if not (stage.trailing or status.has_silent_input):
+            low, high = _add_changes(program, walk, k)
+            _publish_changes(program, walk, k, low // LANES * LANES, high)
+        return
+    status.has_silent_input = False
+    for i in range(stage.inputs):
+        status.has_silent_input |= rows[VALUE, i] == np.inf
     if stage.trailing or status.has_silent_input:
         return
-    status.since_refresh += 1
-    anew = anew or status.since_refresh > REFRESH_AFTER or 4 * status.changes > stage.inputs
-    while _add_inputs(program, walk, k, anew):
-        anew = True
-    width = walk.forms.shape[1]
+    for i in range(0, stage.inputs, LANES):
+        store(rows[KNOWN_VALUE], i, load(rows[VALUE], i))
+        store(rows[KNOWN_SLOPE], i, load(rows[SLOPE], i))
+        store(rows[SUMMED_SIZE], i, load(rows[SIZE], i) * (_HEADROOM if status.continuous else 1.0))
+    if status.continuous:
+        find_bundles(program, walk, k)
     for tile in range(0, stage.units, LANES):
-        first = stage.first_node + tile
-        # A change reaches few units of a convolution.
-        moved = absolute(load(rows[VALUE_SUM], tile) - load(walk.forms, CONSTANT * width + first))
-        moved = moved + absolute(load(rows[SLOPE_SUM], tile) - load(walk.forms, X_SLOPE * width + first))
-        for j in range(tile, min(tile + LANES, stage.units) if anew or any_less(0, moved) else 0):
-            node, value, slope = stage.first_node + j, rows[VALUE_SUM, j], rows[SLOPE_SUM, j]
-            size = math.sqrt(rows[SIZE_SUM, j]) + abs(value) + abs(slope) + program.level_sizes[node]
-            publish(walk, node, value, slope, size)
+        value, slope = _sum_anew(program, walk, k, tile)
+        _publish_sums(program, walk, k, tile, value, slope)
 
 
 @subroutine
-def _add_inputs(program: Program, walk: Walk, k: int, anew: bool) -> bool:
-    """Add all inputs, or their changes. Return whether far larger terms have left their rounding behind."""
-    stage, status, rows = program.stages[k], walk.statuses[k], stage_rows(walk, k)
-    values, slopes, squares, present = (
-        rows[VALUE_SUM],
-        rows[SLOPE_SUM],
-        rows[SIZE_SUM],
-        rows[PRESENT_SQUARES],
-    )
-    if anew:
-        status.since_refresh = 0
-        for j in range(stage.units):
-            values[j], slopes[j], squares[j] = program.levels[stage.first_node + j], 0, 0
-    for slot in range(stage.inputs if anew else status.changes):
-        i = slot if anew else stage_lists(walk, k)[CHANGED, slot]
-        value = rows[VALUE, i] if anew else rows[VALUE_CHANGE, slot]
-        slope = rows[SLOPE, i] if anew else rows[SLOPE_CHANGE, slot]
-        square, was, rows[SUMMED_SIZE, i] = rows[SIZE, i] ** 2, rows[SUMMED_SIZE, i] ** 2, rows[SIZE, i]
-        if square == 0 and value == 0 and slope == 0:
+def _add_changes(program: Program, walk: Walk, k: int) -> tuple[int, int]:
+    """Add the weighted changes of the inputs to `walk.pending`, and return the range of units they reach."""
+    stage, rows, lists = program.stages[k], stage_rows(walk, k), stage_lists(walk, k)
+    marks, bundles, reached = lists[MARKS], lists[BUNDLE], (stage.units, 0)
+    listed, bundle, tile = np.uintp(0), -1, next_marked_tile(marks, 0, stage.inputs)
+    while tile < stage.inputs:
+        size, summed = load(rows[SIZE], tile), load(rows[SUMMED_SIZE], tile)
+        resized = np.intp(bits_where_less(summed, size) | bits_where_less(size * _SHRINKAGE, summed))
+        while resized:
+            lane, resized = pop_lane(resized)
+            _resize(program, stage, rows, tile + lane)
+        lanes = marked_lanes(marks, tile)
+        unit = lists[FIRST_UNIT_FED, tile_number(tile)]
+        if unit >= 0:
+            add_one_to_one(walk, rows, tile, unit)
+            reached, lanes = (min(reached[0], unit), max(reached[1], unit + LANES)), 0
+        while lanes:
+            lane, lanes = pop_lane(lanes)
+            i = np.uintp(tile + lane)
+            if bundles[i] != bundle:
+                reached = add_bundle(program, walk, k, bundle, listed, reached)
+                listed, bundle = np.uintp(0), bundles[i]
+            lists[CHANGED, listed] = i
+            rows[VALUE_CHANGE, listed] = rows[VALUE, i] - rows[KNOWN_VALUE, i]
+            rows[SLOPE_CHANGE, listed] = rows[SLOPE, i] - rows[KNOWN_SLOPE, i]
+            listed += np.uintp(1)
+        store(rows[KNOWN_VALUE], tile, load(rows[VALUE], tile))
+        store(rows[KNOWN_SLOPE], tile, load(rows[SLOPE], tile))
+        tile = next_marked_tile(marks, tile + LANES, stage.inputs)
+    return add_bundle(program, walk, k, bundle, listed, reached)
+
+
+@subroutine
+def _resize(program: Program, stage: Any, rows: Floats, i: int) -> None:
+    """Give the sums a new size for one input. `SQUARE_SUM` never falls, since the old rounding stays."""
+    size, squares, present = _HEADROOM * rows[SIZE, i], rows[SQUARE_SUM], rows[PRESENT_SQUARES]
+    change, rows[SUMMED_SIZE, i], source = size**2 - rows[SUMMED_SIZE, i] ** 2, size, stage.first_source + i
+    growth = max(change, 0.0)
+    for run in program.runs[program.first_runs[source] : program.first_runs[source + 1]]:
+        if stage.width < NARROWEST_TILE:
+            for j in range(run.first_unit, run.end_unit):
+                squares[j] += program.numbers[run.weight + j] ** 2 * growth
+                present[j] += program.numbers[run.weight + j] ** 2 * change
             continue
-        source = stage.first_source + i
-        for run in program.runs[program.first_runs[source] : program.first_runs[source + 1]]:
-            if stage.width < NARROWEST_TILE:
-                for unit in range(np.uintp(run.first_unit), np.uintp(run.end_unit)):
-                    entry = program.numbers[np.uintp(run.weight + np.intp(unit))]
-                    values[unit] += entry * value
-                    slopes[unit] += entry * slope
-                    squares[unit] += entry**2 * square
-                    present[unit] += entry**2 * (square - was)
-                continue
-            for j in range(run.first_unit, run.end_unit, LANES):
-                weight = load(program.numbers, run.weight + j)
-                store(values, j, multiply_add(weight, value, load(values, j)))
-                store(slopes, j, multiply_add(weight, slope, load(slopes, j)))
-                # Rounding errors add like a random walk; a sum of magnitudes would grow far too fast with
-                # depth.
-                store(squares, j, multiply_add(weight * weight, square, load(squares, j)))
-                if not anew:
-                    store(present, j, multiply_add(weight * weight, square - was, load(present, j)))
-    stale = False
-    for j in range(0, stage.units, LANES):
-        if anew:
-            store(present, j, load(squares, j))
-        stale |= any_less(load(present, j) * (2 * REFRESH_AFTER), load(squares, j))
-    return stale
+        for j in range(run.first_unit, run.end_unit, LANES):
+            weight = load(program.numbers, run.weight + j)
+            store(squares, j, multiply_add(weight * weight, growth, load(squares, j)))
+            store(present, j, multiply_add(weight * weight, change, load(present, j)))
+
+
+@subroutine
+def _publish_changes(program: Program, walk: Walk, k: int, low: int, high: int) -> None:
+    """Add `walk.pending` to the forms of the units from `low` to `high`, and leave it at zero."""
+    rows, updates = stage_rows(walk, k), stage_lists(walk, k)[TILE_UPDATES]
+    values, slopes, first_node = walk.pending[0], walk.pending[1], program.stages[k].first_node
+    for tile in range(low, high, LANES):
+        value, slope, number = load(values, tile), load(slopes, tile), tile_number(tile)
+        if not bits_where_less(0, where_equal(absolute(value) + absolute(slope), 0, 0, 1)):
+            continue
+        store(values, tile, full(rows, 0))
+        store(slopes, tile, full(rows, 0))
+        updates[number] += 1
+        # Far larger terms leave their rounding behind when they go.
+        is_stale = any_less(load(rows[PRESENT_SQUARES], tile) * REFRESH_AFTER, load(rows[SQUARE_SUM], tile))
+        if is_stale or updates[number] > REFRESH_AFTER:
+            updates[number] = 0
+            value, slope = _sum_anew(program, walk, k, tile)
+        else:
+            value = value + load(walk.forms[CONSTANT], first_node + tile)
+            slope = slope + load(walk.forms[X_SLOPE], first_node + tile)
+        _publish_sums(program, walk, k, tile, value, slope)
+
+
+@subroutine
+def _publish_sums(program: Program, walk: Walk, k: int, tile: int, value: Any, slope: Any) -> None:
+    size = square_root(load(stage_rows(walk, k)[SQUARE_SUM], tile)) + absolute(value) + absolute(slope)
+    size = size + load(program.level_sizes, program.stages[k].first_node + tile)
+    publish_tile(program, walk, k, tile, value, slope, size)
+
+
+@subroutine
+def _sum_anew(program: Program, walk: Walk, k: int, tile: int) -> tuple[Any, Any]:
+    """Sum a tile of units from all their inputs. Return their forms, and store the squares of their sizes."""
+    stage, rows, sums = program.stages[k], stage_rows(walk, k), walk.fresh_sums
+    values, slopes, sizes = rows[KNOWN_VALUE], rows[KNOWN_SLOPE], rows[SUMMED_SIZE]
+    unit, end = tile, min(tile + LANES, stage.units)
+    for row in range(3):
+        store(sums[row], LANES, full(rows, 0))
+    while unit < end:
+        # A tile may hold parts of several blocks. Each tile of a block is summed whole.
+        block, column = divmod(unit, stage.width)
+        patch = program.patches[stage.first_patch + block * stage.taps :][: stage.taps]
+        weights = stage.weight + block % stage.groups * stage.taps * stage.row_length
+        place = LANES + unit - tile
+        if stage.width < NARROWEST_TILE:
+            for tap, i in enumerate(patch):
+                if i >= 0:
+                    entry = program.numbers[weights + tap * stage.row_length + column]
+                    sums[0, place] += entry * values[i]
+                    sums[1, place] += entry * slopes[i]
+                    sums[2, place] += (entry * sizes[i]) ** 2
+            unit += 1
+            continue
+        value, slope, squares, skipped = full(rows, 0), full(rows, 0), full(rows, 0), column % LANES
+        for tap, i in enumerate(patch):
+            if i >= 0:
+                weight = load(program.numbers, weights + tap * stage.row_length + column - skipped)
+                value = multiply_add(weight, values[np.uintp(i)], value)
+                slope = multiply_add(weight, slopes[np.uintp(i)], slope)
+                part = weight * sizes[np.uintp(i)]
+                squares = multiply_add(part, part, squares)
+        store(sums[0], place - skipped, value)
+        store(sums[1], place - skipped, slope)
+        store(sums[2], place - skipped, squares)
+        unit += min(LANES - skipped, stage.width - column)
+    store(rows[SQUARE_SUM], tile, load(sums[2], LANES))
+    store(rows[PRESENT_SQUARES], tile, load(sums[2], LANES))
+    return load(sums[0], LANES) + load(program.levels, stage.first_node + tile), load(sums[1], LANES)

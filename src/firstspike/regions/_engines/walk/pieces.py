@@ -19,8 +19,8 @@ from firstspike.regions._engines.doubt import Doubt
 from firstspike.regions._engines.driver import Report
 from firstspike.regions._engines.program import Program
 from firstspike.regions._engines.ties import STEEP
-from firstspike.regions._engines.walk.state import Wiring, wiring_of
 from firstspike.regions._engines.walk.steps import Steps, walk_steps
+from firstspike.regions._engines.walk.wiring import Wiring, wiring_of
 
 _SAME_PLACE = 2.0**-40
 """Events further apart than this share of a stretch are never merged without a second look."""

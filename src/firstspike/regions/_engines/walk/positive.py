@@ -35,6 +35,7 @@ from firstspike._runtime.simd import (
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.program import CONSTANT, CONSTANT_SIZE, LANES, X_SLOPE, Program, state_hash
 from firstspike.regions._engines.ties import is_blind
+from firstspike.regions._engines.walk.changes import mark_all, publish, wake
 from firstspike.regions._engines.walk.crossings import (
     DEADLINE,
     SLOWEST,
@@ -55,6 +56,7 @@ from firstspike.regions._engines.walk.rows import (
     KNOWN_VALUE,
     LISTENERS,
     MARGIN,
+    MARKS,
     MOVED,
     SIZE,
     SIZE_SUM,
@@ -73,7 +75,6 @@ from firstspike.regions._engines.walk.state import (
     Walk,
     check_tie,
     note_doubt,
-    publish,
     set_heard_weight,
     set_state,
     stage_lists,
@@ -112,7 +113,7 @@ def update_positive(program: Program, walk: Walk, k: int, next_upstream: float) 
         store(rows[KNOWN_SLOPE], i, load(rows[SLOPE], i))
     due, moved = rows[DUE], rows[MOVED]
     at_once = many_moved and status.chained and stage.deadline == np.inf
-    least_move, just_after = np.inf if at_once else 0.0, np.nextafter(position.s, 2.0)
+    least_move, just_after = np.inf if at_once else 0.0, position.just_after
     for tile in range(0, stage.units, LANES):
         lanes = bits_where_less(where_less(least_move, load(moved, tile), -1, load(due, tile)), just_after)
         while lanes:
@@ -156,7 +157,8 @@ def _publish_all(walk: Walk, k: int, units: int, first_node: int) -> None:
             store(walk.forms, place, where_less(0, weight, lanes, load(walk.forms, place)))
     for j in range(units):
         changed[j] = j
-    walk.statuses[k + 1].changes = units
+    mark_all(stage_lists(walk, k + 1)[MARKS], units)
+    wake(walk, k + 1, units)
 
 
 @subroutine

@@ -28,6 +28,7 @@ from firstspike._runtime.simd import (
     where_less,
 )
 from firstspike.regions._engines.program import CONSTANT, CONSTANT_SIZE, LANES, X_SLOPE, Program
+from firstspike.regions._engines.walk.changes import publish, wake
 from firstspike.regions._engines.walk.rows import (
     DRAIN,
     DUE,
@@ -49,7 +50,7 @@ from firstspike.regions._engines.walk.rows import (
 )
 from firstspike.regions._engines.walk.skipping import find_skipped, is_within_allowed_drift
 from firstspike.regions._engines.walk.slots import place, slacks, sort_slots, weights_of
-from firstspike.regions._engines.walk.state import Walk, publish, stage_lists, stage_rows
+from firstspike.regions._engines.walk.state import BY_SCREENING, Walk, stage_lists, stage_rows
 
 _WORTH_SKIPPING = 4 * LANES
 """Only a stage with at least this many neurons skips the silent ones."""
@@ -141,7 +142,7 @@ def _screen_tile(
     for slot in range(tile, tile + LANES if status.reordered else 0):
         if rows[DUE, slot] > s and rows[REACH, slot] < np.inf:
             node = walk.nodes[stage.first_node + stage_lists(walk, k)[NEURON_IN_SLOT, slot]]
-            if walk.prefix_keys[int(rows[REACH, slot])] != node.members:
+            if walk.prefix_keys[int(rows[REACH, slot])] != node.prefix_key:
                 rows[DUE, slot] = 0
     moved = bits_where_less(changed, where_less(s, load(rows[DUE], tile), causal, 0))
     if moved and not (status.chained and program.stages[k + 1].trailing):
@@ -153,7 +154,7 @@ def _screen_tile(
 def _publish(program: Program, walk: Walk, k: int, tile: int, lanes: np.uint64) -> None:
     rows, first_node = stage_rows(walk, k), program.stages[k].first_node
     # A screened stage finds out for itself what has changed.
-    is_plain = walk.statuses[k].chained and walk.statuses[k + 1].screened
+    is_plain = walk.statuses[k].chained and walk.statuses[k + 1].method == BY_SCREENING
     while lanes:
         slot, lanes = np.uintp(tile + lowest_bit(lanes)), lanes & (lanes - np.uint64(1))
         j, value, slope, size = (
@@ -167,7 +168,7 @@ def _publish(program: Program, walk: Walk, k: int, tile: int, lanes: np.uint64) 
             reader[VALUE, i], reader[SLOPE, i], reader[SIZE, i] = value, slope, size
             walk.forms[CONSTANT, node], walk.forms[X_SLOPE, node] = value, slope
             walk.forms[CONSTANT_SIZE, node] = size
-            walk.statuses[np.uintp(k + 1)].changes += 1
+            wake(walk, k + 1, 1)
         else:
             publish(walk, first_node + j, value, slope, size)
 

@@ -18,6 +18,7 @@ from firstspike._support.arrays import Floats
 from firstspike.regions._engines.noise import NO_NODE, add_term, no_terms, potential_sizes
 from firstspike.regions._engines.program import LANES, Program, state_hash
 from firstspike.regions._engines.walk.arrivals import sort_arrivals
+from firstspike.regions._engines.walk.changes import publish
 from firstspike.regions._engines.walk.precision import catch_up
 from firstspike.regions._engines.walk.rows import (
     DUE,
@@ -31,9 +32,11 @@ from firstspike.regions._engines.walk.rows import (
 )
 from firstspike.regions._engines.walk.screen import screen
 from firstspike.regions._engines.walk.state import (
+    BY_SCREENING,
+    BY_SOLVING,
     Walk,
     check_tie,
-    publish,
+    is_surely_tied,
     set_state,
     sign_after,
     stage_lists,
@@ -45,22 +48,30 @@ _WELL_APART = 64
 
 
 @subroutine
+def prepare_arrivals(program: Program, walk: Walk, k: int) -> None:
+    """Before a stage's first sort, put the deadline after its inputs, and number its orders and slots."""
+    stage, rows, count = program.stages[k], stage_rows(walk, k), program.stages[k].inputs + 1
+    rows[VALUE, stage.inputs] = stage.deadline
+    rows[SIZE, stage.inputs] = abs(stage.deadline) if stage.deadline < np.inf else 0
+    for i in range(count * (stage.units if max(stage.delay, stage.factor) >= 0 else 1)):
+        walk.orders[walk.statuses[k].order + i] = i % count
+    for j in range(stage.units):
+        stage_lists(walk, k)[NEURON_IN_SLOT, j] = j
+
+
+@subroutine
 def update_signed(program: Program, walk: Walk, k: int) -> None:
     """Mend the order of a stage's arrivals, and solve the neurons that are due."""
     stage, status, rows, position = program.stages[k], walk.statuses[k], stage_rows(walk, k), walk.position[0]
-    s, just_after, count = position.s, np.nextafter(position.s, 2.0), stage.inputs + 1
-    rows[VALUE, stage.inputs] = stage.deadline
-    rows[SIZE, stage.inputs] = abs(stage.deadline) if stage.deadline < np.inf else 0
+    s, just_after, count = position.s, position.just_after, stage.inputs + 1
     inputs_changed = status.changes > 0 or not position.started
-    delayed = max(stage.delay, stage.factor) >= 0
-    for i in range(0 if position.started else count * (stage.units if delayed else 1)):
-        walk.orders[status.order + i] = i % count
-    for j in range(0 if position.started else stage.units):
-        stage_lists(walk, k)[NEURON_IN_SLOT, j] = j
+    delayed, is_screened = max(stage.delay, stage.factor) >= 0, status.method == BY_SCREENING
+    if not position.started:
+        prepare_arrivals(program, walk, k)
     order, changed, status.swap_spread = walk.orders[status.order :][:count], count, 0.0
     if not delayed and (inputs_changed or not status.no_tie_from < s < status.no_tie_until):
         changed = sort_arrivals(program, stage, status, rows, order, np.intp(0), position)
-    if status.screened:
+    if is_screened:
         screen(program, walk, k, order, changed, inputs_changed)
     else:
         for j in range(stage.units if inputs_changed else 0):
@@ -72,13 +83,13 @@ def update_signed(program: Program, walk: Walk, k: int) -> None:
             if delayed:
                 order = walk.orders[status.order + slot * count :][:count]
                 sort_arrivals(program, stage, status, rows, order, slot, position)
-            _solve(program, walk, k, slot, order[: status.arrived], inputs_changed)
-    if status.screened:
+            solve(program, walk, k, slot, order[: status.arrived], inputs_changed)
+    if is_screened:
         rows[DUE, 0] = min(rows[DUE, 0], status.screened_until)
 
 
 @subroutine
-def _solve(program: Program, walk: Walk, k: int, slot: int, order: np.ndarray, inputs_changed: bool) -> None:
+def solve(program: Program, walk: Walk, k: int, slot: int, order: np.ndarray, inputs_changed: bool) -> None:
     """Find the causal set of the neuron in a slot and when it is due next, and publish its form."""
     stage, status, rows, position = program.stages[k], walk.statuses[k], stage_rows(walk, k), walk.position[0]
     j, s, speed = (
@@ -96,14 +107,15 @@ def _solve(program: Program, walk: Walk, k: int, slot: int, order: np.ndarray, i
     # A swap needs no visit while no test can have used up its margin.
     horizon = s + safe / speed if speed > 0 else np.inf
     rows[DUE, slot] = (
-        min(root, status.next_swap) if status.screened or status.next_swap >= horizon else horizon
+        min(root, status.next_swap) if status.method != BY_SOLVING or status.next_swap >= horizon else horizon
     )
     rows[REACH, slot] = causal if causal else np.inf
 
     members, prefix = np.uint64(0), np.uint64(0)
     for i in order[:causal]:
         members, prefix = members + program.keys[i] * np.uint64(weights[i] != 0), prefix + program.keys[i]
-    state, walk.nodes[node].members = state_hash(program.keys[node], members), prefix
+    walk.nodes[node].members, walk.nodes[node].prefix_key = members, prefix
+    state = state_hash(program.keys[node], members)
     if state == walk.nodes[node].state and not inputs_changed:
         return
     if unmeasured[0] and state != walk.nodes[node].state and position.spread == 0:
@@ -157,9 +169,11 @@ def _first_crossing(
         margin = min(margin, abs(now))
         if rank and (now <= ROUNDING * left_size or left + left_slope * root < 0):
             is_flat = abs(left_slope) <= ROUNDING * left_size
-            # No size can change the sign of a test whose very root this is.
+            arrival = values[rank], slopes[rank]
             waits = (
-                measures_lazily and not is_flat and 4 * abs(now) <= ROUNDING * (abs(left) + abs(left_slope))
+                measures_lazily
+                and not is_flat
+                and is_surely_tied((left, left_slope), s, threshold, weight, arrival)
             )
             if measures and not waits and (abs(now) <= ROUNDING * left_size or (is_flat and left_slope != 0)):
                 left_size = min(left_size, _measured_size(program, walk, k, weights, node, order, rank))

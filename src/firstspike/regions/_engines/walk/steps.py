@@ -7,25 +7,36 @@ from typing import NamedTuple
 import numpy as np
 
 from firstspike._runtime.by_reference import by_reference
-from firstspike._runtime.compiled import lean_kernel
+from firstspike._runtime.compiled import lean_kernel, subroutine
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.program import (
     CONSTANT,
     CONSTANT_SIZE,
-    LINEAR,
-    POSITIVE,
+    LANES,
     X_SLOPE,
     Program,
     synapses,
 )
+from firstspike.regions._engines.walk.changes import clear_marks
 from firstspike.regions._engines.walk.kinks import update_kinks
 from firstspike.regions._engines.walk.linear import update_linear
 from firstspike.regions._engines.walk.positive import update_positive
 from firstspike.regions._engines.walk.precision import check_inputs
-from firstspike.regions._engines.walk.rows import DUE
+from firstspike.regions._engines.walk.rows import DUE, MARKS
 from firstspike.regions._engines.walk.signed import measure_spread, update_signed
-from firstspike.regions._engines.walk.state import Walk, Wiring, begin, earliest, stage_rows
+from firstspike.regions._engines.walk.state import (
+    BY_CROSSINGS,
+    BY_KINKS,
+    BY_SUMS,
+    BY_TRACKING,
+    Walk,
+    earliest,
+    stage_lists,
+    stage_rows,
+)
+from firstspike.regions._engines.walk.tracking import update_tracked
 from firstspike.regions._engines.walk.waiting import first_to_run
+from firstspike.regions._engines.walk.wiring import Wiring, begin
 
 EVENT = np.dtype(
     [
@@ -88,42 +99,8 @@ def _advance(arrays: Program, state: Walk, batch: np.ndarray, outputs: Floats) -
     position, count, may_wait = walk.position[0], 0, not outputs.shape[1]
     for _ in range(len(batch)):
         before, position.spread, position.unmeasured_stage = position.pattern, 0.0, 0
-        position.doubt = 0.0
-        soonest, silenced_layer, must_run, waits, position.caught_up = np.inf, -1, -1, False, False
-        for k in range(len(program.stages)):
-            stage, status = program.stages[k], walk.statuses[k]
-            is_changed = status.changes or status.is_behind
-            if (
-                status.can_wait
-                and is_changed
-                and k > must_run
-                and not waits
-                and may_wait
-                and position.started
-            ):
-                must_run = first_to_run(program, walk, k, min(soonest, 1.0))
-                waits = must_run < 0
-            if waits and status.can_wait:
-                status.is_behind, status.changes = is_changed != 0, 0
-                continue
-            if is_changed or status.soonest <= position.s:
-                if is_changed and k and not stage.trailing:
-                    check_inputs(program, walk, k)
-                if stage.kind == LINEAR:
-                    update_linear(program, walk, k)
-                elif stage.kind < POSITIVE:
-                    update_kinks(program, walk, k)
-                elif status.continuous:
-                    update_positive(program, walk, k, soonest)
-                else:
-                    update_signed(program, walk, k)
-                if position.pattern != before:
-                    position.traced = min(position.traced, k)
-                status.untraced = True
-                status.changes, status.soonest = 0, earliest(stage_rows(walk, k)[DUE], stage.units)
-            soonest = min(soonest, status.soonest)
-            if status.has_silent_input and silenced_layer < 0:
-                silenced_layer = stage.layer
+        position.doubt, position.just_after = 0.0, np.nextafter(position.s, 2.0)
+        soonest, silenced_layer = _update_stages(program, walk, may_wait)
         if position.pattern != before or position.doubt or not position.started:
             if position.unmeasured_stage:
                 measure_spread(program, walk, soonest)
@@ -135,7 +112,67 @@ def _advance(arrays: Program, state: Walk, batch: np.ndarray, outputs: Floats) -
                 form[0], form[1] = walk.forms[CONSTANT, node], walk.forms[X_SLOPE, node]
                 form[2] = walk.forms[CONSTANT_SIZE, node]
             count += 1
-        position.started, position.s = True, max(soonest, np.nextafter(position.s, 2.0))
+        position.started, position.s = True, max(soonest, position.just_after)
         if position.s >= 1:
             break
     return count, position.s
+
+
+@subroutine
+def _update_stages(program: Program, walk: Walk, may_wait: bool) -> tuple[float, int]:
+    """Run the stages that are due or have changes. Return the next position and the silenced layer."""
+    position = walk.position[0]
+    soonest, silenced_layer, must_run, waits, position.caught_up = np.inf, -1, -1, False, False
+    for group in range(np.uintp(len(walk.group_due))):
+        # A spiking convolution has a stage for each position, and a step concerns few of them.
+        if walk.group_due[group] > position.s:
+            soonest = min(soonest, walk.group_due[group])
+            continue
+        first, group_due = np.intp(group) * LANES, np.inf
+        for k in range(first, min(first + LANES, len(program.stages))):
+            status = walk.statuses[np.uintp(k)]
+            is_changed = status.changes > 0 or status.is_behind != 0
+            if status.can_wait:
+                group_due = 0.0
+                if is_changed and k > must_run and not waits and may_wait and position.started:
+                    must_run = first_to_run(program, walk, k, min(soonest, 1.0))
+                    waits = must_run < 0
+                if waits:
+                    status.is_behind, status.changes = is_changed, 0
+                    continue
+            if is_changed or status.soonest <= position.s:
+                _update_stage(program, walk, k, is_changed, soonest)
+            soonest, group_due = min(soonest, status.soonest), min(group_due, status.soonest)
+            if status.has_silent_input:
+                silenced_layer, group_due = (
+                    program.stages[k].layer if silenced_layer < 0 else silenced_layer,
+                    0.0,
+                )
+        walk.group_due[group] = group_due
+    return soonest, silenced_layer
+
+
+@subroutine
+def _update_stage(program: Program, walk: Walk, k: int, is_changed: bool, next_upstream: float) -> None:
+    stage, status, position = program.stages[np.uintp(k)], walk.statuses[np.uintp(k)], walk.position[0]
+    before = position.pattern
+    if is_changed and k and not stage.trailing:
+        check_inputs(program, walk, k)
+    if status.method == BY_SUMS:
+        update_linear(program, walk, k)
+        status.soonest = np.inf
+    elif status.method == BY_KINKS:
+        status.soonest = update_kinks(program, walk, k)
+    elif status.method == BY_TRACKING:
+        status.soonest = update_tracked(program, walk, k)
+    else:
+        if status.method == BY_CROSSINGS:
+            update_positive(program, walk, k, next_upstream)
+        else:
+            update_signed(program, walk, k)
+        status.soonest = earliest(stage_rows(walk, k)[DUE], stage.units)
+    if is_changed or position.pattern != before or not position.started:
+        status.untraced, position.traced = True, min(position.traced, k)
+    if status.changes:
+        clear_marks(stage_lists(walk, k)[MARKS], stage.inputs)
+        status.changes = 0
