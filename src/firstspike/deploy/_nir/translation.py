@@ -175,18 +175,16 @@ class Translation:
         builder, shape = self._builder, self._builder.shapes[like]
         if len(shape) == 1:
             return self._clock(f"{name}_current", gains, like)[0]
-        if any(own > given for own, given in zip(shape[1:], self.shape[1:], strict=True)):
-            raise ValueError(
-                f"NIR cannot bring a steady current from images of {list(self.shape[1:])} to a larger layer, "
-                f"of {list(shape[1:])}; use kernels of odd size, or less padding"
-            )
         # One channel is brought to the population's size first, which is quicker to simulate than all.
-        counts, area = self._clock(f"{name}_current", np.ones(1), like)
+        counts, area = self._clock(f"{name}_current", np.ones(1), like, is_exact=True)
         weight = (gains / area)[:, None, None, None]
         return builder.convolution(f"{name}_current", weight, ConvolutionLayout(), counts)
 
-    def _clock(self, name: str, strength: Floats, like: str) -> tuple[str, Floats]:
-        """A drive of at least this strength from the next clock's channel, and the most that it gives."""
+    def _clock(self, name: str, strength: Floats, like: str, is_exact: bool = False) -> tuple[str, Floats]:
+        """A drive of at least this strength from the next clock's channel, and the most that it gives.
+
+        If the drive `is_exact`, every neuron gets that most.
+        """
         builder, shape, channel = self._builder, self._builder.shapes[like], self._channels + len(self.clocks)
         if len(shape) == 1:
             weight = np.zeros((len(strength), math.prod(self.shape)))
@@ -195,14 +193,19 @@ class Translation:
         weight = np.zeros((len(strength), self.shape[0], 1, 1))
         weight[:, channel, 0, 0] = strength
         # Windows bring the input's size to the population's, and each holds some of the channel's pixels.
-        padding = tuple(max(own - given, 0) for own, given in zip(shape[1:], self.shape[1:], strict=True))
+        # For a larger population to get equal drives, each window must hold the input from end to end.
+        padding = tuple(
+            0 if size <= given else size - (1 if is_exact else given)
+            for size, given in zip(shape[1:], self.shape[1:], strict=True)
+        )
         planes = builder.convolution(
             f"{name}_clock_planes", weight, ConvolutionLayout(padding=padding), INPUT
         )
         window = tuple(
             given + 1 - own for own, given in zip(shape[1:], builder.shapes[planes][1:], strict=True)
         )
-        return builder.window_sums(f"{name}_clock", window, (1, 1), planes), strength * math.prod(window)
+        pixels = math.prod(map(min, window, self.shape[1:]))
+        return builder.window_sums(f"{name}_clock", window, (1, 1), planes), strength * pixels
 
     def _overpowering(self, tau_mem: float, tau_syn: float) -> float:
         """How many times its excitation keeps a neuron from firing again. The constants are in steps.
