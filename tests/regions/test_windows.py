@@ -1,4 +1,4 @@
-"""The windows of wide signed neurons on a plane, against rational arithmetic and the tiling without them."""
+"""The windows of wide signed neurons, against rational arithmetic and the engines without them."""
 
 import math
 from unittest import mock
@@ -104,3 +104,29 @@ def test_windows_change_nothing_in_exponential_coordinates(delays):
     with windows_from(math.inf):
         assert found == hashes(*arguments, coordinates="exponential")
     assert len(found) > 100
+
+
+def space_patterns(network, origin, directions, side):
+    box = [[-side, side]] * len(directions)
+    found = fs.regions.space(network, box, origin=origin, directions=directions)
+    return set(found.patterns)
+
+
+@settings(max_examples=60)
+@given(descriptions(SIGNED_KINDS, inputs=(3, 3)), seeds, st.booleans())
+def test_small_spaces_full_of_ties_agree_with_rational_arithmetic(network, seed, is_bounded):
+    box = [[-1, 1]] * 3 if is_bounded else None
+    with windows_from(1):
+        found = fs.regions.space(with_rounding(network, seed, 1), box)
+    assert found.count == fs.regions.space(network, box, exact=True).count
+
+
+@pytest.mark.parametrize("kind", SIGNED_KINDS)
+@pytest.mark.parametrize("seed", range(4))
+def test_windows_change_no_pattern_in_space(kind, seed):
+    points = random_points(seed, 4, 20)
+    arguments = random_network(kind, seed, 20, (20, 12), coarse=seed == 3), points[0], points[1:], 0.04
+    found = space_patterns(*arguments)
+    with windows_from(math.inf):
+        assert found == space_patterns(*arguments)
+    assert len(found) > 20

@@ -21,6 +21,8 @@ def progress(label: str, total: float, unit: str | None = None) -> "tqdm[Any]":
         bar_format=None if unit else "{l_bar}{bar}| {elapsed}<{remaining}",
         delay=2,
         leave=False,
+        # Left to itself, tqdm waits for as large a step as the last, which can take minutes.
+        miniters=0,
         # A log file gets a line now and then, not an animation.
         mininterval=0.2 if sys.stderr.isatty() else 5,
     )

@@ -86,6 +86,7 @@ class _Assembly:
 
     def program(self) -> Program:
         stages, sources = self.stages, self.sources.joined()
+        stages["windowed"] = (stages["kind"] == SIGNED) & (stages["inputs"] >= _FEWEST_FOR_WINDOWS)
         if self.start.forms.shape[1] == 3:
             self._prepare_screening()
             self._prepare_windows()
@@ -222,7 +223,6 @@ class _Assembly:
     def _prepare_windows(self) -> None:
         for row, stage in zip(self.stages, self.start.stages, strict=True):
             neurons = stage.primitive
-            row["windowed"] = row["kind"] == SIGNED and row["inputs"] >= _FEWEST_FOR_WINDOWS
             if row["windowed"] and isinstance(neurons, RampNeurons) and max(row["delay"], row["factor"]) < 0:
                 first = self._add_once(neurons.threshold, neurons.weight, by_input=True)
                 row["height"], row["lacks_synapses"] = padded(neurons.units), not neurons.weight.all()

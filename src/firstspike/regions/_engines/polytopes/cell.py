@@ -53,7 +53,7 @@ def trace(searcher: Searcher, cell: Any, attempt: int) -> None:
     """Lay out the cell's outline. Each `attempt` has another inner point."""
     tops, points, outline = searcher.tops[0], searcher.points, searcher.outline
     size, inner = tops.size, full(points, 0)
-    tops.columns = cell.count + cell.lines
+    tops.columns, tops.ranked = cell.count + cell.lines, -1
     for column in range(tops.columns):
         is_member = column < cell.count
         point = np.uintp(

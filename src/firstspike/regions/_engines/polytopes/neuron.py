@@ -12,7 +12,6 @@ from firstspike._graph.ties import ROUNDING
 from firstspike._runtime.short_loops import inlined_subroutine, short_subroutine
 from firstspike._runtime.simd import (
     SHORT_LANES,
-    full,
     load,
     load_short,
     maximum,
@@ -21,19 +20,24 @@ from firstspike._runtime.simd import (
 )
 from firstspike._runtime.sorting import sort_indices
 from firstspike.regions._engines.noise import (
-    Terms,
-    add_term,
-    no_terms,
     potential_rounding,
     potential_sizes,
     store_noise,
 )
+from firstspike.regions._engines.polytopes.arrivals import SIZES, Charge, folded_charge, with_arrival
 from firstspike.regions._engines.polytopes.cell import (
     at_columns,
     locate,
     margins,
 )
-from firstspike.regions._engines.polytopes.state import CONSTANT_SIZE, SLOPE_SIZE, SLOPES, Searcher
+from firstspike.regions._engines.polytopes.state import (
+    CONSTANT_SIZE,
+    DROPPED,
+    FOLDED,
+    SLOPE_SIZE,
+    SLOPES,
+    Searcher,
+)
 from firstspike.regions._engines.polytopes.units import (
     CLIP,
     FAILS,
@@ -49,31 +53,7 @@ from firstspike.regions._engines.polytopes.units import (
 from firstspike.regions._engines.program import LANES, Program
 from firstspike.regions._engines.ties import ALONG, CROSSES, INSIDE, OUTSIDE
 
-Charge = tuple[Any, Terms, float, float]
-"""A charge sums some arrivals. It holds `Σ w·arrival`, its terms, `Σ w − drain` and `Σ |w| + drain`."""
 _BELOW = -1
-
-
-@short_subroutine
-def gather(program: Program, searcher: Searcher, stage: Any, j: int) -> None:
-    """Fill `heard` with the arrivals at neuron `j` that have a weight and are not silent."""
-    heard, count, row = searcher.heard, 0, j * stage.row_length
-    for i in range(stage.inputs):
-        source, weight = program.sources[stage.first_source + i], program.numbers[stage.weight + row + i]
-        if weight and searcher.forms[source, 0] < np.inf:
-            factor = program.numbers[stage.factor + row + i] if stage.factor >= 0 else 1.0
-            store(heard.forms, count * LANES, load(searcher.forms, source * LANES) * factor)
-            store(heard.noise, count * LANES, load(searcher.noise, source * LANES) * factor)
-            if stage.delay >= 0:
-                heard.forms[count, 0] += program.numbers[stage.delay + row + i]
-                heard.forms[count, CONSTANT_SIZE] += program.numbers[stage.delay + row + i]
-            heard.weights[count], heard.inputs[count] = weight, i
-            count += 1
-    store(heard.forms, count * LANES, full(heard.forms, 0))
-    store(heard.noise, count * LANES, full(heard.forms, 0))
-    heard.forms[count, 0], heard.forms[count, CONSTANT_SIZE] = stage.deadline, abs(stage.deadline)
-    searcher.tops[0].heard = count
-    searcher.tops[0].work += 16 * stage.inputs
 
 
 @inlined_subroutine
@@ -91,8 +71,9 @@ def guess_causal_set(
         heard.times[k], heard.order[k] = at_inner_point(searcher, heard.forms[k]), k
     heard.times[count], heard.order[count] = stage.deadline, count
     sort_indices(heard.order[:count], heard.times)
-    charge = size = program.levels[node]
-    weight, magnitude, came = -program.drains[node], program.drains[node], 0
+    (_, _, weight, magnitude), came = folded_charge(searcher), 0
+    charge = program.levels[node] + at_inner_point(searcher, heard.folded_charge[0])
+    size = program.levels[node] + size_at_inner_point(searcher, heard.folded_charge[SIZES])
     while came < count:
         k = heard.order[came]
         time = heard.times[k]
@@ -109,23 +90,19 @@ def guess_causal_set(
             size + magnitude * abs(stage.deadline)
         )
     for i in range(stage.inputs):
-        state[i] = 0
+        state[i] = fires & (heard.marks[np.uintp(i)] == FOLDED)
     for rank in range(came if fires else 0):
         state[heard.inputs[heard.order[rank]]] = 1
 
 
 @inlined_subroutine
-def _charge(searcher: Searcher, drain: float) -> Charge:
-    """Sum the arrivals that are marked as `counted`."""
-    heard = searcher.heard
-    form, terms, weight, magnitude = full(heard.forms, 0), no_terms(heard.noise, drain), -drain, drain
+def _charge(searcher: Searcher) -> Charge:
+    """Sum the folded arrivals and those that are marked as `counted`."""
+    heard, charge = searcher.heard, folded_charge(searcher)
     for k in range(searcher.tops[0].heard):
         if heard.counted[k]:
-            input_weight = heard.weights[k]
-            form = multiply_add(load(heard.forms, k * LANES), input_weight, form)
-            terms = add_term(terms, input_weight, heard.noise, k, heard.forms[k, 0], heard.forms[k, SLOPES])
-            weight, magnitude = weight + input_weight, magnitude + abs(input_weight)
-    return form, terms, weight, magnitude
+            charge = with_arrival(charge, heard.weights[k], heard.forms, heard.noise, k)
+    return charge
 
 
 @inlined_subroutine
@@ -145,12 +122,21 @@ def _take_shortfall(
 
 @inlined_subroutine
 def _count_causal(searcher: Searcher, state: np.ndarray) -> bool:
-    """Mark the causal arrivals as `counted`, and return whether there are any."""
+    """Mark the causal arrivals as `counted`, and return whether the neuron fires."""
     heard, fires = searcher.heard, False
     for k in range(searcher.tops[0].heard):
         heard.counted[k] = state[heard.inputs[k]]
-        fires |= heard.counted[k] != 0
+    for i in range(np.uintp(len(state))):
+        fires |= state[i] != 0
     return fires
+
+
+@inlined_subroutine
+def _fits_window(searcher: Searcher, state: np.ndarray, fires: bool) -> bool:
+    marks, misfits = searcher.heard.marks, False
+    for i in range(np.uintp(len(state))):
+        misfits |= marks[i] == (DROPPED if state[i] else FOLDED)
+    return not (misfits if fires else searcher.tops[0].must_fire)
 
 
 @short_subroutine
@@ -161,12 +147,16 @@ def examine_causal_set(
     heard, count, node = searcher.heard, searcher.tops[0].heard, stage.first_node + j
     threshold, drain, timed = program.levels[node], program.drains[node], stage.deadline < np.inf
     fires = _count_causal(searcher, state)
-    if fires and cell.resume < count + timed:
-        charge = _charge(searcher, drain)
-        for k in range(cell.resume, count + timed):
+    if not _fits_window(searcher, state, fires):
+        return FAILS
+    if fires and count + timed and cell.resume <= heard.inputs[count + timed - 1]:
+        charge = _charge(searcher)
+        for k in range(count + timed):
+            if heard.inputs[k] < cell.resume:
+                continue
             causal = k < count and heard.counted[k] != 0
             _take_shortfall(searcher, stage, charge, threshold, k, 1.0 if causal else -1.0)
-            place, cell.resume = locate(searcher, cell), k + 1
+            place, cell.resume = locate(searcher, cell), heard.inputs[k] + 1
             # An arrival without which the drain would win is causal, however near the spike comes to it.
             strict = k == count or (causal and (not drain or _rises(charge[2] - heard.weights[k], charge[3])))
             if place == OUTSIDE or (place == ALONG and strict):
@@ -176,7 +166,7 @@ def examine_causal_set(
 
     # Before the spike, the potential can peak only where inhibition arrives, or at the deadline.
     laid_out = False
-    for at in range(count + (timed and not fires)):
+    for at in range(0 if searcher.tops[0].monotone else count + (timed and not fires)):
         if not _is_summit(searcher, state, fires, at):
             continue
         if not laid_out:
@@ -270,7 +260,8 @@ def _overshoot(
     heard, tops, values = searcher.heard, searcher.tops[0], searcher.heard.values
     width, in_bound = values.shape[1], heard.in_bound
     reference = tops.columns if reference < 0 else reference
-    size, slope_size, magnitude = threshold, 0.0, drain
+    (_, _, slope, magnitude), sizes = folded_charge(searcher), heard.folded_charge[SIZES]
+    size, slope_size = threshold + sizes[CONSTANT_SIZE], sizes[SLOPE_SIZE]
     for k in range(tops.heard):
         listens = not fires or state[heard.inputs[k]] != 0
         in_bound[k] = (
@@ -287,7 +278,8 @@ def _overshoot(
         excess = (
             margins(searcher, size, slope_size, first)
             - load_short(searcher.outline, first) * threshold
-            - now * drain
+            + now * slope
+            - at_columns(searcher, heard.folded_charge, np.intp(0), first)
         )
         for k in range(tops.heard):
             floor = 0.0 if heard.weights[k] > 0 else -np.inf
@@ -306,7 +298,7 @@ def _overshoot(
             same &= counted == (heard.counted[k] != 0)
             heard.counted[k] = counted
         if not same:
-            charge, tried = _charge(searcher, drain), True
+            charge, tried = _charge(searcher), True
             _take_shortfall(searcher, stage, charge, threshold, at, 1.0)
             place = locate(searcher, cell)
             touches = at < tops.heard and (not drain or _rises(charge[2], charge[3]))
@@ -321,7 +313,7 @@ def settle_neuron(program: Program, searcher: Searcher, stage: Any, j: int, stat
     if not _count_causal(searcher, state):
         set_constant(program, searcher, node, stage.deadline)
         return
-    form, terms, weight, _ = _charge(searcher, program.drains[node])
+    form, terms, weight, _ = _charge(searcher)
     _, slopes = set_form(searcher, node, form / weight)
     searcher.forms[node, 0] += program.levels[node] / weight
     size, slope_size = potential_rounding(terms, program.levels[node], searcher.forms[node, 0], slopes)

@@ -12,10 +12,10 @@ from firstspike._runtime.by_reference import by_reference
 from firstspike._runtime.compiled import lean_kernel
 from firstspike._runtime.short_loops import inlined_subroutine, short_subroutine
 from firstspike._runtime.simd import load, store, take_number
+from firstspike.regions._engines.polytopes.arrivals import gather
 from firstspike.regions._engines.polytopes.cell import locate, split, trace
 from firstspike.regions._engines.polytopes.neuron import (
     examine_causal_set,
-    gather,
     guess_causal_set,
     settle_neuron,
 )

@@ -16,6 +16,7 @@ from firstspike._support.arrays import Floats, Indices
 from firstspike.regions._engines.driver import Room
 from firstspike.regions._engines.noise import input_noise
 from firstspike.regions._engines.program import EXTREME, HINGE, LANES, Program, aligned_zeros
+from firstspike.regions._engines.windows import Ranking, first_orders
 
 SLOPES, CONSTANT_SIZE, SLOPE_SIZE = range(LANES - 3, LANES)
 """A form ends with the sum of its slopes' magnitudes, the size of its constant and the size of its slopes."""
@@ -25,6 +26,7 @@ DRAWS = 1024
 NO_WALL = -1
 MOST_POSTPONED = 7
 _MOST_ROOM = Room(64, 256)
+UNDECIDED, FOLDED, DROPPED = range(3)
 
 FRESH, BENT, SETTLED, SCOUTING, FOLLOWING, GATHERING, CARVING = range(7)
 """The mode of a cell on the stack says how the search goes on with it.
@@ -76,6 +78,12 @@ TOPS = np.dtype(
         ("valued", np.int64),
         # How many inputs the unit in hand hears.
         ("heard", np.int64),
+        # These describe its window, as `windows` explains.
+        *((name, np.int64) for name in ("must_fire", "timed", "monotone")),
+        ("folded_until", np.float64),
+        # The stage whose inputs are ranked in the current cell starts at this node, and has so many ranks.
+        ("ranked", np.int64),
+        ("ranks", np.int64),
         # A cell that gathers its states has a serial number, a count of its pieces, and a place on the stack.
         ("visit", np.int64),
         ("pieces", np.int64),
@@ -117,6 +125,10 @@ class Heard(NamedTuple):
     """These are the times of the arrivals at each column of the outline, as `[inputs, columns]`."""
     excess: Floats
     """This is how far the bound on the potential lies above the threshold, at each column of the outline."""
+    marks: np.ndarray
+    """Each input of the stage is marked as `UNDECIDED`, `FOLDED` or `DROPPED`."""
+    folded_charge: Floats
+    """The charge of the folded inputs is kept as its form, its two rows of noise, and its numbers."""
 
 
 class Searcher(NamedTuple):
@@ -173,6 +185,9 @@ class Searcher(NamedTuple):
     term_nodes: Indices
     draws: Floats
     heard: Heard
+    ranking: Ranking
+    orders: np.ndarray
+    """Beside the program's sources is the order of each stage's inputs in the last cell that ranked them."""
 
 
 def first_states(stages: np.ndarray) -> Indices:
@@ -241,7 +256,11 @@ def begin(
             in_bound=np.empty(taps + 1, np.int64),
             values=np.empty((taps + 1, columns + SHORT_LANES)),
             excess=np.empty(columns + SHORT_LANES),
+            marks=np.empty(taps, np.uint8),
+            folded_charge=aligned_zeros(4, LANES),
         ),
+        ranking=Ranking.with_room(taps),
+        orders=first_orders(program),
     )
     given = searcher.forms[: len(forms)]
     given[:, :size], given[:, SLOPES], given[:, CONSTANT_SIZE:] = forms, abs(forms[:, 1:]).sum(1), sizes

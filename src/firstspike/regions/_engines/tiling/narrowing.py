@@ -48,9 +48,9 @@ from firstspike.regions._engines.tiling.polygon import (
     write,
 )
 from firstspike.regions._engines.tiling.screening import screen_hinges, screen_neurons
+from firstspike.regions._engines.tiling.shrinking import shrink_around_spike, shrink_to_window
 from firstspike.regions._engines.tiling.state import Tiler, postpones
 from firstspike.regions._engines.tiling.window_screen import hear_tile, open_window, rank_inputs
-from firstspike.regions._engines.tiling.windows import shrink_around_spike, shrink_to_window
 
 _DECIDED = -1
 

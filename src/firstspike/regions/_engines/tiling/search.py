@@ -120,7 +120,7 @@ def advance(
             if branch(program, tiler, cell, polygon):
                 continue
         if cell.task >= 0 or _claim(tops, cell, counter, part, parts):
-            tops.hands_on, tops.done = cell.open > 0, tops.done + cell.share
+            tops.hands_on, tops.done = cell.open > 0, tops.done + area(polygon)
             if not cell.open:
                 _record_tile(program, tiler, cell, polygon, results)
 

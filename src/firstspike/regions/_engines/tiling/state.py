@@ -21,6 +21,7 @@ from firstspike.regions._engines.program import (
     sparse_zeros,
 )
 from firstspike.regions._engines.tiling.polygon import VERTEX
+from firstspike.regions._engines.windows import Ranking, first_orders
 
 CELL = np.dtype(
     [
@@ -98,28 +99,6 @@ TOPS = np.dtype(
         ("hands_on", np.int64),
     ]
 )
-
-
-class Ranking(NamedTuple):
-    """The inputs of a neuron or of a stage, sorted by the earliest that each arrives in the current cell."""
-
-    keys: Floats
-    """By input, its earliest arrival."""
-    lates: Floats
-    """By input, its latest arrival."""
-    order: np.ndarray
-    """By rank, the input."""
-    early: Floats
-    """By rank, the earliest arrival."""
-    late: Floats
-    """By rank, the latest arrival."""
-    latest: Floats
-    """By rank, the latest arrival of any rank up to this one."""
-
-    @staticmethod
-    def with_room(inputs: int) -> "Ranking":
-        keys, lates, early, late, latest = np.empty((5, padded(inputs)))
-        return Ranking(keys, lates, np.empty(inputs, np.uint32), early, late, latest)
 
 
 class Scratch(NamedTuple):
@@ -202,7 +181,7 @@ def begin(program: Program, forms: Floats, sizes: Floats, corners: np.ndarray, r
         np.empty(2 * cells, VERTEX),
         np.empty(cells, np.int64),
         np.zeros(1 << (2 * cells).bit_length(), SEEN),
-        (np.arange(len(program.sources)) - stages["first_source"].repeat(stages["inputs"])).astype(np.uint32),
+        first_orders(program),
         Ranking.with_room(inputs),
         np.zeros(inputs + 1, np.uint64),
         np.zeros((5, padded(inputs))),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from firstspike._graph.ties import ROUNDING
-from firstspike._runtime.short_loops import inlined_subroutine, short_subroutine
+from firstspike._runtime.short_loops import short_subroutine
 from firstspike._runtime.simd import (
     absolute,
     all_less,
@@ -23,8 +23,6 @@ from firstspike._runtime.simd import (
     store,
     where_less,
 )
-from firstspike._runtime.sorting import sort_indices
-from firstspike._support.arrays import Floats
 from firstspike.regions._engines.program import (
     CONSTANT,
     CONSTANT_SIZE,
@@ -37,14 +35,10 @@ from firstspike.regions._engines.program import (
 from firstspike.regions._engines.tiling.neuron import NODE, WEIGHT, node_form
 from firstspike.regions._engines.tiling.polygon import plus, write
 from firstspike.regions._engines.tiling.state import Tiler
-from firstspike.regions._engines.tiling.windows import find_window, lay_out_ranks
+from firstspike.regions._engines.windows import SILENT_KEY, find_window, is_folded, rank_again
 
 REACH, HEARD_WEIGHT, LEAST, GREATEST, OPPOSING = range(SLOPE_SIZE + 1, SLOPE_SIZE + 6)
 """The rows of `Tiler.heard` after the five of a form, the charge of the ranks that a neuron has heard."""
-_SILENT = 1e300
-"""The key by which a silent input is sorted."""
-_MOVES_OF_AN_INPUT = 8
-"""An insertion sort that needs more gives way to one that is never quadratic."""
 _RANKS_BETWEEN_CHECKS = 16
 
 
@@ -73,36 +67,15 @@ def rank_inputs(program: Program, tiler: Tiler, stage: Any, polygon: np.ndarray)
             load(forms, SLOPE_SIZE * width + first + i),
         )
         rounding = multiply_add(slope_size, length, size * (4 * ROUNDING))
-        store(ranking.keys, i, minimum(low - rounding, _SILENT))
+        store(ranking.keys, i, minimum(low - rounding, SILENT_KEY))
         store(ranking.lates, i, high + rounding)
 
     order = tiler.orders[stage.first_source :][: stage.inputs]
-    if not _mend_order(order, ranking.keys, _MOVES_OF_AN_INPUT * stage.inputs):
-        sort_indices(order, ranking.keys)
-        _mend_order(order, ranking.keys, stage.inputs**2)
-    count, members = lay_out_ranks(ranking, order, stage.deadline), np.uint64(0)
+    count, members = rank_again(ranking, order, stage.deadline), np.uint64(0)
     for rank in range(np.uintp(count)):
         members += program.keys[order[rank]]
-        ranking.order[rank], tiler.members_before[rank + np.uintp(1)] = order[rank], members
+        tiler.members_before[rank + np.uintp(1)] = members
     return int(count)
-
-
-@inlined_subroutine
-def _mend_order(order: np.ndarray, keys: Floats, moves: int) -> bool:
-    """Sort by insertion, unless that takes more moves. Equal keys go by input, whatever came before."""
-    last, one = -np.inf, np.uintp(1)
-    for rank in range(len(order)):
-        place = np.uintp(rank)
-        i, key = order[place], keys[order[place]]
-        if key > last or (key == last and i > order[place - one]):
-            last = key
-            continue
-        while place and (keys[order[place - one]], order[place - one]) > (key, i):
-            order[place], place, moves = order[place - one], place - one, moves - 1
-        order[place] = i
-        if moves < 0:
-            return False
-    return True
 
 
 @short_subroutine
@@ -175,7 +148,7 @@ def open_window(program: Program, tiler: Tiler, stage: Any, unit: Any, count: in
     )
     reach, weight, opposing = int(heard[REACH]), heard[HEARD_WEIGHT], heard[OPPOSING]
     sums, magnitude = (reach, weight, heard[LEAST], heard[GREATEST]), weight + 2 * opposing
-    first, end, start = find_window(ranking, weights, count, sums, unit, magnitude, stage.deadline)
+    first, end, _ = window = find_window(ranking, weights, count, sums, unit, magnitude, stage.deadline)
     charge = heard[CONSTANT], heard[X_SLOPE], heard[Y_SLOPE], heard[CONSTANT_SIZE], heard[SLOPE_SIZE]
     members, left = tiler.members_before[np.uintp(reach)], np.uintp(0)
     for rank in range(reach if stage.lacks_synapses else 0):
@@ -183,7 +156,7 @@ def open_window(program: Program, tiler: Tiler, stage: Any, unit: Any, count: in
         members -= program.keys[i] * np.uint64(weights[i] == 0)
     for rank in range(first, end):
         i = ranking.order[np.uintp(rank)]
-        if weights[i] == 0 or (rank < reach and ranking.late[np.uintp(rank)] < start):
+        if weights[i] == 0 or is_folded(ranking, window, reach, rank):
             continue
         source = program.sources[np.uintp(stage.first_source + i)]
         arrival = node_form(tiler.forms, source)
