@@ -1,4 +1,4 @@
-"""Every limit on the size of a geometric job."""
+"""Every limit on the size of a geometric job stands here."""
 
 import math
 import operator
@@ -11,14 +11,14 @@ Job = Literal["line", "plane", "plane count", "space", "space count"]
 
 
 class Ceiling(NamedTuple):
-    """The most convex cells that one kind of job finds by default."""
+    """One kind of job finds at most this many convex cells by default."""
 
     cells: int
     signed_cells: int
-    """The limit with negative weights, where a count must keep a hash of each cell."""
+    """This limit holds with negative weights, where a count must keep a hash of each cell."""
     exact_cells: int
     work: int
-    """The limit on cells times the `cost_of_a_cell`. It keeps a job on a large network to about two hours."""
+    """Cells times the `cost_of_a_cell` stay below this, which keeps a job to about two hours."""
 
 
 CEILINGS: dict[Job, Ceiling] = {
@@ -29,21 +29,21 @@ CEILINGS: dict[Job, Ceiling] = {
     "space count": Ceiling(1_000_000_000, 400_000_000, 0, 2**41),
 }
 SETTLING_WORK = 2**31
-"""The most work, of about a microsecond a unit, that a search spends on its doubts."""
+"""A search spends at most this much work on its doubts, at about a microsecond a unit."""
 NODES = 2**23
-"""The most inputs and units in a network."""
+"""A network has at most this many inputs and units."""
 AXES = 8
-"""The most free inputs, or directions, of a space."""
+"""A space has at most this many free inputs, or directions."""
 NUMBERS = 2**29
-"""The most numbers in any one array that a space returns."""
+"""No array that a space returns has more numbers than this."""
 OUTPUT_MAPS = 100_000_000
-"""The most polygons times outputs for which a plane that keeps its polygons answers questions."""
+"""A plane that keeps its polygons answers questions up to this many polygons times outputs."""
 KEPT_POLYGONS, KEPT_OUTPUT_MAPS = 50_000, 2**21
 """A survey keeps its polygons if they are no more than this, and have no more maps of outputs."""
 PIXELS = 4096
-"""The most pixels on each side of a survey's picture."""
+"""A survey's picture has at most this many pixels on each side."""
 INTERVALS = 100_000_000
-"""The most intervals into which `sampled` divides a line."""
+"""`sampled` divides a line into at most this many intervals."""
 
 _FEWEST_CELLS = 16
 _WIDE, _SPIKING_COST = 10, 4
@@ -51,17 +51,17 @@ _WORK_OF_A_UNIT = 100
 
 
 class Limits(NamedTuple):
-    """The limits of one search."""
+    """One search stays within these limits."""
 
     cells: int
     settled_cells: int
-    """The most cells that the search may find in rational arithmetic."""
+    """The search may find this many cells in rational arithmetic."""
 
 
 def limits_for(
     description: Description, job: Job, max_regions: Any = None, *, exact: bool = False, shares: int = 1
 ) -> Limits:
-    """The limits of a job, or of each of its `shares`. A user's `max_regions` takes the place of all."""
+    """Return the limits of a job, or of each of its `shares`. A user's `max_regions` replaces them all."""
     if max_regions is not None:
         if not max_regions >= 1:
             raise ValueError(f"max_regions must be at least 1, not {max_regions}")
@@ -76,7 +76,7 @@ def limits_for(
 
 
 def cost_of_a_cell(description: Description) -> int:
-    """The synapses through which a search passes anew for each cell. A spiking one counts four times.
+    """Count the synapses through which a search passes anew for each cell. A spiking one counts four times.
 
     Nearly all cells come from the first layer in which a unit hears many others, or from later ones. So that
     layer, and all before it, are paid for only now and then.
@@ -92,7 +92,7 @@ def kept_polygons(description: Description) -> int:
 
 
 def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
-    """A user's argument, which must be an integer in this range."""
+    """Check that a user's argument is an integer in this range."""
     if not hasattr(value, "__index__") or not least <= operator.index(value) <= most:
         end = "up" if most == math.inf else f"to {most:,}"
         raise ValueError(f"{name} must be a whole number from {least} {end}, not {value}")

@@ -1,4 +1,4 @@
-"""The one pipeline behind lines, planes and spaces: estimate, refuse, search, and settle the doubts.
+"""Lines, planes and spaces share one pipeline: estimate, refuse, search, and settle the doubts.
 
 A compiled engine searches the domain in float64, and reports batches of convex cells. Where it cannot trust a
 tie it reports a `Doubt` instead, and the rational engine searches that piece alone. With `exact=True` the
@@ -43,7 +43,7 @@ class TooManyRegionsError(ValueError):
 
 @dataclass(eq=False)
 class Search(ABC):
-    """A network on one domain, which can be searched as often as its results need.
+    """A search holds a network on one domain, and can run as often as its results need.
 
     Each run finds the same cells. A subclass supplies the engine and what is particular to its domain.
     """
@@ -52,59 +52,59 @@ class Search(ABC):
     limits: Limits
     exact: bool
     cells: int | None = field(default=None, init=False)
-    """The number of convex cells, once a run has ended."""
+    """This is the number of convex cells, once a run has ended."""
     _settled: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     noun: ClassVar[str]
-    """What messages call the domain."""
+    """Messages call the domain by this noun."""
     uses_threads: ClassVar[bool] = True
 
     @property
     @abstractmethod
     def view(self) -> Slice:
-        """The network in the domain's local coordinates."""
+        """Return the network in the domain's local coordinates."""
 
     @abstractmethod
     def rational_parts(self, doubt: Doubt) -> Iterator[Part]:
-        """The parts of a doubt in rational arithmetic, in local coordinates."""
+        """Yield the parts of a doubt in rational arithmetic, in local coordinates."""
 
     @abstractmethod
     def reports(self, team: Team, wanted: tuple[str, ...]) -> Iterator[Report]:
-        """One thread's run of the compiled engine. `wanted` names the facts that its batches must hold."""
+        """Run the compiled engine on one thread. `wanted` names the facts that its batches must hold."""
 
     @abstractmethod
     def estimate(self, harmless: float) -> float:
-        """Roughly the number of cells. It need not be refined once it is surely below `harmless`."""
+        """Estimate the number of cells. The estimate may be rough once it is surely below `harmless`."""
 
     @abstractmethod
     def batch_of(self, doubt: Doubt, parts: list[Part]) -> Any:
-        """The rational parts of a doubt as a batch with all facts. Its length is its number of cells."""
+        """Make a batch with all facts of a doubt's rational parts. Its length is its number of cells."""
 
     @abstractmethod
     def advice(self, expected: float) -> str:
-        """What to do about a job that is too large, with about this many cells."""
+        """Say what to do about a job that is too large, with about this many cells."""
 
     @abstractmethod
     def name_place(self, local: Floats) -> str:
-        """A point of the domain, in the coordinates that the user knows."""
+        """Name a point of the domain in the coordinates that the user knows."""
 
     @property
     def starts_slowly(self) -> bool:
-        """Whether the first report may take so long that the estimate must come before it."""
+        """Return whether the first report may take so long that the estimate must come before it."""
         return False
 
     @cached_property
     def assembled(self) -> tuple[Program, Floats, Floats]:
-        """The program of the compiled engines, and the forms and sizes of its inputs."""
+        """These are the program of the compiled engines, and the forms and sizes of its inputs."""
         return assemble(self.view)
 
     @property
     def is_signed(self) -> bool:
-        """Whether a region can have several cells, which must then be matched by their hashes."""
+        """In a signed network a region can have several cells, which are matched by their hashes."""
         return has_signed_stage(self.assembled[0])
 
     def collect(self, keep: Callable[[Any], Kept], *wanted: str) -> list[Kept]:
-        """What `keep` makes of each batch, in an order that does not depend on the threads."""
+        """Return what `keep` makes of each batch, in an order that does not depend on the threads."""
         return with_enough_room(lambda room: _Run(self, keep, (*wanted, "order"), room).finish())
 
     def stream(self, fresh: Callable[[], Kept], add: Callable[[Kept, Any], object], *wanted: str) -> Kept:
@@ -118,21 +118,21 @@ class Search(ABC):
         return with_enough_room(attempt)
 
     def stage_hashes(self, pattern: Pattern) -> np.ndarray:
-        """Each term of the hash that the compiled engines give to a rational part's pattern."""
+        """Return each term of the hash that the compiled engines give to a rational part's pattern."""
         states = states_of(self.description, pattern)
-        return stage_hashes(self.assembled[0], {k - self.leading: own for k, own in states.items()})
+        return stage_hashes(self.assembled[0], {k - self.leading: state for k, state in states.items()})
 
     def hash_of(self, pattern: Pattern) -> np.uint64:
         return np.bitwise_xor.reduce(self.stage_hashes(pattern))
 
     @property
     def leading(self) -> int:
-        """How many linear stages come before the first stage of the program."""
+        """So many linear stages come before the first stage of the program."""
         return len(self.view.stages) - len(self.assembled[0].stages)
 
 
 class _Run:
-    """One attempt at a search, which watches its limits and shows its progress."""
+    """A run is one attempt at a search. It watches the limits and shows the progress."""
 
     def __init__(
         self, search: Search, keep: Callable[[Any], Any], wanted: tuple[str, ...], room: Room
@@ -180,7 +180,7 @@ class _Run:
         return kept
 
     def _settle(self, thread: int, doubt: Doubt) -> list[Any]:
-        """The batch that takes a doubt's place, unless it has no cell."""
+        """Return the batch that takes a doubt's place, unless it has no cell."""
         search, parts = self.search, list[Part]()
         if doubt.name not in search._settled:
             with progress("rational arithmetic", 0, " cells") as bar:

@@ -1,4 +1,4 @@
-"""One maximum or minimum in one cell: which of its inputs can win, and where each does."""
+"""These kernels find which inputs of a maximum or minimum can win in a cell, and where each does."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ from firstspike.regions._engines.tiling.state import Scratch, Tiler, postpones
 def outcome_of_window(
     program: Program, tiler: Tiler, stage: Any, node: int, tap: int
 ) -> tuple[Form, np.uint64]:
-    """The form and state of a unit where the input at one place of its window wins."""
+    """Return the form and state of a unit where the input at one place of its window wins."""
     return _candidate(program, tiler, stage, node, tap), state_hash(program.keys[node], np.uint64(tap))
 
 

@@ -1,4 +1,4 @@
-"""Linear stages in the tiling."""
+"""These kernels send forms through linear stages, and add anew only the inputs that have changed."""
 
 from typing import Any
 
@@ -45,12 +45,12 @@ def _add_input(program: Program, forms: Floats, stage: Any, i: int, sums: Floats
         run = program.runs[index]
         if stage.width < NARROWEST_TILE:
             for unit in range(np.uintp(run.first_unit), np.uintp(run.end_unit)):
-                own = program.numbers[np.uintp(run.weight + np.intp(unit))]
-                sums[CONSTANT, unit] += own * value
-                sums[X_SLOPE, unit] += own * x
-                sums[Y_SLOPE, unit] += own * y
-                sums[CONSTANT_SIZE, unit] += (own * size) ** 2
-                sums[SLOPE_SIZE, unit] += (own * slope_size) ** 2
+                weight = program.numbers[np.uintp(run.weight + np.intp(unit))]
+                sums[CONSTANT, unit] += weight * value
+                sums[X_SLOPE, unit] += weight * x
+                sums[Y_SLOPE, unit] += weight * y
+                sums[CONSTANT_SIZE, unit] += (weight * size) ** 2
+                sums[SLOPE_SIZE, unit] += (weight * slope_size) ** 2
             continue
         for j in range(run.first_unit, run.end_unit, LANES):
             weight = load(program.numbers, run.weight + j)

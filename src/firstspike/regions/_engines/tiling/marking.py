@@ -1,4 +1,4 @@
-"""Which inputs of a neuron with no negative weight are causal all over a cell, and which nowhere in it."""
+"""These kernels mark the inputs of a positive neuron that are causal all over a cell, or nowhere in it."""
 
 from typing import Any
 
@@ -88,9 +88,9 @@ def mark_inputs(program: Program, tiler: Tiler, stage: Any, unit: Any) -> tuple[
 def heard(
     charge: Form, weight: float, members: np.uint64, arrival: Floats, key: np.uint64, causal: bool
 ) -> tuple[Form, float, np.uint64]:
-    """A neuron's sums with one more input, if that is causal. A branch here would be mispredicted."""
-    own = arrival[WEIGHT] * causal
-    return plus(charge, own, read(arrival)), weight + own, members + key * np.uint64(causal)
+    """Add an input to a neuron's sums if it is causal. A branch here would be mispredicted."""
+    added = arrival[WEIGHT] * causal
+    return plus(charge, added, read(arrival)), weight + added, members + key * np.uint64(causal)
 
 
 @short_subroutine
@@ -104,8 +104,8 @@ def _convex_times(unit: Any, arrivals: Floats, outline: Floats, first: int, valu
         charge, weight = known, full_short(values, unit.weight)
         for k in range(len(arrivals)):
             now = load_short(values, (k + 1) * SHORT_LANES)
-            own = where_at_most(now, limit, arrivals[k, WEIGHT], 0)
-            charge, weight = multiply_add(own, now, charge), weight + own
+            added = where_at_most(now, limit, arrivals[k, WEIGHT], 0)
+            charge, weight = multiply_add(added, now, charge), weight + added
         time = charge / weight
         if not any_less(time, limit):
             store(values, 0, limit)

@@ -1,4 +1,4 @@
-"""Deciding, for a cell, what no longer depends on where in the cell a point lies.
+"""Narrowing decides whatever no longer depends on where in a cell a point lies.
 
 Only units and inputs that are still undecided go down to the cell's children, so the work per region does not
 grow with the number of synapses.
@@ -116,7 +116,7 @@ def _open_kink(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, n
 
 @inlined_subroutine
 def _new_neuron(program: Program, tiler: Tiler, stage: Any, node: int) -> Any:
-    """A unit just above the top of the pools, which has heard no input yet."""
+    """Make a unit just above the top of the pools, which has heard no input yet."""
     tops = tiler.tops[0]
     unit = tiler.units[tops.unit]
     unit.node, unit.members, unit.simple, unit.monotone = node, 0, False, False
@@ -179,7 +179,7 @@ def narrow(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> No
 
 @inlined_subroutine
 def _copy_to_top(tiler: Tiler, unit: Any) -> Any:
-    """A copy of a unit just above the top of the pools, since the cell's siblings still need the parent's."""
+    """Copy a unit to just above the top of the pools, since the cell's siblings still need the parent's."""
     tops = tiler.tops[0]
     tiler.units[tops.unit] = unit
     tiler.units[tops.unit].first_undecided = tops.index
@@ -192,7 +192,7 @@ def _copy_to_top(tiler: Tiler, unit: Any) -> Any:
 def simple_outcome(
     program: Program, tiler: Tiler, stage: Any, unit: Any, positive: bool
 ) -> tuple[Form, np.uint64]:
-    """The form and state of a unit on one side of the line that decides it."""
+    """Return the form and state of a unit on one side of the line that decides it."""
     if stage.kind == HINGE:
         factor = stage.on_slope if positive else program.off_slopes[unit.node]
         if factor:
@@ -206,8 +206,8 @@ def simple_outcome(
     charge, weight, members = read(unit.charge), unit.weight, unit.members
     if positive:
         i = tiler.indices[unit.first_undecided]
-        arrival, own = synapse(program.numbers, program.sources, stage, tiler.forms, unit.node, i)
-        charge, weight, members = plus(charge, own, arrival), weight + own, members + program.keys[i]
+        arrival, added = synapse(program.numbers, program.sources, stage, tiler.forms, unit.node, i)
+        charge, weight, members = plus(charge, added, arrival), weight + added, members + program.keys[i]
     return crossing(unit, charge, weight), state_hash(program.keys[unit.node], members)
 
 
@@ -329,7 +329,7 @@ def _narrow_neuron(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarra
     rest = tiler.units[tops.unit]
     rest.first_undecided, rest.undecided, rest.timed = tops.index, 0, timed
     charge, weight, members, left, last = read(unit.charge), unit.weight, unit.members, 0, 0
-    # Products in place of branches, which would be mispredicted.
+    # These products stand for branches, which would be mispredicted.
     for k in range(len(arrivals)):
         key, stays = program.keys[undecided[k]], marks[k] == UNDECIDED
         charge, weight, members = heard(charge, weight, members, arrivals[k], key, marks[k] == CAUSAL)

@@ -1,4 +1,4 @@
-"""One spiking neuron in one cell: its state at a point, and the part of the cell that has that state."""
+"""These kernels find a neuron's state at a point, and the part of a cell that has that state."""
 
 import math
 from typing import Any
@@ -41,7 +41,7 @@ from firstspike.regions._engines.tiling.polygon import (
 from firstspike.regions._engines.tiling.state import Scratch
 
 WEIGHT, NOW, NODE = 5, 6, 7
-"""Columns of `Scratch.arrivals` after the form."""
+"""These are the columns of `Scratch.arrivals` after the form."""
 
 
 @short_subroutine
@@ -72,7 +72,7 @@ def set_node_form(forms: Floats, node: int, form: Form) -> None:
 def synapse(
     numbers: Floats, sources: np.ndarray, stage: Any, forms: Floats, node: int, i: int
 ) -> tuple[Form, float]:
-    """The arrival and weight of input `i` at a neuron."""
+    """Return the arrival and weight of input `i` at a neuron."""
     offset = (node - stage.first_node) * stage.row_length + i
     arrival = node_form(forms, sources[np.uintp(stage.first_source + i)])
     if stage.delay >= 0:
@@ -127,8 +127,8 @@ def solve(stage: Any, unit: Any, scratch: Scratch, x: float, y: float) -> tuple[
                 left = _measured(stage, unit, scratch, left, order[:rank], np.intp(order[rank]))
             if at(left, x, y) <= tolerance(left, x, y):
                 return rank, True, charge, weight
-        own = arrivals[order[rank], WEIGHT]
-        charge, weight, magnitude = plus(charge, own, arrival), weight + own, magnitude + abs(own)
+        added = arrivals[order[rank], WEIGHT]
+        charge, weight, magnitude = plus(charge, added, arrival), weight + added, magnitude + abs(added)
     fires = weight > ROUNDING * magnitude
     if fires and unit.timed:
         left = shortfall(charge, weight, magnitude, constant(stage.deadline))
@@ -140,19 +140,19 @@ def solve(stage: Any, unit: Any, scratch: Scratch, x: float, y: float) -> tuple[
 
 @short_subroutine
 def magnitude_of(unit: Any, weight: float) -> float:
-    """The magnitude of the terms behind `weight`, which is the unit's own weight plus some positive ones."""
+    """Return the magnitude of the terms behind `weight`, which is the unit's weight plus positive ones."""
     return float(weight + 2 * unit.opposing)
 
 
 @short_subroutine
 def rises(unit: Any, weight: float) -> bool:
-    """Whether such a sum is above zero, and no tie."""
+    """Return whether such a sum is above zero, and no tie."""
     return weight > ROUNDING * magnitude_of(unit, weight)
 
 
 @short_subroutine
 def crossing(unit: Any, charge: Form, weight: float) -> Form:
-    """The spike time. Weights that hardly outweigh the drain leave their rounding in the difference."""
+    """Return the spike time. Weights that hardly outweigh the drain leave their rounding in it."""
     time = times(charge, 1 / weight)
     if not unit.drain:
         return time
@@ -168,7 +168,7 @@ def crossing(unit: Any, charge: Form, weight: float) -> Form:
 
 @short_subroutine
 def shortfall(charge: Form, weight: float, magnitude: float, moment: Form) -> Form:
-    """The threshold less the potential at a moment, from the inputs that are summed in `charge`."""
+    """Return the threshold less the potential at a moment, from the inputs that are summed in `charge`."""
     left = plus(charge, -weight, moment)
     return (
         left[CONSTANT],
@@ -181,13 +181,13 @@ def shortfall(charge: Form, weight: float, magnitude: float, moment: Form) -> Fo
 
 @short_subroutine
 def _moment(stage: Any, unit: Any, scratch: Scratch, k: int) -> Form:
-    """Arrival `k`, where `unit.undecided` stands for the deadline."""
+    """Return arrival `k`, where `unit.undecided` stands for the deadline."""
     return read(scratch.arrivals[k]) if k < unit.undecided else constant(stage.deadline)
 
 
 @short_subroutine
 def _measured(stage: Any, unit: Any, scratch: Scratch, left: Form, counted: np.ndarray, k: int) -> Form:
-    """A signed neuron's `shortfall` at moment `k`, sized without the errors that the arrivals share."""
+    """Return a signed neuron's `shortfall` at moment `k`, sized without the errors that arrivals share."""
     if stage.kind != SIGNED or stage.factor >= 0 or stage.windowed:
         return left
     terms = no_terms(scratch.noise, unit.drain)
@@ -326,7 +326,7 @@ def carve(
 
 @short_subroutine
 def _drift(scratch: Scratch, unit: Any, polygon: np.ndarray) -> float:
-    """More than the potential at any arrival can change within the polygon."""
+    """Return more than the potential at any arrival can change within the polygon."""
     first, sway, magnitude, rounding = read(scratch.arrivals[0]), 0.0, abs(unit.weight), 0.0
     lack = plus(read(unit.charge), -unit.weight, first)
     lack_low, lack_high = extent(lack, polygon)
@@ -353,9 +353,13 @@ def _broken_peak(
         charge, weight, magnitude = read(unit.charge), unit.weight, magnitude_of(unit, unit.weight)
         now, counted = at(moment, vertex.x, vertex.y), 0
         for k in range(unit.undecided):
-            arrival, own = read(scratch.arrivals[k]), scratch.arrivals[k, WEIGHT]
-            if at(arrival, vertex.x, vertex.y) < now if own > 0 else scratch.marks[k] != 0:
-                charge, weight, magnitude = plus(charge, own, arrival), weight + own, magnitude + abs(own)
+            arrival, added = read(scratch.arrivals[k]), scratch.arrivals[k, WEIGHT]
+            if at(arrival, vertex.x, vertex.y) < now if added > 0 else scratch.marks[k] != 0:
+                charge, weight, magnitude = (
+                    plus(charge, added, arrival),
+                    weight + added,
+                    magnitude + abs(added),
+                )
                 scratch.counted[counted], counted = k, counted + 1
         left = shortfall(charge, weight, magnitude, moment)
         if side(left, vertex) <= 0:

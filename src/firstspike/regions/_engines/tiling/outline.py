@@ -1,4 +1,4 @@
-"""The current cell as a row of points, so that a form is evaluated at all of them at once.
+"""The outline is the current cell as a row of points, so that a form is evaluated at all of them at once.
 
 An inner point comes first. The vertices follow, and copies of one of them pad the row to whole vectors.
 """
@@ -49,7 +49,7 @@ def at_points(form: Form, outline: np.ndarray, first: int) -> Any:
 
 @short_subroutine
 def locate_quickly(tiler: Tiler, line: Form) -> int:
-    """Where the polygon that was traced lies against a line, or `UNSURE` if it may be tied at a vertex."""
+    """Return where the traced polygon lies against a line, or `UNSURE` if it may be tied at a vertex."""
     sure = margin(line, tiler.tops[0].blur)
     above = below = False
     inside = outside = True

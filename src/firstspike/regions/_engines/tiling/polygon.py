@@ -1,4 +1,4 @@
-"""Forms on the plane, and cutting a convex polygon by one.
+"""These kernels compute with forms on the plane, and cut a convex polygon by one.
 
 A form is `(constant, x slope, y slope, size of the constant, size of the slopes)`. A polygon is a run of
 counter-clockwise vertices, each of which also carries the edge that leaves it.
@@ -19,10 +19,10 @@ VERTEX = np.dtype(
     [
         ("x", np.float64),
         ("y", np.float64),
-        # Two vectors that span the parallelogram in which rounding may have left the vertex.
+        # Two vectors span the parallelogram in which rounding may have left the vertex.
         ("first_error", np.float64, (2,)),
         ("second_error", np.float64, (2,)),
-        # The form of the edge, positive inside.
+        # The form of the edge is positive inside.
         ("edge", np.float64, (5,)),
         # Polygons on the two sides of one cut give it the same number.
         ("cut", np.uint64),
@@ -91,14 +91,14 @@ def _change(form: Form, step: np.ndarray) -> float:
 
 @short_subroutine
 def side(form: Form, vertex: Any) -> int:
-    """The sign of a form at a vertex, zero if rounding in either could explain it."""
+    """Return the sign of a form at a vertex, or zero if rounding in either could explain it."""
     slack = _change(form, vertex.first_error) + _change(form, vertex.second_error)
     return sign_of(at(form, vertex.x, vertex.y), slack + tolerance(form, vertex.x, vertex.y))
 
 
 @short_subroutine
 def locate(form: Form, polygon: np.ndarray) -> int:
-    """Where a polygon lies against the half-plane on which a form is positive."""
+    """Return where a polygon lies against the half-plane on which a form is positive."""
     positive = negative = False
     for vertex in polygon:
         sign = side(form, vertex)
@@ -114,7 +114,7 @@ def _terms(form: Form, x: float, y: float) -> float:
 
 @short_subroutine
 def is_doubtful_at(form: Form, x: float, y: float, level: Form, scale: float) -> bool:
-    """Whether a form's tie at a point is not to be trusted. The form subtracts values of about `level`."""
+    """Return whether a form's tie at a point is doubtful. The form subtracts values of about `level`."""
     return is_doubtful(at(form, x, y), _terms(form, x, y) + _terms(level, x, y), at(level, x, y), scale)
 
 
@@ -125,7 +125,7 @@ def has_doubtful_tie(form: Form, vertex: Any, level: Form, scale: float) -> bool
 
 @short_subroutine
 def locate_warily(form: Form, polygon: np.ndarray, level: Form, scale: float, in_doubt: np.ndarray) -> int:
-    """As `locate`, but raise the flag `in_doubt[0]` if a doubtful tie has spared the polygon a cut."""
+    """Do as `locate`, and raise the flag `in_doubt[0]` if a doubtful tie has spared the polygon a cut."""
     place = locate(form, polygon)
     for vertex in polygon[: 0 if place == CROSSES else len(polygon)]:
         in_doubt[0] |= has_doubtful_tie(form, vertex, level, scale)
@@ -134,7 +134,7 @@ def locate_warily(form: Form, polygon: np.ndarray, level: Form, scale: float, in
 
 @short_subroutine
 def encloses(form: Form, polygon: np.ndarray) -> bool:
-    """Whether a form is surely positive at every vertex."""
+    """Return whether a form is surely positive at every vertex."""
     for vertex in polygon:  # noqa: SIM110, since Numba has no generator expressions
         if side(form, vertex) <= 0:
             return False
@@ -152,19 +152,19 @@ def extent(form: Form, polygon: np.ndarray) -> tuple[float, float]:
 
 @short_subroutine
 def blur(vertex: Any) -> float:
-    """A length that, times a form's slope size, is more than `side` allows it at the vertex."""
+    """Return a length that, times a form's slope size, is more than `side` allows at the vertex."""
     return 2 * spread(vertex) + 4 * ROUNDING * (abs(vertex.x) + abs(vertex.y))
 
 
 @short_subroutine
 def margin(form: Form, length: float) -> float:
-    """A value beyond which a form's sign is sure, given the largest `blur` in the polygon."""
+    """Return a value beyond which a form's sign is sure, given the largest `blur` in the polygon."""
     return 4 * ROUNDING * form[CONSTANT_SIZE] + form[SLOPE_SIZE] * length
 
 
 @short_subroutine
 def _uneven_share(k: int, attempt: int) -> float:
-    """A vertex's weight in an inner point. It is irregular, to miss the lines of a symmetric network."""
+    """Weigh a vertex in an inner point. The weight is irregular, to miss a symmetric network's lines."""
     turn = 0.5 + (k + 1) * (0.6180339887498949 + 0.1414213562373095 * attempt)
     return 0.3 + (turn - np.floor(turn)) ** 2
 
@@ -189,7 +189,7 @@ def area(polygon: np.ndarray) -> float:
 
 @short_subroutine
 def perimeter(polygon: np.ndarray) -> float:
-    """The length of a polygon's edges along the axes."""
+    """Return the length of a polygon's edges along the axes."""
     length, last = 0.0, polygon[-1]
     for vertex in polygon:
         length, last = length + abs(vertex.x - last.x) + abs(vertex.y - last.y), vertex
@@ -236,7 +236,7 @@ def split(
 
 @short_subroutine
 def clip(polygons: np.ndarray, count: int, bound: Form, cut: np.uint64, layer: int) -> int:
-    """Keep of the first of three buffers the part where a form that `CROSSES` it is positive."""
+    """Clip the polygon in the first of three buffers to where a form that `CROSSES` it is positive."""
     kept, _ = split(polygons[0, :count], bound, cut, layer, polygons[1], polygons[2])
     copy(polygons[1, :kept], polygons[0])
     return kept
@@ -244,7 +244,7 @@ def clip(polygons: np.ndarray, count: int, bound: Form, cut: np.uint64, layer: i
 
 @short_subroutine
 def _crossing(polygon: np.ndarray, form: Form, sign: int) -> tuple[int, bool]:
-    """Going on from where the form has most of a sign: the edge on which it loses it, or the vertex."""
+    """Go on from where the form has most of a sign, to the edge or vertex at which it loses that sign."""
     start, most = 0, 0.0
     for k in range(len(polygon)):
         value = sign * at(form, polygon[k].x, polygon[k].y) * abs(side(form, polygon[k]))

@@ -1,4 +1,4 @@
-"""Keeping the sizes in the tiling close to the true errors."""
+"""These kernels keep the sizes of the tiling's forms close to their true errors."""
 
 from typing import Any
 
@@ -39,20 +39,20 @@ def check_units(program: Program, tiler: Tiler, k: int, polygon: np.ndarray) -> 
     stage, forms, average = program.stages[k], tiler.forms, 0.0
     end = stage.first_node + stage.units
     for tile in range(stage.first_node, end, LANES):
-        own, size = _magnitudes(program, forms, tile, end)
-        if any_less(maximum((own + average) * program.loose, stage.harmless_size), size):
+        magnitude, size = _magnitudes(program, forms, tile, end)
+        if any_less(maximum((magnitude + average) * program.loose, stage.harmless_size), size):
             average = average or _average_magnitude(program, forms, stage)
             _measure_loose(program, tiler, k, polygon, tile, average)
 
 
 @short_subroutine
 def _average_magnitude(program: Program, forms: Floats, stage: Any) -> float:
-    """It is never zero, which stands for one that is not known yet."""
-    end, owns = stage.first_node + stage.units, full(forms, 0)
+    """Return the mean magnitude of a stage's forms. It is never zero, which stands for an unknown one."""
+    end, magnitudes = stage.first_node + stage.units, full(forms, 0)
     for tile in range(stage.first_node, end, LANES):
-        own, _ = _magnitudes(program, forms, tile, end)
-        owns = owns + where_less(own, np.inf, own, 0)
-    return total(owns) / stage.units + 1e-300
+        magnitude, _ = _magnitudes(program, forms, tile, end)
+        magnitudes = magnitudes + where_less(magnitude, np.inf, magnitude, 0)
+    return total(magnitudes) / stage.units + 1e-300
 
 
 @short_subroutine
@@ -61,7 +61,7 @@ def _measure_loose(
 ) -> None:
     stage, forms = program.stages[k], tiler.forms
     end = stage.first_node + stage.units
-    # Node by node, so that no size depends on which cells this thread has seen.
+    # This goes node by node, so that no size depends on which cells this thread has seen.
     for node in range(tile, min(tile + LANES, end)):
         form = node_form(forms, node)
         if (abs(form[CONSTANT]) + abs(form[X_SLOPE]) + abs(form[Y_SLOPE]) + average) * program.loose < form[
@@ -73,9 +73,9 @@ def _measure_loose(
 
 @short_subroutine
 def _magnitudes(program: Program, forms: Floats, tile: int, end: int) -> tuple[Any, Any]:
-    """Of a tile of forms, and of their sizes. Nodes from `end` on count as zero."""
+    """Return the magnitudes of a tile of forms, and of their sizes. Nodes from `end` on count as zero."""
     width, numbers = forms.shape[1], load(program.node_numbers, tile)
-    own = absolute(load(forms, tile)) + absolute(load(forms, X_SLOPE * width + tile))
-    own = own + absolute(load(forms, Y_SLOPE * width + tile))
+    magnitude = absolute(load(forms, tile)) + absolute(load(forms, X_SLOPE * width + tile))
+    magnitude = magnitude + absolute(load(forms, Y_SLOPE * width + tile))
     size = load(forms, CONSTANT_SIZE * width + tile) + load(forms, SLOPE_SIZE * width + tile)
-    return where_less(numbers, end, own, 0), where_less(numbers, end, size, 0)
+    return where_less(numbers, end, magnitude, 0), where_less(numbers, end, size, 0)

@@ -1,4 +1,4 @@
-"""A first look at a whole stage, a register tile of units at a time.
+"""Screening takes a first look at a whole stage, a register tile of units at a time.
 
 Deep in the search most units have one state all over a cell. Their forms are written here, with a `clearance`
 above zero, and only the others take the careful path. No pattern hash is kept, so this is for networks
@@ -45,7 +45,7 @@ from firstspike.regions._engines.tiling.state import Tiler
 def screen_hinges(
     program: Program, stage: Any, forms: Floats, polygon: np.ndarray, length: float, clearance: Floats
 ) -> None:
-    """The stage's inputs must be consecutive nodes."""
+    """Screen a stage of hinges, whose inputs must be consecutive nodes."""
     width, source = forms.shape[1], program.sources[stage.first_source]
     offset, knot = program.levels[stage.first_node], stage.knot
     for j in range(0, stage.units, LANES):
@@ -79,7 +79,7 @@ def screen_neurons(program: Program, tiler: Tiler, k: int, vertices: int, warm: 
 
     If `warm`, it starts from the neuron's form in the last cell, which is usually a neighbour.
     """
-    stage, forms, outline, own_forms = program.stages[k], tiler.forms, tiler.outline, tiler.sums[k]
+    stage, forms, outline, last_forms = program.stages[k], tiler.forms, tiler.outline, tiler.sums[k]
     points, length, blurred = tiler.tops[0].points, tiler.tops[0].blur, 0.0
     inputs, times = tiler.scratch.arrivals[: stage.inputs], tiler.scratch.values
     for i in range(len(inputs)):
@@ -89,7 +89,7 @@ def screen_neurons(program: Program, tiler: Tiler, k: int, vertices: int, warm: 
         for point in range(0, points, SHORT_LANES):
             store(times, i * points + point, at_points(form, outline, point))
 
-    work, height, stride, delayed = tiler.screen, stage.height, own_forms.shape[1], stage.delay >= 0
+    work, height, stride, delayed = tiler.screen, stage.height, last_forms.shape[1], stage.delay >= 0
     for j in range(0, stage.units, LANES):
         numbers = program.numbers[stage.by_input + j - height :]
         thresholds, weights, delays = (
@@ -100,16 +100,16 @@ def screen_neurons(program: Program, tiler: Tiler, k: int, vertices: int, warm: 
         for i in range(len(inputs)):
             arrival = full(forms, times[np.uintp(i * points)])
             store(work, 2 * i * LANES, arrival + load(delays, i * height) if delayed else arrival)
-        guess = _at_point(own_forms, j, outline[0, 0], outline[1, 0]) if warm else full(forms, np.inf)
+        guess = _at_point(last_forms, j, outline[0, 0], outline[1, 0]) if warm else full(forms, np.inf)
         limit, weight = _newton(work, len(inputs), thresholds, weights, height, guess)
 
         # From here on `work` holds for each input 1 if it is causal, -1 if not and NaN without a synapse;
         # and then its causal weight.
         constant = thresholds
         for i in range(len(inputs)):
-            own, sign = load(weights, i * height), where_at_most(load(work, 2 * i * LANES), limit, 1, -1)
-            store(work, 2 * i * LANES, where_less(0, own, sign, np.nan))
-            store(work, (2 * i + 1) * LANES, maximum(own * sign, 0))
+            synapse, sign = load(weights, i * height), where_at_most(load(work, 2 * i * LANES), limit, 1, -1)
+            store(work, 2 * i * LANES, where_less(0, synapse, sign, np.nan))
+            store(work, (2 * i + 1) * LANES, maximum(synapse * sign, 0))
         for i in range(len(inputs) if delayed else 0):
             constant = multiply_add(load(work, (2 * i + 1) * LANES), load(delays, i * height), constant)
         inverse, nothing = 1 / weight, full(forms, 0)
@@ -117,12 +117,12 @@ def screen_neurons(program: Program, tiler: Tiler, k: int, vertices: int, warm: 
             total = constant if row in (CONSTANT, CONSTANT_SIZE) else nothing
             for i in range(len(inputs)):
                 total = multiply_add(load(work, (2 * i + 1) * LANES), inputs[i, row], total)
-            store(own_forms, row * stride + j, total * inverse)
+            store(last_forms, row * stride + j, total * inverse)
             store(forms, row * forms.shape[1] + stage.first_node + j, total * inverse)
 
         least = full(forms, np.inf)
         for point in range(1, vertices + 1):
-            time = _at_point(own_forms, j, outline[0, point], outline[1, point])
+            time = _at_point(last_forms, j, outline[0, point], outline[1, point])
             least = minimum(least, stage.deadline - time)
             for i in range(len(inputs)):
                 lead = time - times[np.uintp(i * points + point)]
@@ -130,8 +130,8 @@ def screen_neurons(program: Program, tiler: Tiler, k: int, vertices: int, warm: 
                     lead = lead - load(delays, i * height)
                 # `minimum` passes over NaN in its first argument.
                 least = minimum(lead * load(work, 2 * i * LANES), least)
-        sure = load(own_forms, SLOPE_SIZE * stride + j) * length + load(
-            own_forms, CONSTANT_SIZE * stride + j
+        sure = load(last_forms, SLOPE_SIZE * stride + j) * length + load(
+            last_forms, CONSTANT_SIZE * stride + j
         ) * (8 * ROUNDING)
         store(tiler.clearance, j, least - sure - blurred)
 
@@ -140,13 +140,13 @@ def screen_neurons(program: Program, tiler: Tiler, k: int, vertices: int, warm: 
 def _newton(
     work: Floats, inputs: int, thresholds: Any, weights: Floats, height: int, guess: Any
 ) -> tuple[Any, Any]:
-    """A tile's spike times and causal weights. From any `guess`, one step lands on or past the spike."""
+    """Return a tile's spike times and causal weights. From any `guess`, a step lands on or past a spike."""
     limit, before, first = full(work, np.inf), full(work, 0), True
     while True:
         charge, weight = thresholds, full(work, 0)
         for i in range(inputs):
-            own = where_at_most(load(work, 2 * i * LANES), guess, load(weights, i * height), 0)
-            charge, weight = multiply_add(own, load(work, 2 * i * LANES), charge), weight + own
+            synapse = where_at_most(load(work, 2 * i * LANES), guess, load(weights, i * height), 0)
+            charge, weight = multiply_add(synapse, load(work, 2 * i * LANES), charge), weight + synapse
         # Of two causal sets one holds the other, so equal weights mean equal sets.
         if not (first or any_less(weight, before) or any_less(before, weight)):
             return limit, weight
@@ -156,7 +156,7 @@ def _newton(
 
 @short_subroutine
 def _at_point(forms: Floats, first: int, x: float, y: float) -> Any:
-    """A tile of nodes."""
+    """Evaluate the forms of a register tile of nodes at a point."""
     width = forms.shape[1]
     partial = multiply_add(load(forms, Y_SLOPE * width + first), y, load(forms, first))
     return multiply_add(load(forms, X_SLOPE * width + first), x, partial)

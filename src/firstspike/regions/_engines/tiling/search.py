@@ -1,4 +1,4 @@
-"""The depth-first search over cells, in calls short enough to be interrupted.
+"""The search goes depth first over cells, in calls short enough to be interrupted.
 
 Every thread walks the top of the same tree. Each subtree that is small enough is a task. Tasks are numbered
 in order, and each goes to whichever thread draws its number.
@@ -41,21 +41,20 @@ CORNER = np.dtype(
         ("cut", np.uint64),
         ("spread", np.float32),
         ("layer", np.int16),
-        # A short hash of the tile's pattern up to that layer.
+        # This is a short hash of the tile's pattern up to that layer.
         ("state", np.uint16),
     ]
 )
 
 
 class Tiles(NamedTuple):
-    """Where a call puts its tiles. What is not wanted is empty."""
+    """A call puts its tiles into these arrays. Those that are not wanted are empty."""
 
     tiles: np.ndarray
     corners: np.ndarray
     outputs: Floats
-    """`[tiles, outputs, 3]`"""
+    """The maps of the outputs have the shape `[tiles, outputs, 3]`, and their `sizes` lack the last axis."""
     sizes: Floats
-    """`[tiles, outputs]`"""
 
 
 @lean_kernel
@@ -162,7 +161,7 @@ def _claim(tops: Any, cell: Any, counter: np.ndarray, part: int, parts: int) -> 
 
 @short_subroutine
 def _enter(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, wants_outputs: bool) -> bool:
-    """Begin the cell's stage. False if it is affine and one of its inputs is silent."""
+    """Begin the cell's stage. Return False if it is affine and one of its inputs is silent."""
     k, forms = cell.stage, tiler.forms
     stage = program.stages[k]
     if stage.kind == LINEAR:

@@ -20,7 +20,7 @@ _NEWTON_STEPS = 3
 
 @inlined_subroutine
 def span_of(tiler: Tiler, form: Form) -> tuple[float, float]:
-    """The least and the greatest that a form can be in the cell that was traced, whatever its rounding."""
+    """Return the least and the greatest that a form can be in the traced cell, whatever its rounding."""
     low = high = at_points(form, tiler.outline, 0)
     for first in range(SHORT_LANES, tiler.tops[0].points, SHORT_LANES):
         values = at_points(form, tiler.outline, first)
@@ -34,7 +34,7 @@ def shrink_to_window(program: Program, tiler: Tiler, stage: Any, unit: Any) -> N
     """Shrink a unit that is not monotone. Its undecided arrivals are in the scratch, and stay there."""
     arrivals, ranking, weights, count = (
         tiler.scratch.arrivals,
-        tiler.own_ranking,
+        tiler.unit_ranking,
         tiler.scratch.weights,
         unit.undecided,
     )
@@ -65,7 +65,7 @@ def shrink_around_spike(program: Program, tiler: Tiler, unit: Any) -> None:
     arrivals, marks, ranking = (
         tiler.scratch.arrivals[: unit.undecided],
         tiler.scratch.marks,
-        tiler.own_ranking,
+        tiler.unit_ranking,
     )
     x, y = tiler.outline[0, 0], tiler.outline[1, 0]
     known, least_slope = at(read(unit.charge), x, y), unit.weight
@@ -75,13 +75,13 @@ def shrink_around_spike(program: Program, tiler: Tiler, unit: Any) -> None:
     for _ in range(_NEWTON_STEPS if len(arrivals) > 1 else 0):
         level, weight = known, unit.weight
         for row in arrivals:
-            own = row[WEIGHT] * (row[NOW] < time)
-            level, weight = level + own * row[NOW], weight + own
+            added = row[WEIGHT] * (row[NOW] < time)
+            level, weight = level + added * row[NOW], weight + added
         time = level / weight
     charge, weight = read(unit.charge), unit.weight
     for row in arrivals:
-        own = row[WEIGHT] * (row[NOW] < time)
-        charge, weight = plus(charge, own, read(row)), weight + own
+        added = row[WEIGHT] * (row[NOW] < time)
+        charge, weight = plus(charge, added, read(row)), weight + added
 
     spike, too_high, too_low = times(charge, 1 / weight), 0.0, 0.0
     for k in range(len(arrivals)):
@@ -112,11 +112,11 @@ def _apply_marks(program: Program, tiler: Tiler, unit: Any) -> None:
     )
     for k in range(np.uintp(unit.undecided)):
         if marks[k] == CAUSAL:
-            own = arrivals[k, WEIGHT]
+            added = arrivals[k, WEIGHT]
             charge, weight, opposing = (
-                plus(charge, own, read(arrivals[k])),
-                weight + own,
-                opposing - min(own, 0.0),
+                plus(charge, added, read(arrivals[k])),
+                weight + added,
+                opposing - min(added, 0.0),
             )
             members += program.keys[inputs[k]]
         elif marks[k] == UNDECIDED:

@@ -1,4 +1,4 @@
-"""Splitting a cell by the states of one of its open units."""
+"""These kernels split a cell by the states of one of its open units."""
 
 from typing import Any
 
@@ -226,7 +226,7 @@ def _remove(tiler: Tiler, pieces: int, region: np.ndarray, layer: int, carved_fr
 
 @short_subroutine
 def _name_edges(
-    program: Program, tiler: Tiler, cell: Any, unit: Any, region: np.ndarray, own: Form, name: np.uint64
+    program: Program, tiler: Tiler, cell: Any, unit: Any, region: np.ndarray, spike: Form, name: np.uint64
 ) -> None:
     """Name each edge that was just cut by what is ahead and what is tied on it, as its other side will."""
     for k in range(len(region)):
@@ -234,14 +234,14 @@ def _name_edges(
         if start.cut - name > np.uint64(1 << 32):
             continue
         x, y, wobble = (start.x + end.x) / 2, (start.y + end.y) / 2, max(spread(start), spread(end))
-        # Kept apart from the names of descendants, which also come from scrambling small sums.
+        # This is kept apart from the names of descendants, which also come from scrambling small sums.
         cut = cell.name ^ np.uint64(1 << 63)
         for rival in range(unit.undecided + unit.timed):
             real = rival < unit.undecided
             moment = (
                 read(tiler.scratch.arrivals[rival]) if real else constant(program.stages[cell.stage].deadline)
             )
-            lead = plus(own, -1.0, moment)
+            lead = plus(spike, -1.0, moment)
             slack = 2 * tolerance(lead, x, y) + (abs(lead[X_SLOPE]) + abs(lead[Y_SLOPE])) * wobble
             sign = sign_of(at(lead, x, y), slack)
             if not sign and is_doubtful_at(lead, x, y, moment, program.stages[cell.stage].scale):

@@ -1,4 +1,4 @@
-"""The working memory of one thread of the tiling.
+"""A `Tiler` is the working memory of one thread of the tiling.
 
 The search goes depth first, so every pool is a stack. A full pool raises `OverflowError`, and the job
 starts again with larger ones.
@@ -28,23 +28,22 @@ CELL = np.dtype(
         ("first_vertex", np.int64),
         ("vertices", np.int64),
         ("stage", np.int64),
-        # The units of that stage whose state was not yet the same all over the parent cell.
+        # These units of that stage had several states in the parent cell.
         ("first_open", np.int64),
         ("open", np.int64),
-        # Whether one of those units is open only because of a doubt.
+        # This tells whether one of those units is open only because of a doubt.
         ("is_wary", np.int64),
         ("pattern", np.uint64),
         ("name", np.uint64),
-        # Its share of the search tree, and the number of its task once a thread has claimed it or an
-        # ancestor.
+        # A cell has a share of the search tree, and a task once a thread has claimed it or an ancestor.
         ("share", np.float64),
         ("task", np.int64),
-        # The node whose state the last split decided, and its form here.
+        # The last split decided the state of this node, which has this form here.
         ("node", np.int64),
         ("form", np.float64, (5,)),
-        # The row of `sums` and `varying` that the outputs start from, or 0 for their stage's own.
+        # The outputs start from this row of `sums` and `varying`, or from their stage's row if it is 0.
         ("settled", np.int64),
-        # How full the pools are, siblings included.
+        # These tell how full the pools are, siblings included.
         ("vertex_top", np.int64),
         ("unit_top", np.int64),
         ("index_top", np.int64),
@@ -53,23 +52,23 @@ CELL = np.dtype(
 UNIT = np.dtype(
     [
         ("node", np.int64),
-        # Over the inputs that are causal all over the cell: threshold + Σ w·arrival, Σ w − drain, and keys.
+        # These sum the folded inputs: the threshold plus Σ w·arrival, Σ w less the drain, and the keys.
         ("charge", np.float64, (5,)),
         ("weight", np.float64),
         ("members", np.uint64),
         ("drain", np.float64),
-        # The drain plus the magnitude of the negative weights among those inputs, and their latest arrival.
+        # These are the drain plus the folded inhibitions' magnitude, and the latest folded arrival.
         ("opposing", np.float64),
         ("folded_until", np.float64),
-        # Whether a signed neuron's potential rises whichever of its undecided inputs have come.
+        # This tells whether a signed neuron's potential rises whichever undecided inputs have come.
         ("monotone", np.int64),
-        # The charge at the point where it was last solved.
+        # This is the charge at the point where the unit was last solved.
         ("level", np.float64),
-        # The inputs that may be causal or may win, in `indices`, and whether the deadline is.
+        # The undecided inputs are listed in `indices`. `timed` tells whether the deadline is undecided.
         ("first_undecided", np.int64),
         ("undecided", np.int64),
         ("timed", np.int64),
-        # Whether one line decides its state, and if so which. Otherwise a form above its spike time.
+        # If the unit is `simple`, this line decides its state. Otherwise it lies above its spike time.
         ("simple", np.int64),
         ("line", np.float64, (5,)),
     ]
@@ -86,38 +85,38 @@ TOPS = np.dtype(
         ("task_held", np.int64),
         ("done", np.float64),
         ("silenced_layer", np.int64),
-        # Of the results.
+        # These count what the results hold so far, and tell whether they are full.
         ("tiles", np.int64),
         ("corners", np.int64),
         ("full", np.int64),
-        # Of the current cell's outline.
+        # These describe the current cell's outline.
         ("points", np.int64),
         ("blur", np.float64),
-        # How many stages have their noise up to date.
+        # So many stages have their noise up to date.
         ("traced", np.int64),
-        # Whether the search has paused to hand the current cell on, as a doubt.
+        # This tells whether the search has paused to hand the current cell on, as a doubt.
         ("hands_on", np.int64),
     ]
 )
 
 
 class Scratch(NamedTuple):
-    """For one neuron in one cell. Rows go by its undecided inputs."""
+    """These arrays serve one neuron in one cell, with a row for each of its undecided inputs."""
 
     arrivals: Floats
-    """Their forms, then their weights, their values at a point and their nodes."""
+    """A row holds an input's form, its weight, its value at a point and its node."""
     noise: Floats
-    """Of every node."""
+    """Unlike the others, this has a row for every node."""
     order: np.ndarray
     counted: np.ndarray
     marks: np.ndarray
     values: Floats
-    """The spike time at each point of the outline, and then each arrival."""
+    """This holds the spike time at each point of the outline, and then each arrival."""
     polygons: np.ndarray
-    """Three buffers."""
+    """Clipping works in these three buffers."""
     weights: Floats
     in_doubt: np.ndarray
-    """One flag, which is raised when a test on the current cell has met a doubtful tie."""
+    """This one flag is raised when a test on the current cell has met a doubtful tie."""
 
 
 class Tiler(NamedTuple):
@@ -127,33 +126,33 @@ class Tiler(NamedTuple):
     units: np.ndarray
     indices: np.ndarray
     forms: Floats
-    """`[5, nodes]`: valid for every node that is decided in the current cell."""
+    """The forms have the shape `[5, nodes]`, and are valid for the nodes that are decided in the cell."""
     sums: Floats
-    """By stage: a linear one's sums over the inputs that do not vary in the parent cell, or a screened one's
-    latest forms. Then those of `settle_outputs`, and last a scratch."""
+    """A linear stage keeps its sums over the inputs that do not vary in the parent cell, and a screened stage
+    keeps its last forms. The rows of `settle_outputs` follow, and the last row is a scratch."""
     varying: np.ndarray
-    """`[rows, 1 + units]`: how many inputs do vary there, and which."""
+    """Each row of `sums` has a row here, with the number of inputs that do vary, and then those inputs."""
     patterns: np.ndarray
-    """The current cell's hash before any layer, and after each."""
+    """These are the current cell's hashes before any layer, and after each."""
     outline: Floats
-    """`[2, points]`"""
+    """The first row holds the points' x, and the second their y."""
     screen: Floats
     clearance: Floats
     pieces: np.ndarray
     piece_ends: np.ndarray
     seen: np.ndarray
     orders: np.ndarray
-    """Beside the program's sources: the order of each stage's inputs in the last cell that ranked them."""
+    """Beside the program's sources is the order of each stage's inputs in the last cell that ranked them."""
     shared_ranking: Ranking
-    """That of the stage which is being opened."""
+    """This ranks the inputs of the stage that is being opened."""
     members_before: np.ndarray
-    """For each rank of it, the sum of the keys of the inputs before that rank."""
+    """For each of its ranks, this is the sum of the keys of the inputs before that rank."""
     gathered: Floats
-    """The forms of that stage's inputs, if they are not consecutive nodes."""
+    """The forms of that stage's inputs are copied here if they are not consecutive nodes."""
     heard: Floats
-    """What `hear_tile` has found."""
-    own_ranking: Ranking
-    """That of the neuron in hand."""
+    """`hear_tile` writes its findings here."""
+    unit_ranking: Ranking
+    """This ranks the undecided inputs of the neuron in hand."""
     scratch: Scratch
 
 
@@ -214,7 +213,7 @@ def begin(program: Program, forms: Floats, sizes: Floats, corners: np.ndarray, r
 
 @inlined_subroutine
 def postpones(tiler: Tiler, cell: Any) -> bool:
-    """Whether the last test has met a doubt. Its unit then stays open while others divide the cell."""
+    """Return whether the last test has met a doubt. Its unit stays open while others divide the cell."""
     in_doubt = tiler.scratch.in_doubt
     if not in_doubt[0]:
         return False

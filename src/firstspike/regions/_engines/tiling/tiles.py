@@ -1,4 +1,4 @@
-"""The tiling as a generator of reports, for the driver."""
+"""A `Tiling` runs the compiled search, and gives its tiles and doubts to the driver as reports."""
 
 import time
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _OUTPUTS_AT_ONCE = 1 << 17
 
 @dataclass(frozen=True, eq=False)
 class Tiling:
-    """A program on a rectangle in local coordinates. Of `parts` shares of the search, it does `part`."""
+    """A program is tiled on a rectangle in local coordinates. The search has `parts`, and this is `part`."""
 
     program: Program
     forms: Floats
@@ -62,7 +62,7 @@ class Tiling:
                 yield Report(self._share(tops) * self.parts, int(tops["tiles"] - before), finds)
 
     def first_tiles(self, most: int) -> tuple[int, float]:
-        """How many tiles one thread finds, up to `most`, and the share of the search that they are."""
+        """Return how many tiles one thread finds, up to `most`, and the share of the area that they cover."""
 
         def attempt(room: Room) -> tuple[int, float]:
             tiler, buffer, doubts = self._begin(room), self._buffer(most, 0, False), 0
@@ -112,7 +112,7 @@ def _by_task(found: Tiles, is_interleaved: bool) -> list[tuple[int, Tiles]]:
 
 
 def _doubt(program: Program, tiler: Tiler) -> Doubt:
-    """The cell at which `advance` has paused."""
+    """Describe the cell at which `advance` has paused."""
     cell = tiler.cells[-1]
     rim = tiler.vertices[cell["first_vertex"] :][: cell["vertices"]].copy()
     points, edges = np.column_stack([rim["x"], rim["y"]]), rim["edge"][rim["layer"] >= 0]

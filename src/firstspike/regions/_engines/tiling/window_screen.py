@@ -1,4 +1,4 @@
-"""The first window of every neuron in a wide signed stage, for a register tile of neurons at a time.
+"""These kernels find the first window of each neuron in a wide signed stage, a register tile at a time.
 
 Neurons without delays share the order of their arrivals. That order is kept from the last cell, which is
 usually a neighbour, so sorting it again takes one pass.
@@ -38,7 +38,7 @@ from firstspike.regions._engines.tiling.state import Tiler
 from firstspike.regions._engines.windows import SILENT_KEY, find_window, is_folded, rank_again
 
 REACH, HEARD_WEIGHT, LEAST, GREATEST, OPPOSING = range(SLOPE_SIZE + 1, SLOPE_SIZE + 6)
-"""The rows of `Tiler.heard` after the five of a form, the charge of the ranks that a neuron has heard."""
+"""These rows of `Tiler.heard` follow the form of the charge of the ranks that a neuron has heard."""
 _RANKS_BETWEEN_CHECKS = 16
 
 
@@ -88,13 +88,13 @@ def hear_tile(program: Program, tiler: Tiler, stage: Any, tile: int, count: int)
     reach = where_less(load(program.node_numbers, tile), stage.units, full(forms, count), 0)
     weight, least = 0 - drain, threshold * (1 - 4 * ROUNDING)
     for rank in range(count):
-        early, late, own = (
+        early, late, added = (
             ranking.early[np.uintp(rank)],
             ranking.late[np.uintp(rank)],
             load(weights, ranking.order[np.uintp(rank)] * height),
         )
         before = multiply_add(weight, -early, least)
-        weight, least = weight + own, multiply_add(own, where_less(0, own, early, late), least)
+        weight, least = weight + added, multiply_add(added, where_less(0, added, early, late), least)
         after = multiply_add(weight, -early, least)
         reach = minimum(reach, where_less(0, before, where_less(0, after, np.inf, rank + 1.0), float(rank)))
         if not (rank + 1) % _RANKS_BETWEEN_CHECKS and all_less(reach, rank + 2.0):
@@ -119,15 +119,18 @@ def hear_tile(program: Program, tiler: Tiler, stage: Any, tile: int, count: int)
             ranking.early[np.uintp(rank)],
             ranking.late[np.uintp(rank)],
         )
-        form, own = node_form(forms, sources[i]), where_less(float(rank), reach, load(weights, i * height), 0)
-        inhibition, square = minimum(own, 0), own * own
-        weight, opposing = weight + own, opposing - inhibition
-        least = multiply_add(inhibition, late - early, multiply_add(own, early, least))
-        greatest = multiply_add(inhibition, early - late, multiply_add(own, late, greatest))
+        form, added = (
+            node_form(forms, sources[i]),
+            where_less(float(rank), reach, load(weights, i * height), 0),
+        )
+        inhibition, square = minimum(added, 0), added * added
+        weight, opposing = weight + added, opposing - inhibition
+        least = multiply_add(inhibition, late - early, multiply_add(added, early, least))
+        greatest = multiply_add(inhibition, early - late, multiply_add(added, late, greatest))
         value, x, y = (
-            multiply_add(own, form[CONSTANT], value),
-            multiply_add(own, form[X_SLOPE], x),
-            multiply_add(own, form[Y_SLOPE], y),
+            multiply_add(added, form[CONSTANT], value),
+            multiply_add(added, form[X_SLOPE], x),
+            multiply_add(added, form[Y_SLOPE], y),
         )
         # Rounding errors add like a random walk; a sum of magnitudes would grow far too fast with depth.
         squares = multiply_add(square, form[CONSTANT_SIZE] ** 2, squares)

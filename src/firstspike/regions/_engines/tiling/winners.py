@@ -1,4 +1,4 @@
-"""Which class wins on a polygon, and cutting one on which several do.
+"""These kernels find which class wins on a polygon, and cut a polygon on which several do.
 
 Polygons are runs of `CORNER`. `forms [polygons, classes, 3]` are scores, of which the first largest wins.
 """
@@ -33,7 +33,7 @@ def find_winners(
     contested: Mask,
     areas: Floats,
 ) -> None:
-    """A class that wins at each polygon's first corner, or −1; and whether another comes near it anywhere."""
+    """Find a class that wins at each polygon's first corner, or −1, and whether another comes near it."""
     for k in range(len(winners)):
         polygon = corners[starts[k] : starts[k + 1]]
         winners[k], contested[k] = _winner(polygon, forms[k], sizes[k])
@@ -82,17 +82,17 @@ def cut_contested(
             return NO_ROOM
         for k in range(len(polygon)):
             pool[top + k] = polygon[k]
-        whole, scores, own_sizes = parts[count], forms[parent], sizes[parent]
+        whole, scores, score_sizes = parts[count], forms[parent], sizes[parent]
         whole.first, whole.corners, whole.winner, whole.parent = top, len(polygon), -1, parent
         count, top = count + 1, top + len(polygon)
         for challenger in range(forms.shape[1]):
-            if _is_beaten(polygon, scores, own_sizes, challenger):
+            if _is_beaten(polygon, scores, score_sizes, challenger):
                 continue
             for part in parts[first_part:count]:
                 if count == len(parts) or top + 4 * part.corners > len(pool):
                     return NO_ROOM
                 cut = scramble(np.uint64(salt + count))
-                used = _challenge(pool, top, part, parts[count], scores, own_sizes, challenger, cut, layer)
+                used = _challenge(pool, top, part, parts[count], scores, score_sizes, challenger, cut, layer)
                 count, top = count + (used > 0), top + used
     return count
 
