@@ -11,7 +11,7 @@ import torch
 from scipy.optimize import brentq
 
 import firstspike as fs
-from benchmarks import convolutions, geometry, space, training
+from benchmarks import all_spiking, convolutions, geometry, space, training
 from benchmarks.measure import Pair, extra_megabytes, side_by_side
 from benchmarks.rows import print_rows
 
@@ -100,6 +100,8 @@ ROWS = {
     "deep-plane": Row("Plane, 3 × 10", PROGRAMS, partial(geometry.plane_against_programs, [10] * 3)),
     "paper": Row("Plane, 3 × 10", "the paper's method", geometry.plane_against_the_paper),
     "relu-plane": Row("Plane, ReLU 4 × 128", FORWARD, geometry.relu_plane_against_forward),
+    "all-spiking-plane": Row("Plane, all-spiking 784-400-10", FORWARD, all_spiking.plane),
+    "all-spiking-space": Row("Space of three directions, the same", FORWARD, all_spiking.space),
     "first-plane": Row("A first plane, whole process", "the next run", geometry.first_plane),
     "figure": Row("Figure of a plane, 1 × 128", "counting it", geometry.figure_against_counting),
     "lenet-line": Row("Line, LeNet-5", FORWARD, convolutions.lenet_line),

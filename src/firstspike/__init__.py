@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     )
     from firstspike.neuron import spike_times
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "FirstSpikePool2d",
