@@ -74,7 +74,8 @@ class LatencyCode(RecordsSettings):
                 raise ValueError(f"the input has shape {list(x.shape)}, but needs [..., {len(low)}]")
             low, high = low.view(x.shape[1:]), high.view(x.shape[1:])
         sizes = zip(reversed(low.shape), reversed(x.shape), strict=False)
-        if max(low.ndim, 1) > x.ndim or any(size not in (1, given) for size, given in sizes):
+        # The compiler would not find a size `in` a tuple of symbolic sizes.
+        if max(low.ndim, 1) > x.ndim or any(size != 1 and size != given for size, given in sizes):
             raise ValueError(f"the input has shape {list(x.shape)}, but low and high {list(low.shape)}")
         return guard_silence(_latency(x, low, high, *settings))
 
