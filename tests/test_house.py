@@ -68,6 +68,19 @@ def test_no_two_classes_share_a_name():
     assert {name: paths for name, paths in homes.items() if len(paths) > 1} == released
 
 
+def test_docstrings_name_their_subject():
+    """Every string that stands alone is a docstring, of a field or a constant if of nothing else."""
+    vague = [
+        f"{path}:{node.lineno}"
+        for path, tree in TREES.items()
+        if path.parts[0] in ("regions", "_graph", "_runtime")
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+        if re.match(r"\s*(It|Its|Of|Those)\b", str(node.value.value))
+    ]
+    assert vague == []
+
+
 @pytest.mark.parametrize("name", [name for name in PUBLIC if "." in name])
 def test_a_module_without_an_underscore_is_in_the_manual(name):
     path = re.escape(name.removeprefix("firstspike."))
