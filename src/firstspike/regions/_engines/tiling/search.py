@@ -89,9 +89,11 @@ def advance(
         tops.cell -= 1
         tiler.cells[-1] = tiler.cells[tops.cell]
         tops.vertex, tops.unit, tops.index = cell.vertex_top, cell.unit_top, cell.index_top
-        if cell.task < 0 and cell.share * tasks <= 1 and not _claim(tops, cell, counter, part, parts):
-            continue
         polygon = tiler.vertices[cell.first_vertex : cell.first_vertex + cell.vertices]
+        # A large cell from which many slivers were cut has a small share, but much work.
+        is_task = cell.task < 0 and max(cell.share, area(polygon) / tops.area) * tasks <= 1
+        if is_task and not _claim(tops, cell, counter, part, parts):
+            continue
         tops.traced = min(tops.traced, max(cell.stage, 0))
         if cell.node >= 0:
             set_node_form(tiler.forms, cell.node, read(cell.form))
@@ -119,7 +121,7 @@ def advance(
             if branch(program, tiler, cell, polygon):
                 continue
         if cell.task >= 0 or _claim(tops, cell, counter, part, parts):
-            tops.hands_on, tops.done = cell.open > 0, tops.done + area(polygon)
+            tops.hands_on, tops.done = cell.open > 0, tops.done + area(polygon) / tops.area
             if not cell.open:
                 _record_tile(program, tiler, cell, polygon, results)
 

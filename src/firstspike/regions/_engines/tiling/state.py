@@ -83,6 +83,8 @@ TOPS = np.dtype(
         ("visit", np.int64),
         ("tasks_seen", np.int64),
         ("task_held", np.int64),
+        # The rectangle has this area, and this share of it is done.
+        ("area", np.float64),
         ("done", np.float64),
         ("silenced_layer", np.int64),
         # These count what the results hold so far, and tell whether they are full.
@@ -206,7 +208,7 @@ def begin(program: Program, forms: Floats, sizes: Floats, corners: np.ndarray, r
     root["name"] = 0x9E3779B97F4A7C15
     root["stage"] = root["task"] = root["node"] = -1
     tiler.cells[0] = root
-    tiler.tops["cell"] = 1
+    tiler.tops["cell"], tiler.tops["area"] = 1, np.ptp(corners["x"]) * np.ptp(corners["y"])
     tiler.tops["task_held"] = tiler.tops["silenced_layer"] = -1
     return tiler
 

@@ -59,7 +59,7 @@ class Tiling:
                     finds += _by_task(_filled(buffer, tops["tiles"], tops["corners"]), is_interleaved)
                 if tops["hands_on"]:
                     finds.append((int(tiler.cells["task"][-1]), _doubt(self.program, tiler)))
-                yield Report(self._share(tops) * self.parts, int(tops["tiles"] - before), finds)
+                yield Report(float(tops["done"]) * self.parts, int(tops["tiles"] - before), finds)
 
     def first_tiles(self, most: int) -> tuple[int, float]:
         """Return how many tiles one thread finds, up to `most`, and the share of the area that they cover."""
@@ -70,12 +70,9 @@ class Tiling:
             while tops["cell"] and not tops["full"] and doubts < most:
                 advance(self.program, tiler, counter, 0, 1, 1, buffer, self._first_steps())
                 doubts += int(tops["hands_on"])
-            return int(tops["tiles"]) + doubts, min(self._share(tops), 0.99) if tops["cell"] else 1.0
+            return int(tops["tiles"]) + doubts, min(float(tops["done"]), 0.99) if tops["cell"] else 1.0
 
         return with_enough_room(attempt)
-
-    def _share(self, tops: np.void) -> float:
-        return float(tops["done"] / np.ptp(self.box, 1).prod())
 
     def _begin(self, room: Room) -> Tiler:
         return begin(self.program, self.forms, self.sizes, rectangle(self.box), room.pools)
