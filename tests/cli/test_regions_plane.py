@@ -1,15 +1,19 @@
 import json
+import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from cases import VECTORS, cases
 
-from firstspike import lab, load, regions, save
+from firstspike import SpikeLayer, lab, load, regions, save
 from firstspike._graph.description import Description
 from firstspike._graph.legend import Legend, set_legend
 from firstspike._graph.ops import Affine, Relu
+from firstspike.cli._data_options import SampleOptions
+from firstspike.cli._regions_sketch import Again
 from firstspike.network import build
 from firstspike.regions import _limits
 
@@ -135,6 +139,42 @@ def test_a_plane_with_too_many_polygons_to_keep_is_drawn(run, digits, monkeypatc
     assert "<image" in (tmp_path / "a.svg").read_text(encoding="utf-8")
 
 
+def test_a_plane_past_the_limit_is_sketched_and_offers_windows(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(_limits, "SKETCH_CELLS", (2000, 2000))
+    save(lab.new_network(lab.load_data("digits"), lab.Architecture((24,))), path := tmp_path / "it's $a.json")
+    command = ["regions", "plane", path, "--data", "digits", "--decision", "smallest", "--max-regions", 5000]
+    assert "plane_sketch, or --sketch" in run(*command)[2]
+    status, out, err = run(*command, "--figure", tmp_path / "a.svg", "--json")
+    (found,) = json.loads(out)["networks"]
+    assert (status, found["method"], found["count"]) == (0, "sketch", None)
+    assert found["interval"][0] < found["estimate"] < found["interval"][1]
+    assert "the figure is a sketch" in err
+    assert "sampled decision boundary" in (tmp_path / "a.svg").read_text(encoding="utf-8")
+    windows = [plane(run, *shlex.split(one["command"])[3:])["networks"][0] for one in found["windows"]]
+    assert [100 < one["count"] < 3000 for one in windows] == [True] * 4
+    assert np.count_nonzero(windows[0]["class_areas"]) > 1
+    assert (tmp_path / "a-window.svg").exists()
+    out = run(*command[:-2], "--sketch")[1]
+    assert all(text in out for text in (found["summary"], "sampled", "window on the decision boundary"))
+
+
+def test_a_window_keeps_the_options_of_its_table():
+    table = SampleOptions(ignore=["a b", "c"], header=False, spike_times=True)
+    again = Again("my data.csv", table, (2, 0, 1), (None,) * 3, "time", None, None)
+    assert again.command(Path("-a.json"), [[-1.5, 1e-9], [0, 1]]) == (
+        "firstspike regions plane ./-a.json --data 'my data.csv' --ignore 'a b' --ignore c --spike-times "
+        "--no-header --through 2 0 1 --box -1.5,1e-09,0,1 --figure window.png"
+    )
+
+
+def test_a_leaky_network_is_sketched_without_a_count(run, tmp_path):
+    save(SpikeLayer.from_values([[2, 1], [1, 2]], [1, 1], tau_mem=4, tau_syn=2), path := tmp_path / "a.json")
+    assert "--sketch" in run("regions", "plane", path, "--box", "0,2")[2]
+    (found,) = plane(run, path, "--box", "0,2", "--sketch", "--figure", tmp_path / "a.png")["networks"]
+    assert (found["estimate"], found["windows"]) == (None, [])
+    assert found["class_areas"] == pytest.approx([2, 2], abs=0.01)
+
+
 def test_questions(run, named):
     command = [named, "--box", "-1,1", "--questions", "--nearest", "0.5,-0.25"]
     (result,) = plane(run, *command)["networks"]
@@ -178,6 +218,8 @@ def test_questions_start_from_the_samples(run, digits):
         ([*NEURON, "--max-regions", 5, "--exact"], "more than 5"),
         ([*NEURON, "--max-regions", 5, "--explorer", "a.html"], "more than 5"),
         ([*NEURON, "--origin", "0,0"], "--origin has 2 values, but the network takes 3"),
+        ([*NEURON, "--sketch", "--questions"], "--sketch finds no regions"),
+        ([*NEURON, "--max-regions", 5, "--figure", "a.png", "--questions"], "more than 5"),
         ([*NEURON, "--color", "layer"], "needs --figure"),
         ([*NEURON, "--figure", "a.gif"], ".png, .svg or .pdf"),
         ([*NEURON, "--explorer", "a.png"], ".html"),

@@ -250,6 +250,8 @@ def test_limits_name_what_would_work():
     with pytest.raises(
         ValueError, match=r"about .* regions, and the limit is 10,000,000.*space_count.*smaller box"
     ):
+        space(seeded_relu_network(5, 2, 80))
+    with pytest.raises(ValueError, match="10,000,000; choose a smaller box"):
         space(seeded_relu_network(5, 2, 128))
     with pytest.raises(ValueError, match=r"about .* regions, and the limit is 100,000.*leave out exact"):
         space(seeded_relu_network(4, 2, 64), exact=True)

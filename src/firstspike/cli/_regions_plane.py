@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Option
@@ -35,16 +35,19 @@ from firstspike.cli._regions_questions import (
     parse_nearest,
     print_answers,
 )
+from firstspike.cli._regions_sketch import Again, print_sketch, sketch_document
 
 if TYPE_CHECKING:
     from firstspike.lab._data.dataset import Inputs
-    from firstspike.regions import Frame, PlaneRegions, PlaneSurvey
+    from firstspike.regions import Frame, PlaneRegions, PlaneSketch, PlaneSurvey
 
 _POINT = "X1,X2,..."
 _QUICKLY_SUMMED_UP = 1 << 20
 """With more regions times units than this, the count is printed before the classes are found."""
 _FEW_OUTPUT_MAPS = 1 << 20
 """With more polygons times outputs, a survey needs far less memory than the classes of kept polygons."""
+
+Sketching = Literal["always", "if large", "never"]
 
 
 class Color(StrEnum):
@@ -71,7 +74,7 @@ def plane(
             metavar="I J K", help="Three test samples, counted from 0.  [default: random, of three classes]"
         ),
     ] = None,
-    seed: Annotated[int, Option(min=0, help="Chooses the samples.")] = 0,
+    seed: Annotated[int, Option(min=0, help="Chooses the samples, and the tiles of a sketch.")] = 0,
     margin: Annotated[
         float | None, Option(help="Room around the samples, as a share of their spread.  [default: 0.1]")
     ] = None,
@@ -89,6 +92,14 @@ def plane(
     coordinates: Coordinates = "time",
     decision: WinningOutput = None,
     count_only: Annotated[bool, Option("--count-only", help="Find no classes, which is quicker.")] = False,
+    sketch: Annotated[
+        bool,
+        Option(
+            "--sketch",
+            help="Sample the decisions and estimate the count, for a network of any size or leak. --figure "
+            "does so by itself for a plane that is too large.",
+        ),
+    ] = False,
     questions: AskQuestions = False,
     nearest: Annotated[
         list[str] | None,
@@ -109,6 +120,7 @@ def plane(
     """Find every region on a plane of inputs, with the area of each class."""
     columns = [networks, beside] if beside else [networks]
     paths, vectors = networks + (beside or []), (origin, u, v)
+    needs_regions = exact or explorer or export or questions or nearest
     refuse_any(
         (data is not None and vectors != (None,) * 3, "give either --data, or --origin, --u and --v"),
         (data is None and box is None, "give either --data, or --origin, --u, --v and --box"),
@@ -118,6 +130,10 @@ def plane(
         (count_only and (figure or explorer or export), "--count-only keeps nothing to draw or export"),
         (count_only and decision, "--count-only finds no classes, so --decision does not apply"),
         (count_only and (questions or nearest), "--count-only finds no outputs, so it answers no questions"),
+        (
+            sketch and (needs_regions or count_only or max_regions or color),
+            "--sketch finds no regions, so of the options for results it takes only --figure and --decision",
+        ),
         (color and not figure, "--color needs --figure"),
         (explorer and len({*map(len, columns)} - {1}) > 1, "give --beside once, or once for each network"),
         (export and len(paths) > 1, "--export takes one network"),
@@ -127,7 +143,7 @@ def plane(
 
     if explorer:
         check_explorer_path(explorer)
-    opened = {path: open_network(path, decision, coordinates) for path in paths}
+    opened = {path: open_network(path, decision, coordinates, any_leak=sketch) for path in paths}
     first, sample_names = opened[paths[0]], None
     _check_same_inputs(list(opened.values()))
     if data is None:
@@ -142,7 +158,20 @@ def plane(
         points = {f"sample {through[k]}": at for k, at in frame.samples_in_box.items() if through} | points
 
     last_steps = [column[-1] for column in columns if figure]
-    job = _PlaneJob(frame, exact, max_regions, bool(explorer), bool(export), len(opened) > 1, last_steps)
+    sketching: Sketching = "always" if sketch else "if large" if figure and not needs_regions else "never"
+    again = Again(data, table, through, vectors, coordinates, decision, figure)
+    job = _PlaneJob(
+        frame,
+        exact,
+        max_regions,
+        bool(explorer),
+        bool(export),
+        len(opened) > 1,
+        last_steps,
+        sketching,
+        seed,
+        again,
+    )
     results = [
         job.count(one) if count_only else job.sum_up(one, points, questions) for one in opened.values()
     ]
@@ -177,8 +206,11 @@ class _PlaneJob:
     has_several: bool
     last_steps: list[Path]
     """The networks that the figure shows, if there is one."""
+    sketching: Sketching
+    seed: int
+    again: Again
     kept: dict[Path, "PlaneRegions"] = field(default_factory=dict)
-    drawn: dict[Path, "PlaneSurvey"] = field(default_factory=dict)
+    drawn: dict[Path, "PlaneSurvey | PlaneSketch"] = field(default_factory=dict)
 
     def count(self, network: OpenNetwork) -> dict[str, Any]:
         from firstspike.regions import plane_count
@@ -186,18 +218,22 @@ class _PlaneJob:
         count = self._call(plane_count, network, max_regions=self.max_regions).count
         if self.has_several:
             _announce(network.path, count)
-        return {"network": str(network.path), "count": count}
+        return {"network": str(network.path), "method": "search", "count": count}
 
     def sum_up(self, network: OpenNetwork, points: dict[str, Any], questions: bool) -> dict[str, Any]:
+        from firstspike.regions import PlaneSketch
+
         found = self._search(network)
         if network.path in self.last_steps:
             self.drawn[network.path] = found
-        maps = {} if found.distinct_maps is None else {"distinct_maps": found.distinct_maps}
-        return (
-            {"network": str(network.path), "count": found.count, "polygons": found.polygon_count, **maps}
-            | {"class_areas": found.class_areas.tolist(), "class_names": network.class_names}
-            | answers(found, points, found.class_shares if questions else None, questions)
-        )
+        result: dict[str, Any] = {"network": str(network.path)}
+        if isinstance(found, PlaneSketch):
+            result |= sketch_document(found, network.path, self.again)
+        else:
+            result |= {"method": "search", "count": found.count, "polygons": found.polygon_count}
+            result |= {} if found.distinct_maps is None else {"distinct_maps": found.distinct_maps}
+            result |= answers(found, points, found.class_shares if questions else None, questions)
+        return result | {"class_areas": found.class_areas.tolist(), "class_names": network.class_names}
 
     def draw(self, path: Path, color: Color, names: dict[str, Any]) -> None:
         from firstspike.report.partition import partition_figure, save_figure
@@ -217,17 +253,27 @@ class _PlaneJob:
         }
         save_explorer(panels, path, steps=_titles(max(columns, key=len)), **names)
 
-    def _search(self, network: OpenNetwork) -> "PlaneSurvey":
-        from firstspike.regions import plane, plane_survey
+    def _search(self, network: OpenNetwork) -> "PlaneSurvey | PlaneSketch":
+        from firstspike.regions import PlaneSketch, plane, plane_overview, plane_sketch, plane_survey
         from firstspike.report.explorer import MAX_POLYGONS, check_explorer_size
 
         description, limit = network.description, self.max_regions
+        if self.sketching == "always":
+            return self._call(plane_sketch, network, seed=self.seed)
         if self.explores and not self.exact:
             limit = min(limit or MAX_POLYGONS, MAX_POLYGONS)
         if self.exact or self.explores or self.exports:
             found = self.kept[network.path] = self._call(plane, network, exact=self.exact, max_regions=limit)
-        else:
+        elif self.sketching == "never":
             found = self._call(plane_survey, network, max_regions=limit)
+        elif isinstance(
+            found := self._call(plane_overview, network, max_regions=limit, seed=self.seed), PlaneSketch
+        ):
+            name = typer.format_filename(network.path)
+            typer.echo(
+                f"{name} has too many regions here to search them all, so the figure is a sketch.", err=True
+            )
+            return found
         if self.has_several or found.count * description.size > _QUICKLY_SUMMED_UP:
             _announce(network.path, found.count)
         if self.explores:
@@ -317,11 +363,14 @@ def _announce(path: Path, count: int) -> None:
 def _print(results: list[dict[str, Any]], samples: tuple[int, ...] | None, frame: "Frame") -> None:
     (a0, a1), (b0, b1) = frame.box
     through = "Through samples {}, {} and {}; ".format(*samples) if samples else ""
-    keys = {"count": "regions", "distinct_maps": "distinct maps"}
-    keys = {key: title for key, title in keys.items() if all(key in result for result in results)}
+    has_maps = all("distinct_maps" in result for result in results)
     print_table(
-        ["network", *keys.values()],
-        [[typer.format_filename(one["network"]), *(f"{one[key]:,}" for key in keys)] for one in results],
+        ["network", "regions", *["distinct maps"] * has_maps],
+        [
+            [typer.format_filename(one["network"]), one.get("summary") or f"{one['count']:,}"]
+            + ([f"{one['distinct_maps']:,}"] if has_maps else [])
+            for one in results
+        ],
         f"{through}a from {a0:.6g} to {a1:.6g}, b from {b0:.6g} to {b1:.6g}",
     )
     for result in results:
@@ -332,7 +381,9 @@ def _print(results: list[dict[str, Any]], samples: tuple[int, ...] | None, frame
             for name, area in zip(names, areas, strict=True)
             if area
         ]
-        subject = typer.format_filename(result["network"])
+        subject, is_sketch = typer.format_filename(result["network"]), result["method"] == "sketch"
         if rows:
-            print_table(["class", "area", "share"], rows, f"\nClasses of {subject}")
+            print_table(["class", "area", "share"], rows, f"\nClasses of {subject}" + ", sampled" * is_sketch)
+        if is_sketch:
+            print_sketch(result)
         print_answers({**result, "class_shares": None}, subject, result.get("class_names"))

@@ -18,6 +18,8 @@ from firstspike.regions._questions.other_decision import OtherDecision
 from firstspike.regions._questions.output_ranges import OutputRanges
 from firstspike.regions._result import RegionCount, Regions
 from firstspike.regions._search import TooManyRegionsError
+from firstspike.regions._sketch.functions import plane_overview, plane_sketch
+from firstspike.regions._sketch.result import PlaneSketch
 from firstspike.regions._space.cells import SpaceCells
 from firstspike.regions._space.functions import space, space_count
 from firstspike.regions._space.result import Space, SpaceCount
@@ -36,6 +38,7 @@ __all__ = [
     "OutputRanges",
     "PlaneCount",
     "PlaneRegions",
+    "PlaneSketch",
     "PlaneSurvey",
     "Questions",
     "RegionCount",
@@ -52,6 +55,8 @@ __all__ = [
     "local_counts",
     "plane",
     "plane_count",
+    "plane_overview",
+    "plane_sketch",
     "plane_survey",
     "plane_through",
     "sampled",

@@ -10,7 +10,10 @@ from firstspike._graph.exponential import Exponential, obstacle
 from firstspike._graph.primitives import CurvedNeurons
 from firstspike._support.arrays import Floats
 
-_SAMPLED = "regions.sampled (regions line --sampled) counts the patterns of any network on a line, in time"
+_SAMPLED = (
+    "regions.sampled (regions line --sampled) counts the patterns of any network on a line, in time, and "
+    "regions.plane_sketch (regions plane --sketch) draws its decisions"
+)
 # The geometry squares its numbers.
 _SMALLEST_POWER, _LARGEST_POWER = -100, 130
 
@@ -35,7 +38,7 @@ def in_coordinates(description: Description, coordinates: str, *, any_leak: bool
                 f"constant, but {cause}; {_SAMPLED}"
             )
         return Exponential.of(description)
-    if not any_leak and (layer := _first_leaky_layer(description)) is not None:
+    if not any_leak and (layer := first_leaky_layer(description)) is not None:
         other = 'coordinates="exponential" (--coordinates exponential) finds them in z = exp(t / τ), and '
         raise ValueError(
             f"{description.name(layer)} has a leak, so its regions are not polyhedra in time; "
@@ -44,7 +47,7 @@ def in_coordinates(description: Description, coordinates: str, *, any_leak: bool
     return description
 
 
-def _first_leaky_layer(description: Description) -> int | None:
+def first_leaky_layer(description: Description) -> int | None:
     return next((one.layer for one in description.stages if isinstance(one.primitive, CurvedNeurons)), None)
 
 

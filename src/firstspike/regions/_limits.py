@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from firstspike._graph.description import Description
 from firstspike._graph.primitives import RampNeurons
 
-Job = Literal["line", "plane", "plane count", "space", "space count"]
+Job = Literal["line", "plane", "plane count", "plane overview", "space", "space count"]
 
 
 class Ceiling(NamedTuple):
@@ -25,6 +25,7 @@ CEILINGS: dict[Job, Ceiling] = {
     "line": Ceiling(50_000_000, 50_000_000, 50_000_000, 2**47),
     "plane": Ceiling(10_000_000, 10_000_000, 1_000_000, 2**46),
     "plane count": Ceiling(10_000_000_000, 400_000_000, 0, 2**46),
+    "plane overview": Ceiling(2_000_000_000, 400_000_000, 0, 2**45),
     "space": Ceiling(10_000_000, 10_000_000, 100_000, 2**41),
     "space count": Ceiling(1_000_000_000, 400_000_000, 0, 2**41),
 }
@@ -44,8 +45,13 @@ PIXELS = 4096
 """A survey's picture has at most this many pixels on each side."""
 INTERVALS = 100_000_000
 """`sampled` divides a line into at most this many intervals."""
+SKETCH_WORK, SKETCH_CELLS = 2**40, (2**12, 2**18)
+"""A sketch searches this many cells times the `cost_of_a_cell`, but keeps the cells within this range."""
+SKETCH_SYNAPSES, SKETCH_PASSES = 2**37, (2**11, 2**15)
+"""A sketch's forward passes go through this many synapses in all, but their number stays in this range."""
 
 _FEWEST_CELLS = 16
+_WORTH_WAITING = 5
 _WIDE, _SPIKING_COST = 10, 4
 _WORK_OF_A_UNIT = 100
 
@@ -85,6 +91,22 @@ def cost_of_a_cell(description: Description) -> int:
     first = next((one.layer for one in stages if one.primitive.synapses >= _WIDE * len(one.nodes)), -1)
     later = (one.primitive for one in stages if one.layer > first)
     return 1 + sum(one.synapses * (_SPIKING_COST if isinstance(one, RampNeurons) else 1) for one in later)
+
+
+def raising_advice(description: Description, job: Job, expected: float, *, exact: bool) -> str:
+    """Suggest a higher limit, unless a job of this many cells would then take days."""
+    return "raise max_regions, " * bool(
+        expected <= _WORTH_WAITING * limits_for(description, job, exact=exact).cells
+    )
+
+
+def sketch_cells(description: Description) -> int:
+    return min(max(SKETCH_WORK // cost_of_a_cell(description), SKETCH_CELLS[0]), SKETCH_CELLS[1])
+
+
+def sketch_passes(description: Description) -> int:
+    synapses = 1 + sum(stage.primitive.synapses for stage in description.stages)
+    return min(max(SKETCH_SYNAPSES // synapses, SKETCH_PASSES[0]), SKETCH_PASSES[1])
 
 
 def kept_polygons(description: Description) -> int:

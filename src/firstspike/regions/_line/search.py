@@ -18,6 +18,7 @@ from firstspike.regions._engines.rational import Part
 from firstspike.regions._engines.rational.segments import Piece, Segment, pieces_of
 from firstspike.regions._engines.walk.pieces import Walker
 from firstspike.regions._engines.walk.steps import EVENT
+from firstspike.regions._limits import raising_advice
 from firstspike.regions._search import Search
 
 
@@ -78,8 +79,9 @@ class LineSearch(Search):
 
     def advice(self, expected: float) -> str:
         share = self.limits.cells / expected / 2
+        raising = raising_advice(self.description, "line", expected, exact=self.exact)
         return (
-            f"take a segment about {share:.1g} times as long, raise max_regions, or count a lower bound with "
+            f"take a segment about {share:.1g} times as long, {raising}or count a lower bound with "
             "regions.sampled (--sampled)"
         )
 

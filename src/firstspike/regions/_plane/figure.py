@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib import path as drawing
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.collections import PathCollection
-from matplotlib.colors import ListedColormap, Normalize, to_rgb
+from matplotlib.collections import PathCollection, PolyCollection
+from matplotlib.colors import ListedColormap, LogNorm, Normalize, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -30,17 +30,22 @@ from firstspike.regions._plane.result import Coloring, PlaneRegions, PlaneSurvey
 from firstspike.regions._plane.set_sizes import set_sizes, set_sizes_of_pixels
 from firstspike.regions._plane.streamed import StreamedPlane
 from firstspike.regions._result import counted
+from firstspike.regions._sketch.result import PlaneSketch
+
+Plane = PlaneSurvey | PlaneSketch
 
 VECTOR_POLYGONS = 20_000
 """Past this many polygons, the partition in an SVG or PDF file is a bitmap. Text and axes stay vectors."""
 
 _PANEL_INCHES = 4.6
+_DENSITY_RANGE = 1e6
+"""The colours of a density map end this factor below its highest value."""
 _SHAPES_PER_PATH = 5_000
 """Matplotlib is slow with a path for each shape, and its rasteriser overflows with one for all."""
 
 
 def partition_figure(
-    planes: PlaneSurvey | Mapping[str, PlaneSurvey],
+    planes: Plane | Mapping[str, Plane],
     color: Coloring = "class",
     *,
     boundary: bool = True,
@@ -50,8 +55,8 @@ def partition_figure(
     """Draw the regions on a plane, or several named planes side by side.
 
     Args:
-        planes: A result of `regions.plane`, `plane_through` or `plane_survey`, or a mapping from titles to
-            results.
+        planes: A result of `regions.plane`, `plane_through`, `plane_survey` or `plane_sketch`, or a mapping
+            from titles to results. A sketch always shows its classes, and beside them its density of regions.
         color: `"class"` fills by the winning class, `"layer"` colours each edge by the layer that made it,
             and `"size"` fills by the mean causal-set size (without spiking neurons, the active units).
         boundary: Draw the decision boundary.
@@ -60,48 +65,76 @@ def partition_figure(
     """
     if color not in get_args(Coloring):
         raise ValueError(f"color must be one of {', '.join(get_args(Coloring))}, not {color!r}")
-    panels = {"": planes} if isinstance(planes, PlaneSurvey) else dict(planes)
+    panels = {"": planes} if isinstance(planes, Plane) else dict(planes)
     if not panels:
         raise ValueError("there is no plane to draw")
     tallest = max(style.aspect(plane.frame) for plane in panels.values())
     width = _PANEL_INCHES / max(1, tallest) ** 0.5
-    margin = 1.6 if color == "size" else 0.8
-    figure = NotebookFigure(
-        figsize=((width + margin) * len(panels), width * tallest + 1.2), layout="constrained"
+    maps = sum(isinstance(plane, PlaneSketch) and plane.density is not None for plane in panels.values())
+    margins = (1.6 if color == "size" else 0.8) * len(panels) + 1.6 * maps
+    size = width * (len(panels) + maps) + margins, width * tallest + 1.2
+    figure = NotebookFigure(figsize=size, layout="constrained")
+    row = iter(figure.subplots(1, len(panels) + maps, squeeze=False)[0])
+    names = checked_class_names(
+        max(one.description.decider.class_count for one in panels.values()), class_names
     )
-    row = figure.subplots(1, len(panels), squeeze=False)[0]
-    legend: dict[Any, Any] = {}
-    if color == "class":
-        legend = _fill_classes(row, list(panels.values()), class_names)
-    for axes, (name, plane) in zip(row, panels.items(), strict=True):
-        if color == "size":
+    colors, shares, legend = class_colors(len(names) - 1), np.zeros(len(names)), dict[Any, Any]()
+    for (name, plane), axes in zip(panels.items(), row, strict=False):
+        if color == "class" or isinstance(plane, PlaneSketch):
+            shares += _fill_classes(axes, plane, colors)
+        elif color == "size":
             _fill_sizes(axes, plane)
-        legend |= _draw_edges(axes, plane, width, by_layer=color == "layer")
+        if isinstance(plane, PlaneSurvey):
+            legend |= _draw_edges(axes, plane, width, by_layer=color == "layer")
         if boundary:
-            _stroke(axes, plane.decision_boundary, INK, 1.3)
+            legend |= _draw_boundary(axes, plane)
         for shapes in axes.collections:
             shapes.set_rasterized(isinstance(plane, PlaneRegions) and plane.polygon_count > VECTOR_POLYGONS)
-        _label(axes, str(name), plane, sample_names)
-    if boundary and any(len(plane.decision_boundary) for plane in panels.values()):
-        legend["boundary"] = Line2D([], [], color=INK, linewidth=1.3, label="decision boundary")
-    if legend:
-        add_legend(figure, list(legend.values()))
+        _label(axes, _title(str(name), plane), plane, sample_names)
+        if isinstance(plane, PlaneSketch) and plane.density is not None:
+            _draw_density(beside := next(row), plane)
+            _label(beside, plane.summary.replace(" (", "\n("), plane, sample_names)
+    classes = [Patch(facecolor=colors[k], label=names[k]) for k in largest_classes(shares)]
+    if classes or legend:
+        add_legend(figure, [*classes, *legend.values()])
     return figure
 
 
-def _fill_classes(
-    row: Sequence[Axes], planes: list[PlaneSurvey], class_names: Sequence[object] | None
-) -> dict[int, Patch]:
-    names = checked_class_names(max(plane.description.decider.class_count for plane in planes), class_names)
-    colors, shares = class_colors(len(names) - 1), np.zeros(len(names))
-    for axes, plane in zip(row, planes, strict=True):
-        if isinstance(plane, StreamedPlane):
-            _show(axes, plane, colors[plane.picture.classes])
-        elif isinstance(plane, PlaneRegions):
-            _fill(axes, plane.decisions.polygons, plane.decisions.classes, colors)
-        shares[: len(plane.class_areas)] += plane.class_shares.shares
-        shares[-1] += plane.class_shares.silent > 0
-    return {k: Patch(facecolor=colors[k], label=names[k]) for k in largest_classes(shares)}
+def _fill_classes(axes: Axes, plane: Plane, colors: Floats) -> Floats:
+    """Fill a plane by class, and return the share of each of the colours."""
+    if isinstance(plane, PlaneSketch):
+        # Each point of the grid is the centre of a pixel.
+        _show(axes, plane, colors[plane.classes], 0.5 / (len(plane.classes) - 1))
+        return np.bincount(plane.classes.ravel() % len(colors), minlength=len(colors)) / plane.classes.size
+    if isinstance(plane, StreamedPlane):
+        _show(axes, plane, colors[plane.picture.classes])
+    elif isinstance(plane, PlaneRegions):
+        _fill(axes, plane.decisions.polygons, plane.decisions.classes, colors)
+    shares, others = plane.class_shares, len(colors) - 1 - len(plane.class_areas)
+    return np.concatenate([shares.shares, np.zeros(others), [shares.silent > 0]])
+
+
+def _draw_boundary(axes: Axes, plane: Plane) -> dict[Any, Line2D]:
+    is_sampled = isinstance(plane, PlaneSketch)
+    label, ink = "sampled " * is_sampled + "decision boundary", "0.45" if is_sampled else INK
+    _stroke(axes, plane.decision_boundary, ink, 1.3)
+    return (
+        {label: Line2D([], [], color=ink, linewidth=1.3, label=label)} if len(plane.decision_boundary) else {}
+    )
+
+
+def _draw_density(axes: Axes, sketch: PlaneSketch) -> None:
+    assert sketch.strata is not None
+    assert sketch.density is not None
+    highest = sketch.density.max()
+    lowest = np.clip(sketch.density[sketch.density > 0].min(), highest / _DENSITY_RANGE, highest / 2)
+    corners = np.stack([sketch.strata[:, 0, [0, 1, 1, 0]], sketch.strata[:, 1, [0, 0, 1, 1]]], 2)
+    scale, colors = LogNorm(lowest, highest), style.SIZE_COLORS
+    fills = ListedColormap(colors)(scale(sketch.density.clip(min=lowest)))
+    axes.add_collection(
+        PolyCollection(list(corners), facecolors=fills, linewidths=0, antialiaseds=False), False
+    )
+    _add_scale(axes, scale, colors, "regions per unit of area" + ", from random tiles" * sketch.is_estimate)
 
 
 def _fill_sizes(axes: Axes, plane: PlaneSurvey) -> None:
@@ -141,9 +174,9 @@ def _fill(axes: Axes, polygons: Ragged, groups: Indices, colors: Floats) -> None
     axes.add_collection(shapes, autolim=False)
 
 
-def _show(axes: Axes, plane: StreamedPlane, colors: Floats) -> None:
-    pixels = np.rint(255 * colors).astype(np.uint8)
-    (left, right), (bottom, top) = plane.frame.box
+def _show(axes: Axes, plane: Plane, colors: Floats, overhang: float = 0) -> None:
+    pixels, box = np.rint(255 * colors).astype(np.uint8), plane.frame.box
+    (left, right), (bottom, top) = box + overhang * np.outer(np.ptp(box, axis=1), [-1, 1])
     axes.imshow(pixels, origin="lower", extent=(left, right, bottom, top), aspect="auto")
 
 
@@ -197,9 +230,14 @@ def _draw_edges(axes: Axes, plane: PlaneSurvey, inches: float, by_layer: bool) -
     return {}
 
 
-def _label(axes: Axes, name: str, plane: PlaneSurvey, sample_names: Sequence[object] | None) -> None:
-    count = counted(plane.count, "region")
-    axes.set_title(f"{name}: {count}" if name else count, loc="left", fontsize="medium", parse_math=False)
+def _title(name: str, plane: Plane) -> str:
+    if isinstance(plane, PlaneSurvey):
+        return f"{name}: " * bool(name) + counted(plane.count, "region")
+    return f"{name}\n" * bool(name) + f"decisions sampled at {plane.passes:,} points"
+
+
+def _label(axes: Axes, title: str, plane: Plane, sample_names: Sequence[object] | None) -> None:
+    axes.set_title(title, loc="left", fontsize="medium", parse_math=False)
     where = (note := coordinate_note(plane.description)) and f", in {note}"
     axes.set(xlim=plane.frame.box[0], ylim=plane.frame.box[1], xlabel=f"a{where}", ylabel=f"b{where}")
     # The labels of a small window are long.

@@ -120,11 +120,9 @@ def plane_survey(
     """
     description, window = plane_arguments(network, origin, u, v, box, decision, coordinates)
     pixels = whole_number("pixels", pixels, 2, _limits.PIXELS)
-    limits = limits_for(description, "plane count", max_regions)
-    few = limits._replace(cells=min(limits.cells, kept_polygons(description)))
-    with suppress(TooManyRegionsError):
-        return PlaneRegions(PlaneSearch(description, few, False, window, advises=False))
-    return StreamedPlane(PlaneSearch(description, limits, False, window), pixels)
+    return survey(
+        PlaneSearch(description, limits_for(description, "plane count", max_regions), False, window), pixels
+    )
 
 
 def plane_count(
@@ -153,6 +151,14 @@ def plane_count(
         raise ValueError(f"part must be (k, n) with 0 ≤ k < n, not {part}")
     limits = limits_for(description, "plane count", max_regions, shares=part[1])
     return count_of(PlaneSearch(description, limits, False, window, part))
+
+
+def survey(search: PlaneSearch, pixels: int = DEFAULT_PIXELS) -> PlaneSurvey:
+    """Keep the polygons of a small plane, and stream those of a large one."""
+    few = search.limits._replace(cells=min(search.limits.cells, kept_polygons(search.description)))
+    with suppress(TooManyRegionsError):
+        return PlaneRegions(replace(search, limits=few, advises=False))
+    return StreamedPlane(search, pixels)
 
 
 def plane_arguments(

@@ -19,7 +19,7 @@ from firstspike.regions._engines.rational.forms import rationals
 from firstspike.regions._engines.rational.rectangles import tiles_of
 from firstspike.regions._engines.rational.settling import parts_of_doubt
 from firstspike.regions._engines.tiling.tiles import Tiling
-from firstspike.regions._limits import limits_for
+from firstspike.regions._limits import limits_for, raising_advice
 from firstspike.regions._plane.frames import Frame
 from firstspike.regions._plane.settled import SettledTiles
 from firstspike.regions._search import Search
@@ -103,7 +103,11 @@ class PlaneSearch(Search):
                 "command without --explorer and --export), "
             )
         box = self._smaller_box(self.frame, expected)
-        return f"{other_mode}raise max_regions, or take a smaller box such as {box}"
+        raising = raising_advice(
+            self.description, "plane" if self.exact else "plane count", expected, exact=self.exact
+        )
+        sketch = "estimate the count and draw a sketch (plane_sketch, or --sketch)"
+        return f"{other_mode}{raising}{sketch}, or take a smaller box such as {box}"
 
     def name_place(self, local: Floats) -> str:
         return "(a, b) = ({:.12g}, {:.12g})".format(*self.frame.from_local(local))
@@ -130,3 +134,24 @@ class PlaneSearch(Search):
                 # Too many boundaries meet in the sample itself, as those of a latency code's zeros do.
                 return self._smaller_box(replace(whole, samples=None), before)
         return window.box.tolist()
+
+
+class SmallSearch(PlaneSearch):
+    """A search that is one of many on a plane. It takes one thread and no estimate, and gives no advice."""
+
+    uses_threads = False
+
+    @staticmethod
+    def within(whole: PlaneSearch, window: Floats | None, cells: int) -> "SmallSearch":
+        """Search a local window for up to so many cells, without reading the network again."""
+        limits = whole.limits._replace(cells=cells)
+        search = SmallSearch(whole.description, limits, False, whole.frame, window=window, advises=False)
+        search.view, search.assembled = whole.view, whole.assembled
+        return search
+
+    @property
+    def starts_slowly(self) -> bool:
+        return False
+
+    def estimate(self, harmless: float) -> float:
+        return 0

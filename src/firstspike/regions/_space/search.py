@@ -15,6 +15,7 @@ from firstspike.regions._engines.driver import Report, Team
 from firstspike.regions._engines.polytopes.dissection import Dissection
 from firstspike.regions._engines.rational import Part, Partition
 from firstspike.regions._engines.rational.settling import parts_of_doubt
+from firstspike.regions._limits import limits_for, raising_advice
 from firstspike.regions._search import Search
 from firstspike.regions._space.domain import SpaceDomain
 from firstspike.regions._space.rational import RationalParts
@@ -74,9 +75,13 @@ class SpaceSearch(Search):
         return RationalParts(self.space, self.exact, parts, [doubt])
 
     def advice(self, expected: float) -> str:
-        other_mode = "count them without keeping them (space_count, or --count-only), " * self.keeps
-        other_mode = "leave out exact, " if self.exact else other_mode
-        return f"{other_mode}choose a smaller box, raise max_regions, or count a plane or a line"
+        can_count = self.keeps and expected <= limits_for(self.description, "space count").cells
+        other_mode = "count them without keeping them (space_count, or --count-only), " * can_count
+        other_mode = "leave out exact, " if self.exact and can_count else other_mode
+        raising = raising_advice(
+            self.description, "space" if self.exact else "space count", expected, exact=self.exact
+        )
+        return f"{other_mode}choose a smaller box, {raising}or count a plane or a line"
 
     def name_place(self, local: Floats) -> str:
         return str([float(f"{one:.12g}") for one in self.space.from_local(np.append(1, local))])
