@@ -26,6 +26,7 @@ TUTORIAL = ROOT / "docs" / "tutorial.md"
         ("train_and_inspect", r"test accuracy: 9\d\.\d%"),
         ("relu_regions", r"spiking copy: (\d\.\de-1\d|0\.0e\+00)"),
         ("convolutional_regions", r"accuracy: 9\d\.\d%\n[\d,]+ regions between"),
+        ("regions_during_training", r"accuracy: [89]\d\.\d%\npatterns by layer: \[\d+, \d+\] before"),
         ("to_a_simulator", r"snnTorch: (8[5-9]|9\d)\.\d%"),
         ("residual_to_a_simulator", r"(?s)exact times: 9[5-9]\.\d%.*snnTorch: (19|20) of 20"),
         ("send_by_spike_order", r"received: The order is the message\."),

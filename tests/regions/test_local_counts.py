@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
-from networks import random_network, random_points
+from networks import random_network, random_points, seeded_relu_network
 from torch import nn
 
 import firstspike as fs
@@ -112,3 +112,17 @@ def test_the_square_stays_in_the_box_of_a_converted_network():
     ]
     with pytest.raises(ValueError, match="sample 0"):
         local_counts(network, [[0, 1, 2, 0]], 0.1)
+
+
+def test_threads_share_the_samples_and_change_no_count():
+    network, x = seeded_relu_network(4, 2, 16), np.random.default_rng(0).normal(size=(12, 4))
+    before = torch.get_num_threads()
+    try:
+        torch.set_num_threads(3)
+        found = local_counts(network, x, 0.5)
+    finally:
+        torch.set_num_threads(before)
+    squares = zip(x, found.directions, strict=True)
+    assert found.counts.tolist() == [
+        fs.regions.plane(network, one, *axes, [[-0.5, 0.5]] * 2).count for one, axes in squares
+    ]

@@ -5,6 +5,7 @@ from firstspike.regions._line.functions import line
 from firstspike.regions._line.result import LineRegions
 from firstspike.regions._line.sampled import SampledRegions, sampled
 from firstspike.regions._local.counts import LocalCounts, local_counts
+from firstspike.regions._local.pattern_counts import PatternCounts, pattern_counts
 from firstspike.regions._local.region import LocalRegion, around
 from firstspike.regions._plane.count import PlaneCount
 from firstspike.regions._plane.frames import Frame, frame_through
@@ -36,6 +37,7 @@ __all__ = [
     "LocalRegion",
     "OtherDecision",
     "OutputRanges",
+    "PatternCounts",
     "PlaneCount",
     "PlaneRegions",
     "PlaneSketch",
@@ -53,6 +55,7 @@ __all__ = [
     "frame_through",
     "line",
     "local_counts",
+    "pattern_counts",
     "plane",
     "plane_count",
     "plane_overview",

@@ -51,10 +51,20 @@ def test_the_local_count_is_followed_through_training(tmp_path):
         assert expected.mean > 1
 
 
+def test_patterns_are_counted_for_each_layer(tmp_path):
+    cells = grid(SMALL | {"depth": 2, "patterns": 10**6, "save": True, "tau_mem": 4.0})
+    sweep, x = run_sweep(cells, tmp_path, HERE), cells[0].portion.of(lab.load_data("digits")).train.x
+    row = sweep.rows()[-1]
+    expected = regions.pattern_counts(load(max((tmp_path / "networks").iterdir())), x)
+    assert (row["distinct_patterns"], row["layer_patterns"]) == (expected.count, tuple(expected.by_layer))
+    assert len(expected.by_layer) == 2
+    assert run_sweep(cells, tmp_path, HERE).rows() == sweep.rows()
+
+
 def test_only_cells_with_a_local_count_are_named_by_it():
     cells = grid(SMALL | {"local": [0, 2], "local_radius": [0.1, 0.2], "local_dimensions": [1, 2]})
     assert len(cells) == len({cell_key(cell, "digest") for cell in cells}) == 5
-    with pytest.raises(ValueError, match="local counts regions exactly"):
+    with pytest.raises(ValueError, match="local counts every region"):
         grid(SMALL | {"local": 1, "tau_mem": 2.0})
 
 

@@ -25,7 +25,7 @@ class Measures:
     plane: bool = setting(False, "Count the regions on the plane through three test samples.")
     sample_seed: int | None = setting(
         None,
-        "Chooses the test samples that are measured. By default it is the seed of the training.",
+        "Chooses the samples that are measured. By default it is the seed of the training.",
         at_least(0),
     )
     every: int | None = setting(
@@ -45,6 +45,11 @@ class Measures:
     )
     local_dimensions: int = setting(
         2, "2 counts on a square about each sample, and 1 on a segment.", between(1, 2)
+    )
+    patterns: int = setting(
+        0,
+        "Count the distinct patterns among this many training samples, as `regions.pattern_counts` does.",
+        at_least(0),
     )
 
     def __post_init__(self) -> None:
@@ -69,7 +74,7 @@ class Cell:
     def __post_init__(self) -> None:
         if (self.measures.plane or self.measures.local) and self.architecture.is_leaky:
             raise ValueError(
-                f"{'plane' if self.measures.plane else 'local'} counts regions exactly, which a leaky "
+                f"{'plane' if self.measures.plane else 'local'} counts every region, which a leaky "
                 "classifier rules out; measure lines, which are sampled, or give the leaky networks a grid "
                 "of their own"
             )
@@ -99,7 +104,7 @@ class Snapshot:
     """The mean loss over the epoch's batches, or None before training."""
     accuracy: float
     exact: tuple[int, ...]
-    """The exact number of regions on each line."""
+    """The number of all regions on each line."""
     sampled: tuple[int, ...]
     """The number of regions that evenly spaced points hit on each line."""
     plane: int | None
@@ -108,6 +113,10 @@ class Snapshot:
     """This and `decision_time` are measured for an all-spiking network, as in `DecisionCost.summary`."""
     local: tuple[int, ...] = ()
     """The number of regions around each sample."""
+    patterns: int | None = None
+    """The number of distinct patterns of the whole network among the training samples."""
+    layer_patterns: tuple[int, ...] = ()
+    """The same number for each layer that has states."""
 
 
 @dataclass(frozen=True)

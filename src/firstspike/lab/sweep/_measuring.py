@@ -44,7 +44,8 @@ def measure_cell(cell: Cell, digest: str, device: Device = "cpu") -> tuple[Outco
             network = network if device == CPU else copy.deepcopy(network).cpu()
             description = describe(network)
             counts, local = _count(description, data, cell), _count_locally(description, data, cell)
-            snapshots.append(Snapshot(epoch, loss, score, *counts, *cost, local=local))
+            patterns = _count_patterns(description, data, cell)
+            snapshots.append(Snapshot(epoch, loss, score, *counts, *cost, local, *patterns))
             if cell.measures.save:
                 files[epoch] = _file(network)
 
@@ -95,7 +96,7 @@ def usual_radius(data: Dataset) -> float:
 
 
 def seen_by_sampling(line: regions.LineRegions, intervals: int) -> int:
-    """What `regions.sampled` counts, read off the exact boundaries with no pass through the network."""
+    """What `regions.sampled` counts, read off the line's boundaries with no pass through the network."""
     first_points = np.ceil(line.breakpoints * intervals)
     holds_a_point = np.diff(first_points, prepend=0, append=intervals + 1) > 0
     return len(np.unique(line.region_of_piece[holds_a_point]))
@@ -135,6 +136,14 @@ def _count_locally(network: Description, data: Dataset, cell: Cell) -> tuple[int
             network, samples, radius, dimensions=measures.local_dimensions, seed=seed
         ).counts.tolist()
     )
+
+
+def _count_patterns(network: Description, data: Dataset, cell: Cell) -> tuple[int | None, tuple[int, ...]]:
+    if not cell.measures.patterns:
+        return None, ()
+    chosen = np.random.default_rng(cell.sample_seed).permutation(len(data.train))[: cell.measures.patterns]
+    found = regions.pattern_counts(network, data.train.x[chosen])
+    return found.count, tuple(found.by_layer.tolist())
 
 
 def _data(cell: Cell, digest: str) -> Dataset:

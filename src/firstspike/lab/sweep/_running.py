@@ -30,6 +30,8 @@ MEASUREMENTS = (
     "local_regions",
     "decision_time",
     "spikes_per_neuron",
+    "distinct_patterns",
+    "layer_patterns",
 )
 
 
@@ -159,9 +161,10 @@ def _check(data: Dataset, cells: list[Cell]) -> None:
         Augmentation.of(with_image_shape(few, cell.architecture), cell.recipe)
 
 
-def _measurements(snapshot: Snapshot) -> tuple[float | None, ...]:
+def _measurements(snapshot: Snapshot) -> tuple[Any, ...]:
     *means, local = (
         fmean(one) if one else None for one in (snapshot.exact, snapshot.sampled, snapshot.local)
     )
     cost = snapshot.decision_time, snapshot.spikes_per_neuron
-    return snapshot.epoch, snapshot.loss, snapshot.accuracy, *means, snapshot.plane, local, *cost
+    patterns = snapshot.patterns, snapshot.layer_patterns or None
+    return snapshot.epoch, snapshot.loss, snapshot.accuracy, *means, snapshot.plane, local, *cost, *patterns

@@ -9,16 +9,13 @@ import torch
 from firstspike._graph.description import CoordinateSystem
 from firstspike._graph.evaluation import rows_at_once
 from firstspike._graph.patterns import states_of_batch
-from firstspike._graph.primitives import Causes
 from firstspike._graph.slices import Slice, restrict
-from firstspike._runtime.compiled import kernel
-from firstspike._runtime.sorting import sort
 from firstspike._support.arrays import Floats
 from firstspike._support.progress import progress
 from firstspike.regions._arguments import segment, step_between
-from firstspike.regions._engines.program import node_keys, state_hash
 from firstspike.regions._limits import INTERVALS, whole_number
 from firstspike.regions._result import RegionCount, counted
+from firstspike.regions._state_hashes import add_state_hashes, keys_for
 
 
 @dataclass(frozen=True)
@@ -62,8 +59,7 @@ def sampled(
     description, start, end = segment(network, start, end, coordinates, any_leak=True)
     intervals = whole_number("intervals", intervals, 1, INTERVALS)
     view, points = restrict(description, start, step_between(start, end)[None]), intervals + 1
-    # A layer may hear one node several times.
-    keys = node_keys(max([description.size, *(len(stage.sources) for stage in view.stages)]))
+    keys = keys_for(description)
     hashes, step = np.zeros(points, np.uint64), rows_at_once(view)
     with progress("sample points", points, "point") as bar:
         for first in range(0, points, step):
@@ -79,56 +75,4 @@ def _hash_patterns(view: Slice, s: Floats, keys: np.ndarray, hashes: np.ndarray)
     # The estimate stays as cheap as one forward pass.
     found = states_of_batch(view, inputs, lambda row: (view, s[row : row + 1]), find_grazes=False)
     for index, states in found.items():
-        stage = view.stages[index]
-        input_keys, unit_keys = keys[: len(stage.sources)], keys[stage.nodes]
-        if not isinstance(states, Causes):
-            hashes += states.astype(np.uint64) @ unit_keys
-        elif states.are_prefixes:
-            _hash_prefixes(
-                *sort(np.ascontiguousarray(states.times)), states.last, input_keys, unit_keys, hashes
-            )
-        else:
-            weight, delay = states.neurons.weight, states.neurons.delay
-            delay = np.zeros_like(weight) if delay is None else delay
-            times = np.ascontiguousarray(states.times)
-            _hash_synapses(times, delay, states.last, input_keys * (weight != 0), unit_keys, hashes)
-
-
-@kernel
-def _hash_prefixes(
-    t: Floats,
-    order: np.ndarray,
-    last: Floats,
-    input_keys: np.ndarray,
-    unit_keys: np.ndarray,
-    hashes: np.ndarray,
-) -> None:
-    inputs = t.shape[1]
-    prefixes = np.zeros(inputs + 1, np.uint64)
-    for b, ordered in enumerate(t):
-        for k in range(inputs):
-            prefixes[k + 1] = prefixes[k] + input_keys[order[b, k]]
-        for j in range(last.shape[1]):
-            low, size = np.uintp(0), np.uintp(inputs)
-            while size > 1:
-                half = size >> np.uintp(1)
-                low += half * np.uintp(ordered[low + half] <= last[b, j])
-                size -= half
-            hashes[b] += state_hash(unit_keys[j], prefixes[low + np.uintp(ordered[low] <= last[b, j])])
-
-
-@kernel
-def _hash_synapses(
-    t: Floats,
-    delay: Floats,
-    last: Floats,
-    synapse_keys: np.ndarray,
-    unit_keys: np.ndarray,
-    hashes: np.ndarray,
-) -> None:
-    for j in range(len(delay)):
-        for b in range(len(t)):
-            members, limit = np.uint64(0), last[b, j]
-            for i in range(t.shape[1]):
-                members += synapse_keys[j, i] if t[b, i] + delay[j, i] <= limit else np.uint64(0)
-            hashes[b] += state_hash(unit_keys[j], members)
+        add_state_hashes(view.stages[index], states, keys, hashes)

@@ -1,23 +1,33 @@
-"""How many regions lie around each of a batch of samples."""
+"""`local_counts` finds how many regions lie around each of a batch of samples."""
 
 import math
-import operator
+import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
+import torch
 
-from firstspike._graph.description import CoordinateSystem
+from firstspike._graph.description import CoordinateSystem, Description
+from firstspike._runtime.threads import run_together
 from firstspike._support.arrays import Floats, Indices, Mask
 from firstspike._support.coercion import as_array
 from firstspike._support.progress import progress
 from firstspike.regions._arguments import network_at, point
+from firstspike.regions._engines.driver import Report, Team
+from firstspike.regions._limits import limits_for, whole_number
 from firstspike.regions._line.functions import line
 from firstspike.regions._local.input_ranges import InputRanges, input_ranges
-from firstspike.regions._plane.functions import plane_count
+from firstspike.regions._plane.count import count_of
+from firstspike.regions._plane.frames import frame
+from firstspike.regions._plane.search import PlaneSearch
 
 _TO_SPARE = 1.01
 """A corner must not touch the end of a range, where a boundary lies."""
+_SAMPLES_A_THREAD = 4
+"""With fewer samples for each thread, all threads work on one square at a time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +65,8 @@ def local_counts(
     Args:
         network: A piecewise-linear module in eval mode.
         samples: A batch of inputs. An input that is `+inf` in a sample stays silent around it.
-        radius: Half the square's side, as a Euclidean length in the inputs.
+        radius: Half the square's side, as a Euclidean length in the inputs. The count and its cost grow
+            with the square of the radius.
         dimensions: Give 1 for a segment in place of the square, which is far cheaper.
         seed: The seed and a sample's place in the batch decide its directions, so that networks and epochs
             can be compared on the same squares.
@@ -76,8 +87,7 @@ def local_counts(
         raise ValueError(f"radius must be finite and above zero, not {radius}")
     if dimensions not in (1, 2):
         raise ValueError(f"dimensions must be 1 or 2, not {dimensions}")
-    if not hasattr(seed, "__index__") or operator.index(seed) < 0:
-        raise ValueError(f"seed must be a whole number from 0 up, not {seed}")
+    seed = whole_number("seed", seed, 0)
     description = network_at(network, "a sample", batch[0], coordinates=coordinates)
     points, ranges = [], input_ranges(description)
     for k, given in enumerate(batch):
@@ -85,26 +95,59 @@ def local_counts(
         description.check_within(points[-1], f"sample {k}")
     squares = [_square(x, ranges, radius, int(dimensions), seed, k) for k, x in enumerate(points)]
     centres, directions = map(np.array, zip(*squares, strict=True))
-    counts, box = [], [[-radius, radius]] * 2
-    with progress("local counts", len(centres), "sample") as bar:
-        for k, (x, (u, *v)) in enumerate(zip(centres, directions, strict=True)):
+    return LocalCounts(
+        _count_all(description, centres, directions, radius), float(radius), directions, centres
+    )
+
+
+@dataclass(eq=False)
+class _SquareSearch(PlaneSearch):
+    """The search of one square among many. It takes one thread, and ends early once `stop` is set."""
+
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    uses_threads = False
+
+    @property
+    def starts_slowly(self) -> bool:
+        # Most squares are done in less time than an estimate takes.
+        return False
+
+    def reports(self, team: Team, wanted: tuple[str, ...]) -> Iterator[Report]:
+        return takewhile(lambda _: not self.stop.is_set(), super().reports(team, wanted))
+
+
+def _count_all(description: Description, centres: Floats, directions: Floats, radius: float) -> Indices:
+    counts, numbers, stop = np.zeros(len(centres), np.int64), iter(range(len(centres))), threading.Event()
+    limits, threads = limits_for(description, "plane count"), torch.get_num_threads()
+    is_shared = directions.shape[1] == 2 and len(centres) >= _SAMPLES_A_THREAD * threads
+
+    def count(x: Floats, u: Floats, v: Floats | None = None) -> int:
+        if v is None:
+            return line(
+                description, x - radius * u, x + radius * u, coordinates=description.coordinates
+            ).count
+        job = description, limits, False, frame(description.inputs, x, u, v, [[-radius, radius]] * 2)
+        return count_of(_SquareSearch(*job, stop=stop) if is_shared else PlaneSearch(*job)).count
+
+    def work(_: int) -> None:
+        # The interpreter's lock gives each number to one thread.
+        for k in takewhile(lambda _: not stop.is_set(), numbers):
             try:
-                if v:
-                    counts.append(plane_count(description, x, u, v[0], box, coordinates=coordinates).count)
-                else:
-                    counts.append(
-                        line(description, x - radius * u, x + radius * u, coordinates=coordinates).count
-                    )
+                counts[k] = count(centres[k], *directions[k])
             except ValueError as error:
                 raise ValueError(f"within a radius of {radius:g} of sample {k}: {error}") from None
             bar.update()
-    return LocalCounts(np.array(counts), float(radius), directions, centres)
+
+    with progress("local counts", len(centres), "sample") as bar:
+        run_together(work, range(threads if is_shared else 1), stop.set)
+    return counts
 
 
 def _square(
     x: Floats, ranges: InputRanges, radius: float, dimensions: int, seed: int, number: int
 ) -> tuple[Floats, Floats]:
-    """The centre and the directions of a square about one sample, within the ranges of the inputs."""
+    """Choose the centre and the directions of a square about one sample, within the ranges of the inputs."""
     drawn = np.random.default_rng([seed, number]).normal(size=(dimensions, len(x)))
     spikes = ~ranges.is_silent(x)
     if spikes.sum() < dimensions:
@@ -131,7 +174,7 @@ def _square(
 
 
 def _spanning(drawn: Floats, moves: Mask, radius: float) -> tuple[Floats, Floats]:
-    """Orthonormal directions among the inputs that move, and a little more than the square moves each."""
+    """Find orthonormal directions among the inputs that move, and a bit more than the square moves each."""
     directions = np.zeros_like(drawn)
     directions[:, moves] = np.linalg.qr(drawn[:, moves].T)[0].T
     return directions, _TO_SPARE * radius * abs(directions).sum(0)
