@@ -29,7 +29,8 @@ class Outline:
 
     def __init__(self, cuts: Floats, outputs: int) -> None:
         self.cuts, self.outputs = cuts, outputs
-        self.first, self.low, self.high, self.last = np.full((4, len(cuts) - 1, outputs), np.nan)
+        unknown: Floats = np.full((4, len(cuts) - 1, outputs), np.nan)
+        self.first, self.low, self.high, self.last = unknown
 
     def add(self, cells: Cells) -> None:
         lows, end = cells.vertices[::2, 0], cells.vertices[-1, 0]

@@ -29,7 +29,7 @@ _FULL_MAP = 24
 class Census(NamedTuple):
     """The number of regions on a plane, and how they are spread over rectangles that fill its box."""
 
-    count: int
+    count: int  # type: ignore[assignment]
     interval: tuple[int, int]
     is_estimate: bool
     searched: int

@@ -137,5 +137,5 @@ def _mark_inputs(searcher: Searcher, stage: Any, weights: np.ndarray, threshold:
     for i in range(np.uintp(stage.inputs)):
         marks[i] = DROPPED
     for rank in range(end):
-        i = np.uintp(ranking.order[np.uintp(rank)])
+        i = np.uintp(ranking.order[np.uintp(rank)])  # type: ignore[assignment]
         marks[i] = FOLDED if is_folded(ranking, window, heard[0], rank) else UNDECIDED

@@ -72,7 +72,7 @@ def _update_hinges(program: Program, walk: Walk, k: int, tile: int, lanes: int) 
     )
     size = load(rows[SIZE], tile) + load(program.level_sizes, stage.first_node + tile)
     now, tolerance = value - stage.knot + slope * walk.position[0].s, (size + abs(stage.knot)) * ROUNDING
-    lanes &= ~np.intp(bits_where_less(tolerance, load(rows[SIDE], tile) * now))
+    lanes &= ~np.intp(bits_where_less(tolerance, load(rows[SIDE], tile) * now))  # type: ignore[assignment]
     while lanes:
         lane, lanes = pop_lane(lanes)
         _decide_hinge(program, walk, k, tile + lane)

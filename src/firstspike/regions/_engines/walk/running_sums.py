@@ -199,4 +199,4 @@ def _add_to_tile(walk: Walk, stage: Any, k: int, tile: int, listed: int) -> int:
     renew_expiry(rows, tile)
     is_near = where_less(reach, np.inf, reach, -1)
     store(rows[DUE], tile, where_less(is_near, first_rank, load(rows[DUE], tile), 0))
-    return np.intp(bits_where_less(0, moved))
+    return np.intp(bits_where_less(0, moved))  # type: ignore[return-value]

@@ -129,7 +129,7 @@ def _update_stages(program: Program, walk: Walk, may_wait: bool) -> tuple[float,
             soonest = min(soonest, walk.group_due[group])
             continue
         first, group_due = np.intp(group) * LANES, np.inf
-        for k in range(first, min(first + LANES, len(program.stages))):
+        for k in range(first, min(first + LANES, len(program.stages))):  # type: ignore[call-overload]
             status = walk.statuses[np.uintp(k)]
             is_changed = status.changes > 0 or status.is_behind != 0
             if status.can_wait:
