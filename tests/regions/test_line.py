@@ -67,8 +67,9 @@ def test_screening_signed_neurons_finds_what_solving_each_does(seed, coarse, pru
         weight = np.round(weight * 2) / 2 if coarse else weight.astype(dtype).astype(np.float64)
         layers.append(Spike(weight, rng.integers(1, 4, units) / 2, None, deadline))
     network, ends = Description(24, tuple(layers)), random_points(seed, 2, 24, coarse)
-    found = fs.regions.line(network, *ends)
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(wiring, "_WORTH_TRACKING", math.inf)
+        found = fs.regions.line(network, *ends)
         patch.setattr(wiring, "_SWAPS_FOR_A_VISIT", 0)
         assert_same_line(found, fs.regions.line(network, *ends))
     assert found.count > 20

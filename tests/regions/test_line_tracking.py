@@ -1,6 +1,5 @@
-"""Tracked signed stages against rational arithmetic, and against solving each neuron at each change."""
+"""Tracked signed stages against rational arithmetic, and against the screen."""
 
-import math
 from contextlib import contextmanager
 from itertools import pairwise
 
@@ -16,16 +15,15 @@ from torch import nn
 import firstspike as fs
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Spike
-from firstspike.regions._engines.walk import wiring
-from firstspike.regions._engines.walk.state import BY_TRACKING
+from firstspike.regions._engines.walk import steps, wiring
+from firstspike.regions._engines.walk.state import BY_SCREENING, BY_TRACKING
 
 
 @contextmanager
 def tracking(everywhere):
-    """Every signed stage without delays is tracked, whatever its weights, or else none is."""
+    """Every signed stage without delays is tracked, whatever its weights, or else each is screened."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(wiring, "_WORTH_TRACKING", 0 if everywhere else math.inf)
-        patch.setattr(wiring, "_STEADY_RISE", -1e9)
+        patch.setattr(wiring, "_signed_method", lambda *_: BY_TRACKING if everywhere else BY_SCREENING)
         yield
 
 
@@ -84,6 +82,19 @@ def test_wide_chains_agree_with_the_screen(seed, coarse, pruned, deadline, sprea
     with tracking(everywhere=False):
         assert_same_line(found, fs.regions.line(network, *ends))
     assert found.count > 20
+
+
+@pytest.mark.parametrize("extra_inputs", [0, 30])
+def test_a_stage_with_tiny_thresholds_is_handed_to_the_screen(monkeypatch, extra_inputs):
+    rng, walks = np.random.default_rng(extra_inputs), []
+    inputs, ends = 64 + extra_inputs, random_points(1, 2, 64 + extra_inputs)
+    network = Description(inputs, (Spike(rng.normal(size=(70, inputs)), np.full(70, 1e-4)),))
+    monkeypatch.setattr(steps, "begin", lambda *given: walks.append(wiring.begin(*given)) or walks[-1])
+    found = fs.regions.line(network, *ends)
+    assert tracked_stages(found) == 1
+    assert walks[0].statuses["method"].tolist() == [BY_SCREENING]
+    with tracking(everywhere=False):
+        assert_same_line(found, fs.regions.line(network, *ends))
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -169,6 +169,8 @@ class _Assembly:
     def _add_rows(self, matrix: Floats, length: int | None = None) -> int:
         block = np.zeros((len(matrix), length or padded(matrix.shape[1])))
         block[:, : matrix.shape[1]] = matrix
+        # Narrow rows before these must not make each load of a tile straddle two cache lines.
+        self.numbers.add(np.zeros(padded(self.numbers.size) - self.numbers.size))
         return self.numbers.add(block)
 
     def _add_once(self, *arrays: Floats, by_input: bool = False) -> int:

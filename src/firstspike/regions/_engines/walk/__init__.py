@@ -10,9 +10,12 @@ A step that changes the pattern is an *event*. Its *spread* is how far rounding 
 line. A tie that float64 cannot be trusted with is a *doubt*, as `ties` defines it. A *tile* is the 16 values
 that one SIMD operation handles.
 
-- `steps` holds the loop, `state` and `rows` what it keeps, and `precision` keeps the sizes tight.
-- `linear` and `kinks` update weighted sums, hinges and maxima.
+- `steps` holds the loop. `state` and `rows` say what it keeps, and `wiring` sets that up.
+- `changes` passes new forms on, and `precision` keeps their sizes tight.
+- `linear` and `bundles` update weighted sums, and `kinks` updates hinges and maxima.
 - `positive` updates neurons whose spikes cannot jump, helped by `crossings` and `waiting`.
-- `signed` updates all other neurons, helped by `arrivals`, `screen`, `slots` and `skipping`.
+- `signed` solves any other neuron from its sorted `arrivals`. Two methods spare it most of that work.
+  `tracking` follows single crossings in wide stages, with `swaps`, `running_sums` and `certificates`.
+  `screen` tests all neurons of a stage at once, with `slots` and `skipping`.
 - `pieces` turns the events into the pieces of the line, and walks the stretches in doubt again.
 """

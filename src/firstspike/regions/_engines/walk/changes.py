@@ -9,24 +9,28 @@ from typing import Any
 import numpy as np
 
 from firstspike._runtime.compiled import subroutine
+from firstspike._runtime.short_loops import inlined_subroutine
 from firstspike._runtime.simd import bits_where_less, full, load, lowest_bit, store, where_equal, where_less
 from firstspike._runtime.simd_layout import store_first
 from firstspike._support.arrays import Indices
 from firstspike.regions._engines.program import CONSTANT, CONSTANT_SIZE, LANES, X_SLOPE, Program
 from firstspike.regions._engines.walk.rows import (
     CHANGED,
-    IS_READ_WHOLE,
     MARKS,
     SIZE,
     SLOPE,
     SLOPE_CHANGE,
+    TILE_READ_AT,
+    TILE_READER,
     VALUE,
     VALUE_CHANGE,
 )
 from firstspike.regions._engines.walk.state import BY_CROSSINGS, Walk, stage_lists, stage_rows
 
-_MARKS_IN_A_WORD = 64
+MARKS_IN_A_WORD = 64
 _ALL_LANES = (1 << LANES) - 1
+_MOST_TILE_READERS, _NOT_WHOLE = 4, -1
+"""A tile's entries in `TILE_READER` end at a zero, since the first stage reads no units."""
 
 
 @subroutine
@@ -44,7 +48,7 @@ def tile_number(first: int) -> np.uintp:
 
 @subroutine
 def _word_and_bit(i: int) -> tuple[np.uintp, int]:
-    return np.uintp(i) // np.uintp(_MARKS_IN_A_WORD), i & (_MARKS_IN_A_WORD - 1)
+    return np.uintp(i) // np.uintp(MARKS_IN_A_WORD), i & (MARKS_IN_A_WORD - 1)
 
 
 @subroutine
@@ -52,6 +56,12 @@ def mark(marks: Indices, first: int, lanes: int) -> None:
     """Mark the inputs from `first` on whose bits are set in `lanes`. They must lie in one tile."""
     word, bit = _word_and_bit(first)
     marks[word] |= lanes << bit
+
+
+@subroutine
+def unmark_tile(marks: Indices, tile: int) -> None:
+    word, bit = _word_and_bit(tile)
+    marks[word] &= ~(_ALL_LANES << bit)
 
 
 @subroutine
@@ -67,7 +77,7 @@ def next_marked_tile(marks: Indices, tile: int, inputs: int) -> int:
         word, bit = _word_and_bit(tile)
         if marks[word] >> bit:
             return tile + (lowest_bit(np.uint64(marks[word] >> bit)) & -LANES)
-        tile += _MARKS_IN_A_WORD - bit
+        tile += MARKS_IN_A_WORD - bit
     return tile
 
 
@@ -79,7 +89,7 @@ def mark_all(marks: Indices, inputs: int) -> None:
 
 @subroutine
 def clear_marks(marks: Indices, inputs: int) -> None:
-    for word in range(np.uintp(inputs // _MARKS_IN_A_WORD + 1)):
+    for word in range(np.uintp(inputs // MARKS_IN_A_WORD + 1)):
         marks[word] = 0
 
 
@@ -112,22 +122,23 @@ def publish(walk: Walk, number: int, value: float, slope: float, size: float) ->
         wake(walk, k, 1)
 
 
-@subroutine
+@inlined_subroutine
 def publish_tile(program: Program, walk: Walk, k: int, tile: int, value: Any, slope: Any, size: Any) -> None:
     """Publish a tile of a stage's units. Its readers take it as a whole if they have it as a tile too."""
-    stage, is_read_whole = program.stages[np.uintp(k)], stage_lists(walk, k)[IS_READ_WHOLE]
-    first, count, forms = stage.first_node + tile, min(stage.units - tile, LANES), walk.forms
+    stage, lists, forms = program.stages[np.uintp(k)], stage_lists(walk, k), walk.forms
+    first, entries = stage.first_node + tile, np.intp(tile_number(tile)) * _MOST_TILE_READERS
     if not walk.position[0].started:
-        is_read_whole[tile // LANES] = count == LANES and _is_read_whole(walk, first)
-    for row, lanes in (CONSTANT, value), (X_SLOPE, slope), (CONSTANT_SIZE, size):
-        store_first(forms, row * forms.shape[1] + first, count, lanes)
-    if not is_read_whole[tile_number(tile)]:
-        for node in range(first, first + count):
-            publish(walk, node, forms[CONSTANT, node], forms[X_SLOPE, node], forms[CONSTANT_SIZE, node])
+        _find_tile_readers(program, walk, k, tile)
+    if lists[TILE_READER, np.uintp(entries)] == _NOT_WHOLE:
+        _publish_each(walk, first, min(stage.units - tile, LANES), value, slope, size)
         return
-    head = walk.nodes[np.uintp(first)]
-    for reader in range(np.uintp(head.first_reader), np.uintp(head.end_reader)):
-        later, i = walk.readers[reader, 0], walk.readers[reader, 1]
+    store(forms[CONSTANT], first, value)
+    store(forms[X_SLOPE], first, slope)
+    store(forms[CONSTANT_SIZE], first, size)
+    for entry in range(np.uintp(entries), np.uintp(entries + _MOST_TILE_READERS)):
+        later, i = lists[TILE_READER, entry], lists[TILE_READ_AT, entry]
+        if not later:
+            break
         rows = stage_rows(walk, later)
         differs = where_equal(value, load(rows[VALUE], i), where_equal(slope, load(rows[SLOPE], i), 0, 1), 1)
         differs = differs if walk.position[0].started else full(rows, 1)
@@ -138,6 +149,32 @@ def publish_tile(program: Program, walk: Walk, k: int, tile: int, value: Any, sl
             store(rows[SIZE], i, where_less(0, differs, size, load(rows[SIZE], i)))
             mark(stage_lists(walk, later)[MARKS], i, np.intp(changed))
             wake(walk, later, LANES)
+
+
+@subroutine
+def _publish_each(walk: Walk, first: int, count: int, value: Any, slope: Any, size: Any) -> None:
+    forms = walk.forms
+    for row, lanes in (CONSTANT, value), (X_SLOPE, slope), (CONSTANT_SIZE, size):
+        store_first(forms, row * forms.shape[1] + first, count, lanes)
+    for node in range(first, first + count):
+        publish(walk, node, forms[CONSTANT, node], forms[X_SLOPE, node], forms[CONSTANT_SIZE, node])
+
+
+@subroutine
+def _find_tile_readers(program: Program, walk: Walk, k: int, tile: int) -> None:
+    """Copy the readers of a tile of units into its stage's lists, where they take few cache lines."""
+    stage, lists, entry = program.stages[k], stage_lists(walk, k), tile // LANES * _MOST_TILE_READERS
+    head = walk.nodes[stage.first_node + tile]
+    is_few = head.end_reader - head.first_reader <= _MOST_TILE_READERS
+    if not (is_few and tile + LANES <= stage.units and _is_read_whole(walk, stage.first_node + tile)):
+        lists[TILE_READER, entry] = _NOT_WHOLE
+        return
+    for reader in range(head.first_reader, head.end_reader):
+        lists[TILE_READER, entry], lists[TILE_READ_AT, entry] = (
+            walk.readers[reader, 0],
+            walk.readers[reader, 1],
+        )
+        entry += 1
 
 
 @subroutine

@@ -26,17 +26,15 @@ from firstspike._runtime.simd import (
 )
 from firstspike._support.arrays import Floats
 from firstspike.regions._engines.program import CONSTANT, LANES, NARROWEST_TILE, X_SLOPE, Program
-from firstspike.regions._engines.walk.bundles import add_bundle, add_one_to_one, find_bundles
+from firstspike.regions._engines.walk.bundles import add_bundles, add_one_to_one, find_bundles, list_bundles
 from firstspike.regions._engines.walk.changes import (
-    marked_lanes,
     next_marked_tile,
     pop_lane,
     publish_tile,
     tile_number,
+    unmark_tile,
 )
 from firstspike.regions._engines.walk.rows import (
-    BUNDLE,
-    CHANGED,
     FIRST_UNIT_FED,
     KNOWN_SLOPE,
     KNOWN_VALUE,
@@ -44,12 +42,10 @@ from firstspike.regions._engines.walk.rows import (
     PRESENT_SQUARES,
     SIZE,
     SLOPE,
-    SLOPE_CHANGE,
     SQUARE_SUM,
     SUMMED_SIZE,
     TILE_UPDATES,
     VALUE,
-    VALUE_CHANGE,
 )
 from firstspike.regions._engines.walk.state import REFRESH_AFTER, Walk, stage_lists, stage_rows
 
@@ -86,33 +82,27 @@ def update_linear(program: Program, walk: Walk, k: int) -> None:
 def _add_changes(program: Program, walk: Walk, k: int) -> tuple[int, int]:
     """Add the weighted changes of the inputs to `walk.pending`, and return the range of units they reach."""
     stage, rows, lists = program.stages[k], stage_rows(walk, k), stage_lists(walk, k)
-    marks, bundles, reached = lists[MARKS], lists[BUNDLE], (stage.units, 0)
-    listed, bundle, tile = np.uintp(0), -1, next_marked_tile(marks, 0, stage.inputs)
+    marks, low, high = lists[MARKS], stage.units, 0
+    tile = next_marked_tile(marks, 0, stage.inputs)
     while tile < stage.inputs:
         size, summed = load(rows[SIZE], tile), load(rows[SUMMED_SIZE], tile)
         resized = np.intp(bits_where_less(summed, size) | bits_where_less(size * _SHRINKAGE, summed))
         while resized:
             lane, resized = pop_lane(resized)
             _resize(program, stage, rows, tile + lane)
-        lanes = marked_lanes(marks, tile)
+        value, slope = load(rows[VALUE], tile), load(rows[SLOPE], tile)
+        store(walk.input_changes[0], tile, value - load(rows[KNOWN_VALUE], tile))
+        store(walk.input_changes[1], tile, slope - load(rows[KNOWN_SLOPE], tile))
+        store(rows[KNOWN_VALUE], tile, value)
+        store(rows[KNOWN_SLOPE], tile, slope)
         unit = lists[FIRST_UNIT_FED, tile_number(tile)]
         if unit >= 0:
             add_one_to_one(walk, rows, tile, unit)
-            reached, lanes = (min(reached[0], unit), max(reached[1], unit + LANES)), 0
-        while lanes:
-            lane, lanes = pop_lane(lanes)
-            i = np.uintp(tile + lane)
-            if bundles[i] != bundle:
-                reached = add_bundle(program, walk, k, bundle, listed, reached)
-                listed, bundle = np.uintp(0), bundles[i]
-            lists[CHANGED, listed] = i
-            rows[VALUE_CHANGE, listed] = rows[VALUE, i] - rows[KNOWN_VALUE, i]
-            rows[SLOPE_CHANGE, listed] = rows[SLOPE, i] - rows[KNOWN_SLOPE, i]
-            listed += np.uintp(1)
-        store(rows[KNOWN_VALUE], tile, load(rows[VALUE], tile))
-        store(rows[KNOWN_SLOPE], tile, load(rows[SLOPE], tile))
+            unmark_tile(marks, tile)
+            low, high = min(low, unit), max(high, unit + LANES)
         tile = next_marked_tile(marks, tile + LANES, stage.inputs)
-    return add_bundle(program, walk, k, bundle, listed, reached)
+    reached = add_bundles(program, walk, k, list_bundles(program, walk, k))
+    return min(low, reached[0]), max(high, reached[1])
 
 
 @subroutine

@@ -71,6 +71,7 @@ from firstspike.regions._engines.walk.rows import (
     WEIGHT_SUM,
 )
 from firstspike.regions._engines.walk.state import (
+    BY_CROSSINGS,
     REFRESH_AFTER,
     Walk,
     check_tie,
@@ -138,6 +139,7 @@ def update_positive(program: Program, walk: Walk, k: int, next_upstream: float) 
 def _publish_all(walk: Walk, k: int, units: int, first_node: int) -> None:
     """Publish all units of a chained stage at once. A silent neuron keeps the form that it has."""
     rows, reader, changed = stage_rows(walk, k), stage_rows(walk, k + 1), stage_lists(walk, k + 1)[CHANGED]
+    is_listed = walk.statuses[k + 1].method == BY_CROSSINGS
     for j in range(0, units, LANES):
         weight = load(rows[WEIGHT_SUM], j)
         inverse, was, was_rising = 1 / weight, load(reader[VALUE], j), load(reader[SLOPE], j)
@@ -149,15 +151,18 @@ def _publish_all(walk: Walk, k: int, units: int, first_node: int) -> None:
         store(reader[VALUE], j, value)
         store(reader[SLOPE], j, slope)
         store(reader[SIZE], j, where_less(0, weight, size, load(reader[SIZE], j)))
-        store(reader[VALUE_CHANGE], j, where_less(0, weight, value - was, 0))
-        store(reader[SLOPE_CHANGE], j, slope - was_rising)
+        if is_listed:
+            store(reader[VALUE_CHANGE], j, where_less(0, weight, value - was, 0))
+            store(reader[SLOPE_CHANGE], j, slope - was_rising)
         store(rows[MOVED], j, full(rows, 0))
         for row, lanes in (CONSTANT, value), (X_SLOPE, slope), (CONSTANT_SIZE, size):
             place = row * walk.forms.shape[1] + first_node + j
             store(walk.forms, place, where_less(0, weight, lanes, load(walk.forms, place)))
-    for j in range(units):
-        changed[j] = j
-    mark_all(stage_lists(walk, k + 1)[MARKS], units)
+    if is_listed:
+        for j in range(units):
+            changed[j] = j
+    else:
+        mark_all(stage_lists(walk, k + 1)[MARKS], units)
     wake(walk, k + 1, units)
 
 

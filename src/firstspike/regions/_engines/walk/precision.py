@@ -27,8 +27,8 @@ from firstspike.regions._engines.walk.state import BY_CROSSINGS, BY_SCREENING, W
 
 _HARMLESS_SIZE = 2.0**26
 """A size is fine enough for a lazily measured stage if it is below this many of that stage's scales."""
-_FEW_INPUTS = 64
-"""The mean magnitude of the inputs is renewed once all but this many of them could have changed."""
+_CHANGES_FOR_A_MEAN, _FEW_INPUTS = 8, 64
+"""The mean magnitude of many inputs is renewed only after about this many changes for each of them."""
 
 
 @subroutine
@@ -55,7 +55,7 @@ def check_inputs(program: Program, walk: Walk, k: int) -> None:
     # Some stages are told of their changes in bulk, without marks.
     checks_all = status.method in (BY_CROSSINGS, BY_SCREENING) or not walk.position[0].started
     status.changes_since_mean += status.changes
-    if checks_all or status.changes_since_mean + _FEW_INPUTS >= stage.inputs:
+    if checks_all or status.changes_since_mean > _CHANGES_FOR_A_MEAN * (stage.inputs - _FEW_INPUTS):
         magnitudes = full(rows, 0)
         for tile in range(0, stage.inputs, LANES):
             magnitude = where_less(

@@ -9,9 +9,6 @@ that its kind needs.
     VALUE,
     SLOPE,
     SIZE,
-    # Linear, positive and tracked stages, beside each entry of `CHANGED`: the change of its form.
-    VALUE_CHANGE,
-    SLOPE_CHANGE,
     # All but linear stages, by unit or slot: the position at which it must be looked at next.
     DUE,
     # Hinges and maxima, by tile: the earliest of its `DUE`.
@@ -19,30 +16,33 @@ that its kind needs.
     # Hinges, by unit: 1 if it is on and −1 if not, and the factor on its input.
     SIDE,
     FACTOR,
-    # Spiking stages, by unit or slot: the neuron's drain in exponential coordinates.
-    DRAIN,
-    # Linear and positive stages, by input: the size that it had when it entered the running sums.
+    # Linear stages and those that can wait, by input: the form that the running sums have taken in.
+    KNOWN_VALUE,
+    KNOWN_SLOPE,
+    # Linear and positive stages, by input: the size that it has in the running sums.
     SUMMED_SIZE,
-    # Positive and tracked stages, by unit: the running sums over its causal inputs.
-    VALUE_SUM,
-    SLOPE_SUM,
-    SIZE_SUM,
-    WEIGHT_SUM,
     # Linear and tracked stages, by unit: the sum of the squares of the weighted sizes.
     SQUARE_SUM,
     # Linear stages, by unit: `SQUARE_SUM` without the terms that have come and gone.
     PRESENT_SQUARES,
     # Linear stages, by input: its weight, if its tile feeds a tile of units one to one.
     ONLY_WEIGHT,
+    # Positive and tracked stages, beside each entry of `CHANGED`: the change of its form.
+    VALUE_CHANGE,
+    SLOPE_CHANGE,
+    # Spiking stages, by unit or slot: the neuron's drain in exponential coordinates.
+    DRAIN,
+    # Positive and tracked stages, by unit: the running sums over its causal inputs.
+    VALUE_SUM,
+    SLOPE_SUM,
+    SIZE_SUM,
+    WEIGHT_SUM,
     # Positive stages, by input: the numbers 0, 1, 2, ... as floats.
     INPUT_NUMBER,
     # Positive stages, by unit: its margin, how fast that can shrink, and 1 if it has a new form to publish.
     MARGIN,
     SPEED,
     MOVED,
-    # Linear stages and those that can wait, by input: the form that the running sums have taken in.
-    KNOWN_VALUE,
-    KNOWN_SLOPE,
     # Signed stages, by rank: the form and size of that arrival.
     SORTED_VALUE,
     SORTED_SLOPE,
@@ -87,16 +87,19 @@ that its kind needs.
     SOLVED_UNTIL,
     ROW_COUNT,
 ) = range(54)
+KINK_ROW_COUNT, LINEAR_ROW_COUNT = FACTOR + 1, ONLY_WEIGHT + 1
+"""Stages without neurons can be very large, so their matrices end after the last row that they need."""
 
 (
-    # Linear, positive and tracked stages: a list of inputs that have changed.
+    # Positive and tracked stages: a list of inputs that have changed.
     CHANGED,
     # All but positive stages: one bit for each input, which is set if it has changed since the stage ran.
     MARKS,
-    # Linear stages and hinges, by tile of units: whether each reader has it as one tile of inputs.
-    IS_READ_WHOLE,
-    # Linear stages, by input: the first input of its bundle.
-    BUNDLE,
+    # Linear stages and hinges, four for each tile of units: the stages that read it whole, and where.
+    TILE_READER,
+    TILE_READ_AT,
+    # Linear stages: one bit for each input, which is set if it begins a bundle.
+    BUNDLE_STARTS,
     # Linear stages, by tile of inputs: the first of the units that it feeds one to one, or −1.
     FIRST_UNIT_FED,
     # Linear stages, by tile of units: the number of updates since it was summed anew.
@@ -108,4 +111,4 @@ that its kind needs.
     # Tracked stages, by input: its rank.
     RANK,
     LIST_COUNT,
-) = range(10)
+) = range(11)

@@ -3,8 +3,8 @@
 A spike can jump there, so a neuron is solved anew from its sorted arrivals. An arrival's *rank* is its place
 in that order, and its *test* compares the potential at that arrival with the threshold. A state holds while
 the potential stays below the threshold at each causal arrival, and reaches it by the next. These tests are
-linear in `s` until two arrivals swap. Where the neurons share their arrivals, `screen` picks out the few
-that must be solved.
+linear in `s` until two arrivals swap. Where the neurons share their arrivals, `screen` or `tracking` picks
+out the few that must be solved.
 """
 
 import math

@@ -1,7 +1,7 @@
-"""A screened stage keeps each neuron in a *slot*, which is one lane of a tile.
+"""A screened or tracked stage keeps each neuron in a *slot*, which is one lane of a tile.
 
-A tile is followed only as far as its last causal arrival. So the slots are sorted, to put neurons that hear
-about equally many arrivals into one tile.
+A tile is followed only as far as its last causal arrival. So a screen sorts the slots, to put neurons that
+hear about equally many arrivals into one tile.
 """
 
 from typing import Any

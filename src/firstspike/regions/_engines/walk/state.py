@@ -13,7 +13,7 @@ from firstspike.regions._engines.program import (
     LANES,
 )
 from firstspike.regions._engines.ties import is_doubtful, sign_of
-from firstspike.regions._engines.walk.rows import LIST_COUNT, ROW_COUNT
+from firstspike.regions._engines.walk.rows import LIST_COUNT
 
 Level = tuple[float, float]
 """A level is the constant and the slope of a form."""
@@ -26,8 +26,10 @@ BY_SUMS, BY_KINKS, BY_CROSSINGS, BY_SOLVING, BY_SCREENING, BY_TRACKING = range(6
 
 STATUS = np.dtype(
     [
-        # Where the stage's matrices begin in `Walk.rows` and `Walk.lists`, and the length of their rows.
-        ("first_column", np.int64),
+        # Where the stage's matrices begin in `Walk.rows` and `Walk.lists`, and their shapes.
+        ("rows_at", np.int64),
+        ("lists_at", np.int64),
+        ("row_count", np.int64),
         ("columns", np.int64),
         ("method", np.int64),
         # One more than the last stage that it reads.
@@ -86,6 +88,8 @@ STATUS = np.dtype(
         ("sorts_slots", np.int64),
         # A running mean of the distance from one swap to the next.
         ("swap_interval", np.float64),
+        # What tracking has cost the stage beyond what a screen would have, in passes over one tile.
+        ("extra_passes", np.int64),
         # Whether sizes are measured only where they could change the result.
         ("measures_lazily", np.int64),
     ]
@@ -107,6 +111,17 @@ NODE = np.dtype(
         ("next_input", np.int64),
         ("next_spread", np.float64),
         ("found_at_update", np.int64),
+    ]
+)
+BUNDLE = np.dtype(
+    [
+        # The first input of the bundle, and its marks from that one on.
+        ("first_input", np.int64),
+        ("marks", np.uint64),
+        # That input's runs which are still to be added, and where its weights begin in `Program.numbers`.
+        ("next_run", np.int64),
+        ("end_run", np.int64),
+        ("first_weight", np.int64),
     ]
 )
 POSITION = np.dtype(
@@ -155,8 +170,10 @@ class Walk(NamedTuple):
     forms: Floats
     """The forms of all nodes have the shape `[5, nodes]`, as `noise` reads them."""
     noise: Floats
+    input_changes: Floats
     pending: Floats
-    """While a linear stage is updated, its units' changes in value and in slope gather in these two rows."""
+    """While a linear stage is updated, these hold the changes in value and slope of its inputs and units."""
+    bundles: np.ndarray
     fresh_sums: Floats
     """A tile of a linear stage is summed anew in the middle of these rows of values, slopes and squares."""
     synapses: Floats
@@ -173,14 +190,14 @@ class Walk(NamedTuple):
 def stage_rows(walk: Walk, k: int) -> Floats:
     """Return the matrix of floats that stage `k` keeps."""
     status = walk.statuses[np.uintp(k)]
-    return matrix_at(walk.rows, ROW_COUNT * status.first_column, ROW_COUNT, status.columns)
+    return matrix_at(walk.rows, status.rows_at, status.row_count, status.columns)
 
 
 @view_subroutine
 def stage_lists(walk: Walk, k: int) -> Indices:
     """Return the matrix of integers that stage `k` keeps."""
     status = walk.statuses[np.uintp(k)]
-    return matrix_at(walk.lists, LIST_COUNT * status.first_column, LIST_COUNT, status.columns)
+    return matrix_at(walk.lists, status.lists_at, LIST_COUNT, status.columns)
 
 
 @subroutine

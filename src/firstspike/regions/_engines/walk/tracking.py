@@ -3,7 +3,8 @@
 A signed neuron differs from a positive one only where its potential comes near the threshold before it fires.
 While a certificate rules that out, its state changes only where its spike crosses the arrival before or after
 it. Such a crossing moves one input into or out of the running sums. Whatever is less clear than that, such as
-two crossings at once, a jump or a margin that has run out, goes to `signed.solve`.
+two crossings at once, a jump or a margin that has run out, goes to `signed.solve`. Certificates hardly last
+where thresholds are tiny against the weights, and such a stage is soon handed to the screen.
 
 `swaps` keeps the arrivals in order, `running_sums` keeps the sums, and `certificates` makes the certificates.
 """
@@ -43,12 +44,23 @@ from firstspike.regions._engines.walk.running_sums import (
 )
 from firstspike.regions._engines.walk.signed import prepare_arrivals, solve
 from firstspike.regions._engines.walk.slots import place
-from firstspike.regions._engines.walk.state import Walk, check_tie, is_surely_tied, set_state, stage_rows
+from firstspike.regions._engines.walk.state import (
+    BY_SCREENING,
+    Walk,
+    check_tie,
+    is_surely_tied,
+    set_state,
+    stage_rows,
+)
 from firstspike.regions._engines.walk.swaps import pass_swaps, start_order
 
 _NO_RANK = -1
 _RISING = 2.0**-20
 """A potential clearly rises if its slope is above this share of the magnitudes of all its weights."""
+_PASSES_TO_CERTIFY, _PASSES_TO_SOLVE = 2, 5
+"""Costs are counted in a screen's passes over one tile. It would make one for each tile at each swap."""
+_MOST_EXTRA_PASSES = 64
+"""A stage is handed to the screen once tracking has cost this many more passes for each neuron."""
 
 
 @subroutine
@@ -56,6 +68,8 @@ def update_tracked(program: Program, walk: Walk, k: int) -> float:
     """Take in a stage's changes and swaps, look at the neurons that are due, and return when it is due."""
     stage, status, rows, position = program.stages[k], walk.statuses[k], stage_rows(walk, k), walk.position[0]
     status.swap_spread = 0
+    if status.changes or status.next_swap <= position.s:
+        status.extra_passes -= (stage.units + LANES - 1) // LANES + _PASSES_TO_SOLVE
     restarts = not position.started or (status.changes > 0 and not take_in_changes(program, walk, k))
     if restarts:
         _restart(program, walk, k)
@@ -68,7 +82,18 @@ def update_tracked(program: Program, walk: Walk, k: int) -> float:
             _visit_tile(program, walk, k, tile, restarts)
             due = minimum(load(rows[DUE], tile), load(rows[EXPIRY], tile))
         soonest = minimum(due, soonest)
+    if status.extra_passes > _MOST_EXTRA_PASSES * (stage.units + LANES):
+        _hand_to_screen(program, walk, k)
     return smallest(soonest)
+
+
+@subroutine
+def _hand_to_screen(program: Program, walk: Walk, k: int) -> None:
+    """Have a stage screened from its next visit on, with all that a screen remembers out of date."""
+    stage, status = program.stages[k], walk.statuses[k]
+    status.method, status.no_tie_until, status.screened_until = BY_SCREENING, 0, 0
+    for node in walk.nodes[stage.first_node :][: stage.units]:
+        node.prefix_key = 0
 
 
 @subroutine
@@ -91,6 +116,7 @@ def _visit_tile(program: Program, walk: Walk, k: int, tile: int, restarts: bool)
     unsure = np.intp(bits_where_less(load(rows[EXPIRY], tile), just_after))
     if unsure:
         certify(program, walk, k, tile)
+        status.extra_passes += _PASSES_TO_CERTIFY
         # Solving a neuron makes it safe up to the next swap, however small its margin is.
         unsure &= np.intp(bits_where_less(load(rows[EXPIRY], tile), min(status.next_swap, 1.0)))
     lanes = np.intp(bits_where_less(load(rows[DUE], tile), just_after)) & ~unsure
@@ -109,6 +135,7 @@ def _solve_lanes(program: Program, walk: Walk, k: int, tile: int, lanes: int, re
         lane, left = pop_lane(left)
         j, reach = tile + lane, rows[REACH, tile + lane]
         solve(program, walk, k, j, walk.orders[status.order :][: status.arrived], restarts)
+        status.extra_passes += _PASSES_TO_SOLVE
         has_changed |= rows[REACH, j] != reach or rows[MUST_SOLVE, j] != 0
         rows[SOLVED_UNTIL, j], rows[MUST_SOLVE, j] = rows[DUE, j], 0
     if has_changed:

@@ -25,6 +25,8 @@ from firstspike.regions._engines.program import (
 from firstspike.regions._engines.walk.rows import (
     DRAIN,
     DUE,
+    KINK_ROW_COUNT,
+    LINEAR_ROW_COUNT,
     LIST_COUNT,
     MARGIN,
     REACH,
@@ -34,6 +36,7 @@ from firstspike.regions._engines.walk.rows import (
     VALUE,
 )
 from firstspike.regions._engines.walk.state import (
+    BUNDLE,
     BY_CROSSINGS,
     BY_KINKS,
     BY_SCREENING,
@@ -50,12 +53,12 @@ _SWAPS_FOR_A_VISIT = 8
 """A screen visits every swap of two arrivals. A few neurons with very many inputs are quicker without."""
 _WORTH_TRACKING = 64
 """A stage is tracked only if it has at least this many inputs."""
-_STEADY_RISE = 0.25
-"""A potential mostly rises if the sum of its weights is above this share of their Euclidean length."""
 _COSTLY_TO_MEASURE = 1 << 12
 """In a network with more synapses than this, screened and tracked stages measure sizes lazily."""
 _WORTH_WAITING = 1 << 12
 """The last stages of a positive chain may wait if together they have more synapses than this."""
+_MOST_DENSE_ROWS = 1 << 25
+"""Huge pages make a walk faster, but untouched rows then take memory. So they hold at most this many."""
 
 
 class Wiring(NamedTuple):
@@ -76,9 +79,10 @@ def wiring_of(program: Program) -> Wiring:
     statuses, lengths = np.zeros(len(stages), STATUS), Counter[str]()
     statuses["continuous"] = ~np.logical_or.accumulate((stages["kind"] == SIGNED) | (stages["jumps"] != 0))
     statuses["method"] = np.where(stages["kind"] == LINEAR, BY_SUMS, BY_KINKS)
-    # A block of a linear stage may start anywhere, and so end a tile later.
-    statuses["columns"] = (-(-np.maximum(stages["inputs"], stages["units"]) // LANES) + 2) * LANES
-    statuses["first_column"] = statuses["columns"].cumsum() - statuses["columns"]
+    _lay_out_matrices(stages, statuses, lengths)
+    for k, (first, inputs) in enumerate(stages[["first_source", "inputs"]].tolist()):
+        read = program.sources[first:][:inputs]
+        statuses["end_of_sources"][k] = stages["first_node"].searchsorted(read.max(initial=-1), "right")
     is_heard = _wire_neurons(program, statuses, lengths)
     is_costly = synapses(program) > _COSTLY_TO_MEASURE
     statuses["measures_lazily"] = np.isin(statuses["method"], (BY_SCREENING, BY_TRACKING)) & is_costly
@@ -89,9 +93,6 @@ def wiring_of(program: Program) -> Wiring:
     counts = np.bincount(sources, minlength=len(nodes))
     nodes["end_reader"] = counts.cumsum()
     nodes["first_reader"] = nodes["end_reader"] - counts
-    for k, (first, inputs) in enumerate(stages[["first_source", "inputs"]].tolist()):
-        read = program.sources[first:][:inputs]
-        statuses["end_of_sources"][k] = stages["first_node"].searchsorted(read.max(initial=-1), "right")
     for k in np.flatnonzero(stages["units"][:-1] == stages["inputs"][1:]):
         units = stages["first_node"][k] + np.arange(stages["units"][k])
         read = slice(stages["first_source"][k + 1], stages["first_source"][k + 1] + len(units))
@@ -99,6 +100,15 @@ def wiring_of(program: Program) -> Wiring:
         statuses["chained"][k] = is_read_in_order and counts[units].max() == 1
     statuses["can_wait"] = _able_to_wait(stages, statuses)
     return Wiring(statuses, nodes, pairs[is_heard][sources.argsort(kind="stable")], pairs[~is_heard], lengths)
+
+
+def _lay_out_matrices(stages: np.ndarray, statuses: np.ndarray, lengths: Counter[str]) -> None:
+    # A block of a linear stage may start anywhere, and so end a tile later.
+    columns = statuses["columns"] = (-(-np.maximum(stages["inputs"], stages["units"]) // LANES) + 2) * LANES
+    kinds = [stages["kind"] == LINEAR, stages["kind"] < POSITIVE]
+    statuses["row_count"] = np.select(kinds, [LINEAR_ROW_COUNT, KINK_ROW_COUNT], ROW_COUNT)
+    for name, sizes in ("rows", statuses["row_count"] * columns), ("lists", LIST_COUNT * columns):
+        statuses[f"{name}_at"], lengths[name] = sizes.cumsum() - sizes, int(sizes.sum())
 
 
 def _wire_neurons(program: Program, statuses: np.ndarray, lengths: Counter[str]) -> Mask:
@@ -111,7 +121,8 @@ def _wire_neurons(program: Program, statuses: np.ndarray, lengths: Counter[str])
     is_heard = np.ones(len(program.sources), bool)
     # The positions of a convolution share their weights.
     first_with: dict[int, tuple[Any, Mask]] = {}
-    for stage, status in zip(program.stages, statuses, strict=True):
+    in_bulk = _changed_in_bulk(program.stages, statuses)
+    for stage, status, is_changed_in_bulk in zip(program.stages, statuses, in_bulk, strict=True):
         if stage["kind"] < POSITIVE:
             continue
         units, inputs = stage["units"], stage["inputs"]
@@ -123,7 +134,9 @@ def _wire_neurons(program: Program, statuses: np.ndarray, lengths: Counter[str])
         else:
             status["order"] = reserve("orders", inputs + 1)
             first, columns = first_with.setdefault(stage["weight"], (status, weights.any(0)[:inputs]))
-            status["method"] = _signed_method(stage, weights) if first is status else first["method"]
+            status["method"] = (
+                _signed_method(stage, is_changed_in_bulk) if first is status else first["method"]
+            )
             status["sorts_slots"] = first["sorts_slots"] = first is status
             if status["method"] == BY_TRACKING:
                 status["prefix_weights"] = reserve("prefix_weights", inputs * padded(units) + padded(units))
@@ -139,13 +152,26 @@ def _wire_neurons(program: Program, statuses: np.ndarray, lengths: Counter[str])
     return is_heard
 
 
-def _signed_method(stage: Any, weights: Floats) -> int:
-    """Choose the method for signed neurons that share their arrivals."""
-    if stage["inputs"] >= _WORTH_TRACKING and not stage["drained"]:
-        rises = weights.sum(1) > _STEADY_RISE * np.hypot.reduce(weights, axis=1)
-        if 4 * rises.sum() >= 3 * len(rises):
-            return BY_TRACKING
-    return BY_SCREENING if _SWAPS_FOR_A_VISIT * stage["units"] ** 2 >= stage["inputs"] else BY_SOLVING
+def _changed_in_bulk(stages: np.ndarray, statuses: np.ndarray) -> Mask:
+    """Mark the stages after a dense spiking one that hears spikes. One change there moves most spikes."""
+    source, is_spiking = statuses["end_of_sources"] - 1, stages["kind"] >= POSITIVE
+    hears_spikes = np.logical_or.accumulate(is_spiking)[source] & (source >= 0)
+    return (is_spiking & hears_spikes)[source] & hears_spikes & (stages["units"][source] == stages["inputs"])
+
+
+def _signed_method(stage: Any, is_changed_in_bulk: bool) -> int:
+    """Choose the method for signed neurons that share their arrivals.
+
+    Tracking makes swaps and single changes cheap. A screen is quicker if most inputs change at once.
+    """
+    can_screen = _SWAPS_FOR_A_VISIT * stage["units"] ** 2 >= stage["inputs"]
+    if (
+        stage["inputs"] >= _WORTH_TRACKING
+        and not stage["drained"]
+        and not (can_screen and is_changed_in_bulk)
+    ):
+        return BY_TRACKING
+    return BY_SCREENING if can_screen else BY_SOLVING
 
 
 def _able_to_wait(stages: np.ndarray, statuses: np.ndarray) -> Mask:
@@ -171,10 +197,12 @@ def begin(program: Program, wiring: Wiring, forms: Floats, sizes: Floats) -> Wal
         nodes=wiring.nodes.copy(),
         readers=wiring.readers,
         rows=_starting_rows(program, wiring, by_node[:, : len(forms)]),
-        lists=sparse_zeros(LIST_COUNT * int(columns.sum()), dtype=np.int64),
+        lists=sparse_zeros(lengths["lists"], dtype=np.int64),
         forms=by_node,
         noise=input_noise(program, sizes),
+        input_changes=aligned_zeros(2, int(columns.max())),
         pending=aligned_zeros(2, int(columns.max())),
+        bundles=np.zeros(columns.max(), BUNDLE),
         fresh_sums=aligned_zeros(3, 3 * LANES),
         synapses=aligned_zeros(lengths["synapses"]),
         float32_synapses=aligned_zeros(lengths["float32_synapses"], dtype=np.float32),
@@ -186,19 +214,14 @@ def begin(program: Program, wiring: Wiring, forms: Floats, sizes: Floats) -> Wal
 
 def _starting_rows(program: Program, wiring: Wiring, given: Floats) -> Floats:
     """Lay out the rows of all stages, with the forms that are `given` for the input nodes."""
-    starts, columns = ROW_COUNT * wiring.statuses["first_column"], wiring.statuses["columns"]
-    # The rows that a stage does not touch take no memory.
-    rows = sparse_zeros(ROW_COUNT * int(columns.sum()))
-    for start, length, (kind, first, units) in zip(
-        starts.tolist(),
-        columns.tolist(),
-        program.stages[["kind", "first_node", "units"]].tolist(),
-        strict=True,
-    ):
+    starts, columns = wiring.statuses["rows_at"], wiring.statuses["columns"]
+    length, spiking = wiring.lengths["rows"], program.stages["kind"] >= POSITIVE
+    rows = sparse_zeros(length) if length > _MOST_DENSE_ROWS else aligned_zeros(length)
+    neurons = program.stages[["first_node", "units"]][spiking].tolist()
+    for start, length, (first, units) in zip(starts[spiking], columns[spiking], neurons, strict=True):
         matrix = rows[start:][: ROW_COUNT * length].reshape(ROW_COUNT, length)
-        if kind >= POSITIVE:
-            matrix[(DUE, MARGIN, REACH), : padded(units)] = np.inf
-            matrix[DRAIN, :units] = program.drains[first : first + units]
+        matrix[(DUE, MARGIN, REACH), : padded(units)] = np.inf
+        matrix[DRAIN, :units] = program.drains[first : first + units]
     nodes = wiring.nodes[: given.shape[1]]
     stage_of, input_of = wiring.readers[: nodes["end_reader"][-1]].T
     for row, entry in (VALUE, CONSTANT), (SLOPE, X_SLOPE), (SIZE, CONSTANT_SIZE):
