@@ -11,7 +11,7 @@ import torch
 from scipy.optimize import brentq
 
 import firstspike as fs
-from benchmarks import all_spiking, convolutions, geometry, space, training
+from benchmarks import all_spiking, convolutions, geometry, space, trained_lines, training
 from benchmarks.measure import Pair, extra_megabytes, side_by_side
 from benchmarks.rows import print_rows
 
@@ -95,6 +95,7 @@ ROWS = {
     "deep-signed-line": Row(
         "Line, 8 × 256, Init 4", "sampled", partial(geometry.classifier_line, [256] * 8, True)
     ),
+    "rising-line": Row("Line, signed 256 → 256, rows sum to 1", "sampled", geometry.rising_line),
     "wide-line": Row("Line, 512 → 512", "sampled", geometry.wide_line),
     "plane": Row("Plane, 1 × 32", PROGRAMS, partial(geometry.plane_against_programs, [32])),
     "deep-plane": Row("Plane, 3 × 10", PROGRAMS, partial(geometry.plane_against_programs, [10] * 3)),
@@ -106,6 +107,10 @@ ROWS = {
     "figure": Row("Figure of a plane, 1 × 128", "counting it", geometry.figure_against_counting),
     "lenet-line": Row("Line, LeNet-5", FORWARD, convolutions.lenet_line),
     "resnet-line": Row("Line, ResNet-8", FORWARD, convolutions.resnet_line),
+    "resnet-20-line": Row("Line, trained ResNet-20", FORWARD, trained_lines.resnet_20),
+    "spiking-convolutions-line": Row(
+        "Line, all-spiking convolutions", FORWARD, trained_lines.spiking_convolutions
+    ),
     "resnet-plane": Row("Plane, ResNet-8", FORWARD, convolutions.resnet_plane),
     "acas": Row("Space, ACAS Xu 1_1, property 3", PROGRAMS, space.acas_against_programs),
     "acas-vertices": Row("The same with all vertices", PROGRAMS, partial(space.acas_against_programs, True)),

@@ -55,6 +55,14 @@ def wide_line(width: int = 512) -> Pair:
     return _line_against_sampled(layer, *torch.randn(2, width))
 
 
+def rising_line(width: int = 256) -> Pair:
+    """A bare layer with negative weights whose rows sum to 1, and the thresholds of a new layer."""
+    noise = torch.randn(width, width)
+    weight = (noise - noise.mean(1, keepdim=True)) / width**0.5 + 1 / width
+    layer = fs.SpikeLayer.from_values(weight, torch.empty(width).uniform_(-2, 0).exp(), signed=True)
+    return _line_against_sampled(layer, *torch.randn(2, width))
+
+
 def _line_against_sampled(*arguments: Any) -> Pair:
     exact, sampled = partial(fs.regions.line, *arguments), partial(fs.regions.sampled, *arguments)
     return Pair(exact, sampled, f"{exact().count:,} regions; sampling sees {sampled().count:,}")
