@@ -12,6 +12,8 @@ from firstspike._graph.description import Description
 from firstspike._graph.ops import Affine, Relu, Spike
 from firstspike.network import build
 from firstspike.regions import _limits
+from firstspike.regions._engines.doubt import Doubt
+from firstspike.regions._engines.driver import Report
 from firstspike.regions._plane.search import PlaneSearch, SmallSearch
 from firstspike.regions._sketch import tiles
 from firstspike.regions._sketch.estimate import take_census
@@ -83,6 +85,24 @@ def test_a_tile_that_is_too_full_gives_way_to_a_part_of_it():
     assert expected.cells > 2 * tiles._EXCESS * stratum.target
     estimates = np.concatenate([stratum.estimates(1) for _ in range(50)])
     assert abs(estimates.mean() - expected.share) < 3 * estimates.std() / 10
+
+
+def test_a_large_network_does_not_wait_for_a_doubt(monkeypatch):
+    whole, reports = search_of(*KNOWN["relu"]), SmallSearch.reports
+    whole.limits = whole.limits._replace(settled_cells=100)
+
+    def doubting(search, *arguments):
+        if np.ptp(search.local_box[0]) < 0.1:
+            return reports(search, *arguments)
+        return iter([Report(0, 0, [(0, Doubt("a", np.zeros((0, 3)), np.zeros((0, 2)), np.zeros(2), 1))])])
+
+    monkeypatch.setattr(SmallSearch, "reports", doubting)
+    monkeypatch.setattr(PlaneSearch, "rational_parts", None)
+    stratum = tiles.Stratum(whole, whole.local_box / 4, 10**4, np.random.default_rng(0))
+    estimates = np.concatenate([stratum.estimates(1) for _ in range(30)])
+    monkeypatch.undo()
+    expected = tiles.count_tile(SmallSearch.within(whole, stratum.box, 10**6)).share
+    assert 0 < abs(estimates.mean() - expected) < 3 * estimates.std() / math.sqrt(len(estimates))
 
 
 def test_the_seed_decides_and_the_threads_do_not():

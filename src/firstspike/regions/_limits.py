@@ -45,7 +45,7 @@ PIXELS = 4096
 """A survey's picture has at most this many pixels on each side."""
 INTERVALS = 100_000_000
 """`sampled` divides a line into at most this many intervals."""
-SKETCH_WORK, SKETCH_CELLS = 2**40, (2**12, 2**18)
+SKETCH_WORK, SKETCH_CELLS = 2**40, (2**12, 2**20)
 """A sketch searches this many cells times the `cost_of_a_cell`, but keeps the cells within this range."""
 SKETCH_SYNAPSES, SKETCH_PASSES = 2**37, (2**11, 2**15)
 """A sketch's forward passes go through this many synapses in all, but their number stays in this range."""

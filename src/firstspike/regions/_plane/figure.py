@@ -72,7 +72,7 @@ def partition_figure(
     width = _PANEL_INCHES / max(1, tallest) ** 0.5
     maps = sum(isinstance(plane, PlaneSketch) and plane.density is not None for plane in panels.values())
     margins = (1.6 if color == "size" else 0.8) * len(panels) + 1.6 * maps
-    size = width * (len(panels) + maps) + margins, width * tallest + 1.2
+    size = width * (len(panels) + maps) + margins, width * tallest + 1.2 + 0.3 * bool(maps)
     figure = NotebookFigure(figsize=size, layout="constrained")
     row = iter(figure.subplots(1, len(panels) + maps, squeeze=False)[0])
     names = checked_class_names(

@@ -22,8 +22,10 @@ from firstspike.regions._engines.tiling.tiles import Tiling
 from firstspike.regions._limits import limits_for, raising_advice
 from firstspike.regions._plane.frames import Frame
 from firstspike.regions._plane.settled import SettledTiles
-from firstspike.regions._search import Search
+from firstspike.regions._search import Search, TooManyRegionsError
 
+_QUICKLY_SETTLED = 1 << 15
+"""A network that may have this many rational cells is small enough to settle a doubt in seconds."""
 _MOST_SHRINKINGS = 8
 """Where many boundaries meet in a box's centre, no shrinking gets rid of them."""
 
@@ -140,6 +142,8 @@ class SmallSearch(PlaneSearch):
     """A search that is one of many on a plane. It takes one thread and no estimate, and gives no advice."""
 
     uses_threads = False
+    waits_for_doubts = False
+    """Whether it settles a doubt even in a large network, where that takes minutes. Otherwise it refuses."""
 
     @staticmethod
     def within(whole: PlaneSearch, window: Floats | None, cells: int) -> "SmallSearch":
@@ -155,3 +159,10 @@ class SmallSearch(PlaneSearch):
 
     def estimate(self, harmless: float) -> float:
         return 0
+
+    def rational_parts(self, doubt: Doubt) -> Iterator[Part]:
+        if self.limits.settled_cells < _QUICKLY_SETTLED and not self.waits_for_doubts:
+            raise TooManyRegionsError(
+                f"float64 cannot tell the regions apart near {self.name_place(doubt.point)}"
+            )
+        return super().rational_parts(doubt)

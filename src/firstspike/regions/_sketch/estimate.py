@@ -16,7 +16,7 @@ from firstspike.regions._search import TooManyRegionsError
 from firstspike.regions._sketch.strata import choose_strata
 from firstspike.regions._sketch.tiles import Stratum
 
-_FEWEST_STRATA, _MOST_STRATA = 32, 256
+_FEWEST_STRATA, _MOST_STRATA = 32, 512
 _CELLS_A_STRATUM = 200
 _TILES_A_STRATUM = 3
 """A stratum pays for two tiles, and for about one more in its pilot and along the rim."""

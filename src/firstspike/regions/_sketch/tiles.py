@@ -57,6 +57,7 @@ class Stratum:
     random: np.random.Generator
     searched: int = 0
     """The number of cells in the tiles so far."""
+    _retries: int = 0
 
     def pilot(self, guess: float) -> Pilot:
         wanted, parts = _PILOT_SHARE * self.target, _parts(guess / (_PILOT_SHARE * self.target))
@@ -90,16 +91,17 @@ class Stratum:
 
     def _draw(self, box: Floats, parts: tuple[int, int], measure: Callable[[Floats], Any]) -> Any:
         """Measure one random tile of a grid on the box, and multiply by the number of tiles."""
-        tiles, retries = 1, 0
+        tiles, self._retries = 1, 0
         while True:
             shares = (self.random.integers(parts)[:, None] + [0, 1]) / np.array(parts)[:, None]
             box, tiles = box[:, :1] + shares * np.ptp(box, axis=1)[:, None], tiles * parts[0] * parts[1]
             try:
                 return float(tiles) * measure(box)
             except TooManyRegionsError:
-                if (retries := retries + 1) > _MOST_RETRIES:
+                if self._retries == _MOST_RETRIES:
                     raise
-            # A random part of the tile stands for it, which keeps the estimate unbiased.
+            self._retries += 1
+            # The tile is too full, or has a costly doubt. A random part stands for it, without bias.
             parts = (4 if np.ptp(box[0]) else 1, 4 if np.ptp(box[1]) else 1)
 
     def _share(self, tile: Floats) -> float:
@@ -110,7 +112,9 @@ class Stratum:
         return np.array([found.cells, found.share * found.cells / found.regions])
 
     def _count(self, tile: Floats) -> TileCount:
-        found = count_tile(SmallSearch.within(self.whole, tile, _EXCESS * self.target))
+        search = SmallSearch.within(self.whole, tile, _EXCESS * self.target)
+        search.waits_for_doubts = self._retries == _MOST_RETRIES
+        found = count_tile(search)
         self.searched += found.cells
         return found
 
