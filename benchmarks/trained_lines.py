@@ -20,7 +20,6 @@ from benchmarks.convolutions import _against_forward
 from benchmarks.measure import Pair
 
 _IMAGES_TRAINED_ON = 12_800
-_POINTS_TIMED = 64
 _MEAN, _DEVIATION = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 """The published ResNet-20 takes images that are standardised with these values of ImageNet."""
 
@@ -72,11 +71,12 @@ def resnet_20(share: float = 0.05) -> Pair:
             logits = network(_standardised(data.train.x[batch]))
             functional.cross_entropy(logits, data.train.labels[batch]).backward()
             optimizer.step()
-    return _middle_of_the_line(network, _standardised(data.test.x[:2]), share)
+    return _middle_of_the_line(network, _standardised(data.test.x[:2]), share, points=64)
 
 
 def spiking_convolutions(share: float = 0.2) -> Pair:
     data, row = accuracy.load("mnist", "all-spiking"), accuracy.MNIST_CONVOLUTIONS
+    network: nn.Module
     if path := os.environ.get("SPIKING_CONVOLUTIONS"):
         network = fs.load(path)
     else:
@@ -84,13 +84,13 @@ def spiking_convolutions(share: float = 0.2) -> Pair:
         network = fs.lab.train(
             replace(data, train=few), row.architecture, replace(row.recipe, epochs=1)
         ).network
-    return _middle_of_the_line(network, data.test.x[:2], share)
+    return _middle_of_the_line(network, data.test.x[:2], share, points=256)
 
 
-def _middle_of_the_line(network: nn.Module, images: Tensor, share: float) -> Pair:
-    """Walk this share of the line between two images, around its middle."""
+def _middle_of_the_line(network: nn.Module, images: Tensor, share: float, points: int) -> Pair:
+    """Walk this share of the line between two images, around its middle. Forward passes take `points`."""
     network, (first, second) = network.double().eval().requires_grad_(False), images.double()
-    places = torch.linspace(0.5 - share / 2, 0.5 + share / 2, _POINTS_TIMED).tolist()
+    places = torch.linspace(0.5 - share / 2, 0.5 + share / 2, points).tolist()
     inputs = torch.stack([first.lerp(second, s) for s in places])
     line = partial(fs.regions.line, network, inputs[0], inputs[-1])
     return _against_forward(line, line().count, network, inputs, f"; {share:.0%} of the line")

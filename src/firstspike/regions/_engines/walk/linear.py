@@ -5,7 +5,7 @@ one place of an image reach the same units, so they form a *bundle*, whose chang
 A tile of units is summed anew when its rounding has built up.
 
 Sizes add like a random walk, since a sum of magnitudes would grow far too fast with depth. Most changes
-hardly alter a size. So the sums hold each input's size with some headroom, and follow it only in large moves.
+hardly alter a size. So the sums follow an input's size only when it has moved by some way.
 """
 
 from typing import Any
@@ -19,6 +19,8 @@ from firstspike._runtime.simd import (
     bits_where_less,
     full,
     load,
+    maximum,
+    minimum,
     multiply_add,
     square_root,
     store,
@@ -49,8 +51,8 @@ from firstspike.regions._engines.walk.rows import (
 )
 from firstspike.regions._engines.walk.state import REFRESH_AFTER, Walk, stage_lists, stage_rows
 
-_HEADROOM, _SHRINKAGE = 1.125, 4.0
-"""A size enters the sums with the first factor, and again once it has fallen by the second."""
+_RESIZING = 1.25
+"""An input's size enters the sums again once it has grown or shrunk by this factor."""
 
 
 @subroutine
@@ -70,7 +72,7 @@ def update_linear(program: Program, walk: Walk, k: int) -> None:
     for i in range(0, stage.inputs, LANES):
         store(rows[KNOWN_VALUE], i, load(rows[VALUE], i))
         store(rows[KNOWN_SLOPE], i, load(rows[SLOPE], i))
-        store(rows[SUMMED_SIZE], i, load(rows[SIZE], i) * (_HEADROOM if status.continuous else 1.0))
+        store(rows[SUMMED_SIZE], i, load(rows[SIZE], i))
     if status.continuous:
         find_bundles(program, walk, k)
     for tile in range(0, stage.units, LANES):
@@ -86,7 +88,7 @@ def _add_changes(program: Program, walk: Walk, k: int) -> tuple[int, int]:
     tile = next_marked_tile(marks, 0, stage.inputs)
     while tile < stage.inputs:
         size, summed = load(rows[SIZE], tile), load(rows[SUMMED_SIZE], tile)
-        resized = np.intp(bits_where_less(summed, size) | bits_where_less(size * _SHRINKAGE, summed))
+        resized = np.intp(bits_where_less(minimum(size, summed) * _RESIZING, maximum(size, summed)))
         while resized:
             lane, resized = pop_lane(resized)
             _resize(program, stage, rows, tile + lane)
@@ -108,7 +110,7 @@ def _add_changes(program: Program, walk: Walk, k: int) -> tuple[int, int]:
 @subroutine
 def _resize(program: Program, stage: Any, rows: Floats, i: int) -> None:
     """Give the sums a new size for one input. `SQUARE_SUM` never falls, since the old rounding stays."""
-    size, squares, present = _HEADROOM * rows[SIZE, i], rows[SQUARE_SUM], rows[PRESENT_SQUARES]
+    size, squares, present = rows[SIZE, i], rows[SQUARE_SUM], rows[PRESENT_SQUARES]
     change, rows[SUMMED_SIZE, i], source = size**2 - rows[SUMMED_SIZE, i] ** 2, size, stage.first_source + i
     growth = max(change, 0.0)
     for run in program.runs[program.first_runs[source] : program.first_runs[source + 1]]:

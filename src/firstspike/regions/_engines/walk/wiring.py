@@ -93,10 +93,10 @@ def wiring_of(program: Program) -> Wiring:
     counts = np.bincount(sources, minlength=len(nodes))
     nodes["end_reader"] = counts.cumsum()
     nodes["first_reader"] = nodes["end_reader"] - counts
-    for k in np.flatnonzero(stages["units"][:-1] == stages["inputs"][1:]):
+    for k in np.flatnonzero(stages["units"][:-1] == stages["inputs"][1:]).tolist():
         units = stages["first_node"][k] + np.arange(stages["units"][k])
-        read = slice(stages["first_source"][k + 1], stages["first_source"][k + 1] + len(units))
-        is_read_in_order = np.array_equal(program.sources[read], units) and is_heard[read].all()
+        span = slice(stages["first_source"][k + 1], stages["first_source"][k + 1] + len(units))
+        is_read_in_order = np.array_equal(program.sources[span], units) and is_heard[span].all()
         statuses["chained"][k] = is_read_in_order and counts[units].max() == 1
     statuses["can_wait"] = _able_to_wait(stages, statuses)
     return Wiring(statuses, nodes, pairs[is_heard][sources.argsort(kind="stable")], pairs[~is_heard], lengths)
@@ -120,7 +120,7 @@ def _wire_neurons(program: Program, statuses: np.ndarray, lengths: Counter[str])
 
     is_heard = np.ones(len(program.sources), bool)
     # The positions of a convolution share their weights.
-    first_with: dict[int, tuple[Any, Mask]] = {}
+    first_with: dict[int, tuple[Any, Any]] = {}
     in_bulk = _changed_in_bulk(program.stages, statuses)
     for stage, status, is_changed_in_bulk in zip(program.stages, statuses, in_bulk, strict=True):
         if stage["kind"] < POSITIVE:
@@ -133,7 +133,7 @@ def _wire_neurons(program: Program, statuses: np.ndarray, lengths: Counter[str])
             status["method"], status["order"] = BY_SOLVING, reserve("orders", (inputs + 1) * units)
         else:
             status["order"] = reserve("orders", inputs + 1)
-            first, columns = first_with.setdefault(stage["weight"], (status, weights.any(0)[:inputs]))
+            first, columns = first_with.setdefault(stage["weight"], (status, weights[:, :inputs].any(0)))
             status["method"] = (
                 _signed_method(stage, is_changed_in_bulk) if first is status else first["method"]
             )
