@@ -67,6 +67,20 @@ def test_a_line_equals_the_rational_one_and_sampling_sees_it(network):
     assert 1 < regions.sampled(network, *ends, intervals=200).count <= exact.count
 
 
+def test_a_line_through_wide_stages_equals_the_rational_one():
+    """Only these have whole tiles of sums and hinges, and a signed stage that is tracked."""
+    layers = (
+        nn.Linear(2, 16),
+        nn.ReLU(),
+        nn.Linear(16, 64),
+        fs.SpikeLayer(64, 3, signed=True),
+    )
+    network, ends = nn.Sequential(*layers), torch.tensor([[-9.0, 4], [8, -5]])
+    found, exact = regions.line(network, *ends), regions.line(network, *ends, exact=True)
+    assert found.count == exact.count > 20
+    np.testing.assert_allclose(found.breakpoints, exact.breakpoints, atol=1e-9)
+
+
 def test_a_plane_equals_the_rational_one(network):
     frame = *torch.randn(3, INPUTS), [[-1, 1], [-1, 1]]
     found, exact = regions.plane(network, *frame), regions.plane(network, *frame, exact=True)
