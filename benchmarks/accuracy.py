@@ -74,7 +74,7 @@ CIFAR_RESIDUAL = Row(
     Recipe(epochs=8, learning_rate=0.007, shift=2, flip=True),
     seeds=1,
 )
-SHORT_RESIDUAL = CIFAR_RESIDUAL._replace(recipe=Recipe(epochs=2), samples=10_000)
+SHORT_RESIDUAL = CIFAR_RESIDUAL._replace(recipe=Recipe(epochs=3), samples=5000)
 FASHION_STEADY = Row(
     "fashion-mnist",
     Architecture((256,), "all-spiking", convolutions="32,pool,64,64,pool"),
@@ -106,7 +106,7 @@ ROWS = {
     "cifar-short": SHORT_RESIDUAL,
     "cifar-short-frozen-after-first": SHORT_RESIDUAL._replace(frozen=slice(1, -1)),
     "cifar-short-three-layers": SHORT_RESIDUAL._replace(
-        architecture=replace(SHORT_RESIDUAL.architecture, convolutions="32,pool,64,pool,128,pool,global")
+        architecture=replace(SHORT_RESIDUAL.architecture, convolutions="32,pool,64,pool,128,pool")
     ),
     "yin-yang": YIN_YANG,
     "yin-yang-twin": YIN_YANG.twin(learning_rate=0.06, label_smoothing=0),
