@@ -119,7 +119,7 @@ class StreamedPlane(PlaneSurvey):
         self._tally = tally = search.stream(fresh, _Tally.add, *_ALL_FACTS)
         tally.draw(tally.seams.match())
         self.picture, self.polygon_count = tally.picture, tally.polygons
-        self.count = len(tally.hashes.sorted()) if search.is_signed else tally.polygons
+        self.count = len(tally.hashes) if search.is_signed else tally.polygons
         del tally.hashes
 
     @cached_property

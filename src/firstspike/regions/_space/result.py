@@ -75,7 +75,7 @@ class SpaceCount(Regions):
             hashes.add(batch.parts["pattern"])
 
     def _count_of(self, hashes: DistinctHashes) -> int:
-        return len(hashes.sorted()) if self._search.is_signed else self._search.cells or 0
+        return len(hashes) if self._search.is_signed else self._search.cells or 0
 
     @property
     def box(self) -> Floats | None:
