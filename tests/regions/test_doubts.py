@@ -140,6 +140,22 @@ def test_those_tests_do_mix_the_two_arithmetics_and_threads_change_nothing():
     np.testing.assert_array_equal(space.cells.points, space_again.cells.points)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_halving_a_doubt_makes_more_polygons_but_no_region(seed):
+    # The arrivals all tie at the origin, where the neuron fires, so that many inputs stay undecided there.
+    rng = np.random.default_rng(seed)
+    layer = fs.SpikeLayer.from_values(
+        np.append(8.0, rng.integers(1, 4, 11) / 4 * (-1.0) ** np.arange(11))[None], [8.0]
+    )
+    directions = rng.integers(-8, 9, (2, 12)) / 8 * (np.arange(12) > 0)
+    arguments = layer, np.append(0.0, np.ones(11)), *directions, [[0, 0.125]] * 2
+    expected = fs.regions.plane(*arguments, exact=True)
+    with doubting(0):
+        found = fs.regions.plane(*arguments)
+    assert_same_plane(found, expected)
+    assert found.polygon_count > expected.polygon_count + 5
+
+
 @settings(max_examples=15)
 @given(seeds, st.sampled_from([None, 1.5]), st.booleans())
 def test_the_screen_of_wide_layers_changes_no_part(seed, deadline, delays):

@@ -22,6 +22,7 @@ from firstspike.regions._engines.rational.rounding import slack
 from firstspike.regions._engines.rational.screen import NEAR_TIE_BITS, Outlook, Screen
 from firstspike.regions._engines.rational.shadows import StageChanges, shadow
 
+_POINTS_KEPT = 16
 DEADLINE = -1
 """The deadline has this index among a neuron's arrivals."""
 _BITS_OF_A_SLOPE = 53
@@ -174,6 +175,7 @@ class Neuron:
         self.drain = synapses.drain
         # Cells that lie close together meet the same few causal sets again and again.
         self._times: dict[tuple[int, ...], Form] = {}
+        self._times_at: dict[Vector, dict[int, mpz]] = {}
         self._normals: dict[tuple[int, ...], list[tuple[int, Vector]]] = {}
 
     def time(self, causal: list[int]) -> Form | None:
@@ -205,7 +207,13 @@ class Neuron:
         )
 
     def times_at(self, vector: Vector) -> dict[int, mpz]:
-        return {index: sum(map(mul, arrival, vector)) for index, arrival in self.arrivals.items()}
+        # Each summit asks for the same few vertices.
+        if (times := self._times_at.get(point := tuple(vector))) is None:
+            if len(self._times_at) == _POINTS_KEPT:
+                self._times_at.clear()
+            times = {index: sum(map(mul, arrival, vector)) for index, arrival in self.arrivals.items()}
+            self._times_at[point] = times
+        return times
 
     def near(self, point: Vector) -> mpz:
         """Return how close to the threshold a potential at this point must be for a tie to be considered."""

@@ -23,6 +23,7 @@ from firstspike.regions._engines.tiling.polygon import (
     at,
     constant,
     copy,
+    extent,
     inner_point,
     is_doubtful_at,
     locate,
@@ -37,12 +38,14 @@ from firstspike.regions._engines.tiling.polygon import (
 )
 from firstspike.regions._engines.tiling.state import Tiler, postpones
 
+Outcome = tuple[Form, np.uint64]
 _ATTEMPTS = 4
+_FEWEST_WORTH_HALVING, _MOST_HALVINGS = 6, 12
 
 
 @short_subroutine
 def branch(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> bool:
-    """Push the cell's children. Returns False, and pushes none, if every open unit is in doubt.
+    """Push the cell's children. Return False, and push none, if the cell must be handed on as a doubt.
 
     A unit that one line decides goes first, being cheapest.
     """
@@ -63,7 +66,46 @@ def branch(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> bo
             return True
         slots[-1], slots[choice] = slots[choice], slot
         cell.open, tops.cell, tops.vertex = len(slots), first_child, first_vertex
-    return False
+    return _halve(program, tiler, cell, polygon)
+
+
+@short_subroutine
+def _halve(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> bool:
+    """Cut a cell in doubt across its middle, if a wide signed neuron may have many states in it.
+
+    A doubt usually lies at one vertex, and rational arithmetic would take minutes for the whole cell. The cut
+    makes no region, since a signed network's cells are matched by their patterns.
+    """
+    stage, undecided = program.stages[cell.stage], 0
+    for slot in tiler.indices[cell.first_open : cell.first_open + cell.open]:
+        undecided = max(undecided, tiler.units[slot].undecided)
+    if not stage.windowed or undecided < _FEWEST_WORTH_HALVING or cell.halvings == _MOST_HALVINGS:
+        return False
+    left, right = extent((0.0, 1.0, 0.0, 0.0, 0.0), polygon)
+    bottom, top = extent((0.0, 0.0, 1.0, 0.0, 0.0), polygon)
+    (x, y), across = inner_point(polygon, np.intp(0)), 1.0 if right - left > top - bottom else 0.0
+    middle = x if across else y
+    line = -middle, across, 1 - across, abs(middle), 1.0
+    if locate(line, polygon) != CROSSES:
+        return False
+    first_child, cell.node, cell.halvings = tiler.tops[0].cell, -1, cell.halvings + 1
+    unchanged = constant(0.0), np.uint64(0)
+    _push_both_sides(tiler, cell, polygon, line, stage.layer, unchanged, unchanged)
+    _finish_children(tiler, cell, first_child)
+    return True
+
+
+@inlined_subroutine
+def _push_both_sides(
+    tiler: Tiler, cell: Any, polygon: np.ndarray, line: Form, layer: int, above: Outcome, below: Outcome
+) -> None:
+    tops = tiler.tops[0]
+    inside = tiler.vertices[tops.vertex :][: len(polygon) + 1]
+    outside = tiler.vertices[tops.vertex + len(inside) :]
+    inner, outer = split(polygon, line, cell.name, layer, inside, outside)
+    _push(tiler, cell, inner, *above)
+    tops.vertex += len(inside) - inner
+    _push(tiler, cell, outer, *below)
 
 
 @inlined_subroutine
@@ -71,16 +113,19 @@ def _split_by(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray, un
     stage, tops = program.stages[cell.stage], tiler.tops[0]
     first_child = tops.cell
     if unit.simple:
-        inside = tiler.vertices[tops.vertex :][: len(polygon) + 1]
-        outside = tiler.vertices[tops.vertex + len(inside) :]
-        inner, outer = split(polygon, read(unit.line), cell.name, stage.layer, inside, outside)
-        _push(tiler, cell, inner, *simple_outcome(program, tiler, stage, unit, True))
-        tops.vertex += len(inside) - inner
-        _push(tiler, cell, outer, *simple_outcome(program, tiler, stage, unit, False))
+        above = simple_outcome(program, tiler, stage, unit, True)
+        below = simple_outcome(program, tiler, stage, unit, False)
+        _push_both_sides(tiler, cell, polygon, read(unit.line), stage.layer, above, below)
     elif stage.kind == EXTREME:
         _share_among_candidates(program, tiler, cell, polygon, unit)
     else:
         _peel(program, tiler, cell, polygon, unit)
+    _finish_children(tiler, cell, first_child)
+
+
+@inlined_subroutine
+def _finish_children(tiler: Tiler, cell: Any, first_child: int) -> None:
+    tops = tiler.tops[0]
     for child in tiler.cells[first_child : tops.cell]:
         child.is_wary = False
         child.share = cell.share / (tops.cell - first_child)

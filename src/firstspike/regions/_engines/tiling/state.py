@@ -32,7 +32,9 @@ CELL = np.dtype(
         ("first_open", np.int64),
         ("open", np.int64),
         # This tells whether one of those units is open only because of a doubt.
-        ("is_wary", np.int64),
+        ("is_wary", np.int32),
+        # So many of its ancestors were cut in half to narrow a doubt down.
+        ("halvings", np.int32),
         ("pattern", np.uint64),
         ("name", np.uint64),
         # A cell has a share of the search tree, and a task once a thread has claimed it or an ancestor.
