@@ -3,6 +3,7 @@ import json
 import math
 import threading
 from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -26,6 +27,7 @@ from firstspike._graph.description import Description
 from firstspike._graph.ops import Affine, Relu, Spike
 from firstspike.network import build
 from firstspike.regions import PlaneCount
+from firstspike.regions._engines.tiling import tiles
 
 SQUARE = [[-1, 1], [-1, 1]]
 IDENTITY = [0, 0], [1, 0], [0, 1]
@@ -320,3 +322,12 @@ def test_an_interrupt_stops_every_thread():
     # Left alone, this would count hundreds of millions of regions.
     with pytest.raises(KeyboardInterrupt):
         fs.regions.plane_count(*arguments, SQUARE)
+
+
+def test_sorted_parallel_boundaries_need_no_more_room_than_others():
+    layer = torch.nn.Linear(2, 5000, dtype=torch.float64).requires_grad_(False)
+    layer.weight[:], layer.bias[:] = torch.tensor([1.0, 0.5]), -torch.linspace(0.1, 1.4, 5000)
+    network = torch.nn.Sequential(layer, torch.nn.ReLU())
+    with mock.patch.object(tiles, "begin", wraps=tiles.begin) as begin:
+        assert fs.regions.plane_count(network, [0, 0], [1, 0], [0, 1], [[0, 1]] * 2).count == 5001
+    assert max(call.args[-1] for call in begin.call_args_list) == 1

@@ -52,7 +52,10 @@ def branch(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> bo
     tops, slots = tiler.tops[0], tiler.indices[cell.first_open : cell.first_open + cell.open]
     first_child, first_vertex = tops.cell, tops.vertex
     for turn in range(2 * len(slots)):
-        choice = turn if turn < len(slots) else turn - len(slots)
+        # Starting at one end would cut sorted, parallel boundaries off one by one, in quadratic memory.
+        choice = turn + len(slots) // 2
+        while choice >= len(slots):
+            choice -= len(slots)
         slot = slots[choice]
         unit = tiler.units[slot]
         if (turn < len(slots)) != (unit.simple != 0):
