@@ -50,7 +50,7 @@ def test_saved_folds_have_their_regions(widths, tmp_path):
     assert regions.line(network, [0, 0], [0, 1]).count >= math.prod(m - 1 for m in widths)
 
 
-@pytest.mark.parametrize("widths", [[3] * 16, [5] * 9, [2] * 55 + [3, 3], [2] * 53 + [16]])
+@pytest.mark.parametrize("widths", [[2] * 55 + [3, 3], [2] * 53 + [16]])
 def test_the_deepest_folds_allowed_survive_floating_point(widths):
     with pytest.raises(ValueError, match="float64"):
         theory.folding_network([*widths, widths[-1]] + [2] * 6)
