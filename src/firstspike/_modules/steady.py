@@ -53,6 +53,26 @@ class SteadyNeurons(SpikeParameters):
         self.register_buffer("current", current)
         self.norm = rule.to(current).train(self.training)
 
+    @classmethod
+    def from_values(
+        cls,
+        weight: Any,
+        threshold: Any,
+        current: Any,
+        onset: float,
+        deadline: float | None = None,
+        **options: Any,
+    ) -> Self:
+        """Make a layer that holds these values, and normalises nothing. `current` has one for each neuron.
+
+        The options are `signed` and `dtype`, as in `SpikeLayer.from_values`. A convolution also takes
+        `stride`, `padding` and `dilation`.
+        """
+        plain: Any = super()
+        layer: Self = plain.from_values(weight, threshold, None, deadline, **only_ramps(options))
+        layer._add_current(current, onset)
+        return layer
+
     def _start_normalized(self, lag: float, length: float) -> None:
         outputs, *taps = self.synapse_shape
         if math.prod(taps) < 2:
@@ -114,7 +134,7 @@ class SteadyNeurons(SpikeParameters):
         return weight, timing._replace(threshold=timing.threshold * mismatch)
 
 
-class SteadyLayer(SteadyNeurons, SpikeLayer):
+class SteadyLayer(SteadyNeurons, SpikeLayer):  # type: ignore[misc]
     """A signed `SpikeLayer` for deep networks. Its neurons get a steady current, and it normalises times.
 
     A reference spike at the time `.onset` reaches neuron j with the weight `.current[j]`. So the potential is
@@ -148,24 +168,6 @@ class SteadyLayer(SteadyNeurons, SpikeLayer):
         SpikeLayer.__init__(self, in_features, out_features, signed=True, device=device, dtype=dtype)
         self._start_normalized(lag, length)
 
-    @classmethod
-    def from_values(  # type: ignore[override]
-        cls,
-        weight: Any,
-        threshold: Any,
-        current: Any,
-        onset: float,
-        deadline: float | None = None,
-        **options: Any,
-    ) -> Self:
-        """Make a layer that holds these values, and normalises nothing. `current` has one for each neuron.
-
-        The options are `signed` and `dtype`, as in `SpikeLayer.from_values`.
-        """
-        layer = super().from_values(weight, threshold, None, deadline, **only_ramps(options))
-        layer._add_current(current, onset)
-        return layer
-
     def _check(self, sources: Sequence[Tensor]) -> None:
         shapes = [one.shape for one in sources]
         fits = all(shapes) and len({shape[:-1] for shape in shapes}) == 1
@@ -179,7 +181,7 @@ class SteadyLayer(SteadyNeurons, SpikeLayer):
         return _steady_times(tuple(sources), weight, *timing, self.deadline)
 
 
-class SteadyConv2d(SteadyNeurons, SpikeConv2d):
+class SteadyConv2d(SteadyNeurons, SpikeConv2d):  # type: ignore[misc]
     """The neurons of a `SteadyLayer` on each patch of spike times `[batch, in_channels, height, width]`.
 
     The sizes are those of `Conv2d`, and the keywords those of `SteadyLayer`. Padding never spikes. Called as
@@ -206,21 +208,6 @@ class SteadyConv2d(SteadyNeurons, SpikeConv2d):
         sizes = in_channels, out_channels, kernel_size, stride, padding, dilation
         SpikeConv2d.__init__(self, *sizes, signed=True, device=device, dtype=dtype)
         self._start_normalized(lag, length)
-
-    @classmethod
-    def from_values(  # type: ignore[override]
-        cls,
-        weight: Any,
-        threshold: Any,
-        current: Any,
-        onset: float,
-        deadline: float | None = None,
-        **options: Any,
-    ) -> Self:
-        """As `SteadyLayer.from_values`. The options may also be `stride`, `padding` and `dilation`."""
-        layer = super().from_values(weight, threshold, None, deadline, **only_ramps(options))
-        layer._add_current(current, onset)
-        return layer
 
     def _check(self, sources: Sequence[Tensor]) -> None:
         fits = {one.ndim for one in sources} in ({3}, {4})
