@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from firstspike.deploy._nir.graph import FIRED, INHIBITION, optional
+from firstspike._support.extras import optional
+from firstspike.deploy._nir.graph import FIRED, INHIBITION
 
 WAITING = "_waiting_"
 _LONGEST_PATH = 900

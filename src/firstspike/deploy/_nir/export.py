@@ -12,8 +12,9 @@ from torch import Tensor
 
 from firstspike._runtime.threads import pieces
 from firstspike._support.atomic import write_bytes
+from firstspike._support.extras import optional
 from firstspike._support.progress import progress
-from firstspike.deploy._nir.graph import DT, optional
+from firstspike.deploy._nir.graph import DT
 from firstspike.deploy._nir.simulators import Simulator, SimulatorName, importer, missing_nodes, simulator_of
 
 MAX_STEPS = 100_000

@@ -6,14 +6,13 @@ integrates by Euler's method: `current = (1 − DT / tau_syn) · current + input
 
 import math
 from dataclasses import dataclass
-from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from firstspike._graph.operation import Shape
 from firstspike._support.arrays import Floats
+from firstspike._support.extras import optional
 
 DT = 1e-4
 """Seconds of NIR time in one step."""
@@ -23,13 +22,6 @@ INPUT = "input"
 FIRED, INHIBITION = "_fired", "_inhibition"
 """The endings of the nodes in a population's loop. The second closes it, and so acts one step late."""
 MAX_WEIGHTS = 1 << 28
-
-
-def optional(name: str, extra: str = "nir") -> ModuleType:
-    try:
-        return import_module(name)
-    except ImportError as error:
-        raise ValueError(f"{error.name} is not installed: pip install 'firstspike[{extra}]'") from None
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from firstspike._runtime.random_stream import Stream
+from firstspike._support.extras import optional
 from firstspike.deploy._nir.dialects import (
     WAITING,
     as_rockpool_reads,
@@ -21,7 +22,7 @@ from firstspike.deploy._nir.dialects import (
     with_delays_as_loops,
     with_dt,
 )
-from firstspike.deploy._nir.graph import DT, INHIBITION, optional
+from firstspike.deploy._nir.graph import DT, INHIBITION
 
 SimulatorName = Literal["snntorch", "norse", "rockpool"]
 
