@@ -69,7 +69,8 @@ def test_float32_weight_gradients_stay_sharp_wherever_each_neuron_fires(offsets)
 def test_direct_calls_equal_those_through_the_dispatcher(delayed):
     given = arguments(5, 9, 4, delayed)
     expected = times_and_gradients(
-        lambda *arguments: operator.fire(*arguments[:4], None, arguments[4], math.inf, math.inf)[0], given
+        lambda *arguments: operator.fire(*arguments[:4], None, None, arguments[4], math.inf, math.inf)[0],
+        given,
     )
     torch.testing.assert_close(times_and_gradients(spike_times, given), expected, rtol=0, atol=0)
 

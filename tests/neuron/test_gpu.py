@@ -11,6 +11,7 @@ import torch
 from hypothesis import given, settings
 from neuron import definition, leaky_cases
 from neuron.test_convolution import assert_matches_by_hand
+from neuron.test_events import LEAKS, assert_equals_the_plain_layer, event_layer, gathered
 from neuron.test_spike_times import causal_mask, layers, times_and_gradients
 from neuron.test_touching import assert_fires_at_each_leaky_touch, assert_fires_at_each_touch
 
@@ -111,6 +112,15 @@ class TestResults:
     def test_a_touch_is_a_spike_and_a_near_miss_is_none(self, dtype, delayed):
         assert_fires_at_each_touch(dtype, delayed, others=1, points=16)
         assert_fires_at_each_leaky_touch(dtype, delayed, others=1, points=16)
+
+    @each_kernel
+    @pytest.mark.parametrize("leak", LEAKS[:2], ids=["ramp", "leaky"])
+    def test_events(self, delayed, leak):
+        """In the ramp's float64 case, an input has more events than a tile has columns."""
+        plain = functools.partial(gathered, function=reference.spike_times)
+        larger = (3, 5, 2, 2) if leak else (12, 18, 2, 2)
+        for dtype, sizes in (torch.float32, (3, 7, 9, 3)), (torch.float64, larger):
+            assert_equals_the_plain_layer(*event_layer(sizes, delayed), leak, dtype, plain)
 
     def test_more_delayed_inputs_than_the_registers_hold(self):
         assert_matches_reference(signed_layer(1, 600, 2, delayed=True))
@@ -237,7 +247,8 @@ def compiled(monkeypatch):
     monkeypatch.setattr(triton.runtime.jit, "driver", SimpleNamespace(active=driver))
     monkeypatch.setattr(triton.JITFunction, "__getitem__", compile_only)
     yield compiled
-    assert {kernel.name for kernel in compiled} == {"fire", "for_times", "for_synapses"}
+    names = {kernel.name for kernel in compiled}
+    assert names in ({"fire", "for_times", "for_synapses"}, {"fire", "for_times", "for_events"})
     for kernel in {kernel.hash: kernel for kernel in compiled}.values():
         assert kernel.asm["cubin"]
         assert "tt.atomic" not in kernel.asm["ttir"]
@@ -256,6 +267,25 @@ def test_the_compiler_accepts_every_launch(delayed, leak, dtype, sizes):
     delay = weight if delayed else None
     time, *saved = gpu.fire(t, weight, weight[:, 0], delay, 1.0, leak)
     gpu.fire_backward(time, t, weight, weight[:, 0], delay, *saved, True, True, leak)
+
+
+@pytest.mark.usefixtures("compiled")
+@pytest.mark.parametrize(
+    ("delayed", "leak", "dtype", "sizes"),
+    [
+        (True, response_of(), torch.float32, (128, 8000, 700)),
+        (False, response_of(2.0, 1.0), torch.float64, (1, 1, 1)),
+    ],
+    ids=str,
+)
+def test_events_compile(delayed, leak, dtype, sizes):
+    samples, events, inputs = sizes
+    t, weight = (
+        torch.empty(one, dtype=dtype, device="meta") for one in ((samples, events), (inputs, inputs))
+    )
+    layer, index = (t, weight, weight[:, 0], weight if delayed else None), t.long()
+    time, *saved = gpu.fire(*layer, 1.0, leak, None, index)
+    gpu.fire_backward(time, *layer, *saved, True, True, leak, None, index)
 
 
 @pytest.mark.usefixtures("compiled")

@@ -71,12 +71,12 @@ def test_opcheck(monkeypatch, backend, delayed, taus):
     leak = astuple(response_of(**taus))
     monkeypatch.setattr(operator, "backend", lambda device: backend)
     t, weight, threshold, delay = tensors(delayed)
-    time, *saved = operator.fire(t, weight, threshold, delay, None, 3.0, *leak)
+    time, *saved = operator.fire(t, weight, threshold, delay, None, None, 3.0, *leak)
     for wanted in (True, True), (True, False), (False, True):
-        arguments = torch.rand_like(time), t, weight, threshold, delay, None, *saved, *wanted, *leak
+        arguments = torch.rand_like(time), t, weight, threshold, delay, None, None, *saved, *wanted, *leak
         torch.library.opcheck(operator.fire_backward, arguments)
     leaves = [x if x is None else x.requires_grad_() for x in (t, weight.T.contiguous().T, threshold, delay)]
-    torch.library.opcheck(operator.fire, (*leaves, None, 3.0, *leak))
+    torch.library.opcheck(operator.fire, (*leaves, None, None, 3.0, *leak))
 
 
 @pytest.mark.parametrize(("delayed", "deadline"), [(False, None), (True, 2.0)])

@@ -24,6 +24,9 @@ class SpikeLayer(SpikeParameters):
     `.weight` and `.delay` are `[out, in]`. They and `.threshold` can be written in place, frozen and
     pruned as on a `Linear`, or replaced by `assign(weight=..., threshold=..., delay=...)`.
 
+    Called as `layer(t, index)`, it takes events `[..., events]`, of which an input may send any number.
+    `spike_times` describes them.
+
     A positive weight or threshold is stored as `base · exp(log_gain)`, and only the gain is learned, from
     `e⁻²⁰` to `e²⁰`. A delay that is pushed below zero is reflected. Starting weights are those of the
     `"balanced"` classifier. Past 64 inputs, signed rows sum to `in / 32` so that no step silences them, and a
@@ -108,11 +111,18 @@ class SpikeLayer(SpikeParameters):
         layer.out_features, layer.in_features = weight.shape
         return layer
 
-    def forward(self, t: Tensor) -> Tensor:
+    def forward(self, t: Tensor, index: Tensor | None = None) -> Tensor:
         weight, threshold, delay = self._values()
         t = self.conditions.heard(unguarded(t))
         times = spike_times(
-            t, weight, threshold, delay, self.deadline, tau_mem=self.tau_mem, tau_syn=self.tau_syn
+            t,
+            weight,
+            threshold,
+            delay,
+            self.deadline,
+            tau_mem=self.tau_mem,
+            tau_syn=self.tau_syn,
+            index=index,
         )
         times = self.conditions.sent(times)
         return layer_output(times, t, threshold.dtype, may_be_silent=self.deadline is None)

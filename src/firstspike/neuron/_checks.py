@@ -5,13 +5,49 @@ import math
 import torch
 from torch import Tensor
 
+MOST_EVENTS = 2**24
+"""The forward walk counts a sample's arrivals in its own floats."""
 
-def check_shapes(t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None) -> None:
+
+def check_shapes(
+    t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None, index: Tensor | None = None
+) -> None:
     if weight.ndim != 2 or weight.numel() == 0:
         raise ValueError(f"weight must have shape [out, in] and not be empty, but has {list(weight.shape)}")
-    if t.shape[-1:] != (inputs := weight.shape[1],):
+    if index is not None:
+        check_events(t, index)
+    elif t.shape[-1:] != (inputs := weight.shape[1],):
         raise ValueError(f"t must have shape [..., {inputs}] to match weight, but has {list(t.shape)}")
     check_parameters(t, weight, threshold, delay)
+
+
+def check_events(t: Tensor, index: Tensor) -> None:
+    if index.is_floating_point() or index.is_complex() or index.dtype == torch.bool:
+        raise ValueError(f"index must hold integers, not {index.dtype}")
+    if not index.ndim or index.shape not in (t.shape, t.shape[-1:]):
+        raise ValueError(
+            f"t has shape {list(t.shape)} and index {list(index.shape)}, but both need one shape "
+            "[..., events], unless index is [events]"
+        )
+    if t.shape[-1] > MOST_EVENTS:
+        raise ValueError(f"t has {t.shape[-1]:,} events in a sample, and the limit is {MOST_EVENTS:,}")
+    if index.device != t.device:
+        raise ValueError(f"index is on {index.device}, but t is on {t.device}")
+
+
+def check_index(t: Tensor, index: Tensor, inputs: int) -> None:
+    """Refuse an event of an input that is not there. Both are `[batch, events]`, and padding is free."""
+    if not index.numel():
+        return
+    # As unsigned numbers, negative ones are large, so one pass will do.
+    if index.is_cpu and index.numpy(force=True).view("uint64").max() < inputs:
+        return
+    if (wrong := ((index < 0) | (index >= inputs)) & (t < math.inf)).any():
+        sample, event = wrong.nonzero()[0].tolist()
+        raise ValueError(
+            f"index must be from 0 to {inputs - 1}, but is {int(index[sample, event])} "
+            f"for event {event} of sample {sample}"
+        )
 
 
 def check_parameters(t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None) -> None:

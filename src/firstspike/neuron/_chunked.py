@@ -21,14 +21,15 @@ def fire(
     deadline: float,
     response: Response,
     windows: Tensor | None = None,
+    index: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     if windows is not None:
         return patches.fire(fire, t, windows, weight, threshold, delay, deadline, response)
     time, last, lag, slope = (t.new_empty(len(t), len(weight)) for _ in range(4))
-    for rows, neurons, arrival in _chunks(t, weight, delay):
+    for rows, neurons, _, (arrival, synapses) in _chunks(t, weight, delay, index):
         part = rows, neurons
         last[part], lag[part], slope[part] = reference.crossing(
-            arrival, weight[neurons], threshold[neurons], deadline, response
+            arrival, synapses, threshold[neurons], deadline, response
         )
         time[part] = (last[part] + lag[part]).where(last[part] > -math.inf, deadline)
     return time, last, lag, slope
@@ -47,6 +48,7 @@ def fire_backward(
     for_synapses: bool,
     response: Response,
     windows: Tensor | None = None,
+    index: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     if windows is not None:
         layer, saved = (weight, threshold, delay), (last, lag, slope)
@@ -56,28 +58,29 @@ def fire_backward(
     grad_t, grad_weight, grad_threshold, grad_delay = map(
         t.new_zeros, gradient_shapes(t, weight, delay, for_times, for_synapses)
     )
-    for rows, neurons, arrival in _chunks(t, weight, delay):
+    for rows, neurons, senders, (arrival, synapses) in _chunks(t, weight, delay, index):
         part = rows, neurons
         found = last[part], lag[part], slope[part]
-        of_arrivals, of_weights, scaled = reference.gradients(
-            grad[part], arrival, weight[neurons], found, response
-        )
+        of_arrivals, of_weights, scaled = reference.gradients(grad[part], arrival, synapses, found, response)
         grad_threshold[neurons] += scaled.sum(0)
         if for_times:
             grad_t[rows] += of_arrivals.sum(1)
         if for_synapses:
-            grad_weight[neurons] += of_weights.sum(0)
+            grad_weight[neurons] += reference.by_synapse(of_weights, senders, weight.shape[1])
             if delay is not None:
-                grad_delay[neurons] += of_arrivals.sum(0)
+                grad_delay[neurons] += reference.by_synapse(of_arrivals, senders, weight.shape[1])
     return grad_t, grad_weight, grad_threshold, grad_delay
 
 
-def _chunks(t: Tensor, weight: Tensor, delay: Tensor | None) -> Iterator[tuple[slice, slice, Tensor]]:
-    height = max(1, SYNAPSES_AT_ONCE // weight.shape[1])
-    step = max(1, SYNAPSES_AT_ONCE // weight.numel())
+def _chunks(
+    t: Tensor, weight: Tensor, delay: Tensor | None, index: Tensor | None
+) -> Iterator[tuple[slice, slice, Tensor | None, tuple[Tensor, Tensor]]]:
+    height = max(1, SYNAPSES_AT_ONCE // t.shape[1])
+    step = max(1, SYNAPSES_AT_ONCE // (len(weight) * t.shape[1]))
     for top in range(0, len(weight), height):
         neurons = slice(top, top + height)
         for first in range(0, len(t), step):
             rows = slice(first, first + step)
             delays = None if delay is None else delay[neurons]
-            yield rows, neurons, reference.arrivals(t[rows], weight[neurons], delays)
+            senders = None if index is None else index[rows]
+            yield rows, neurons, senders, reference.heard(t[rows], weight[neurons], delays, senders)

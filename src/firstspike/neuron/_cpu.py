@@ -3,14 +3,19 @@
 Without such kernels, or without Numba's compiler, the reference does the work.
 """
 
+from types import ModuleType
+
 import numpy as np
 from torch import Tensor
 
 from firstspike._runtime.compiled import IS_COMPILED, kernel
+from firstspike._runtime.threads import in_turns, pieces, split
 from firstspike.neuron import _chunked as chunked
 from firstspike.neuron import _cpu_patches as patches
 from firstspike.neuron._checks import empty_results, gradient_shapes
 from firstspike.neuron._response import Response
+
+_GATHERED_AT_ONCE = 1 << 18
 
 
 def fire(
@@ -21,9 +26,10 @@ def fire(
     deadline: float,
     response: Response,
     windows: Tensor | None = None,
+    index: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     if not IS_COMPILED or (kernels := response.cpu_kernels()) is None:
-        return chunked.fire(t, weight, threshold, delay, deadline, response, windows)
+        return chunked.fire(t, weight, threshold, delay, deadline, response, windows, index)
     layer = _array(weight), _array(threshold), None if delay is None else _array(delay), deadline
 
     def dense(times: np.ndarray, arrays: tuple[np.ndarray, ...]) -> None:
@@ -31,11 +37,39 @@ def fire(
 
     results = empty_results(t, weight, windows)
     arrays = tuple(result.numpy() for result in results)
-    if windows is None:
+    if index is not None and delay is not None:
+        _fire_gathered(kernels, _array(t), _array(index), layer, response, arrays)
+    elif index is not None:
+        kernels.fire(_array(t), *layer, response, arrays, _array(index))
+    elif windows is None:
         dense(_array(t), arrays)
     else:
         patches.fire(dense, t.numpy(force=True), _array(windows), arrays)
     return results
+
+
+def _fire_gathered(
+    kernels: ModuleType,
+    t: np.ndarray,
+    index: np.ndarray,
+    layer: tuple,
+    response: Response,
+    results: tuple[np.ndarray, ...],
+) -> None:
+    """With delays, samples share nothing. So each is a plain layer on the synapses of its own events."""
+    weight, threshold, delay, deadline = layer
+
+    def work(samples: range) -> None:
+        for b in samples:
+            events = np.flatnonzero(t[b] < np.inf)
+            # A sample without events keeps one that never comes.
+            times, senders = (t[b, events], index[b, events]) if len(events) else (t[b, :1], np.zeros(1, int))
+            for neurons in pieces(range(len(weight)), max(1, _GATHERED_AT_ONCE // len(times))):
+                own = weight[neurons].take(senders, 1), threshold[neurons], delay[neurons].take(senders, 1)
+                parts = tuple(result[b, neurons][None] for result in results)
+                kernels.fire(times[None], *own, deadline, response, parts)
+
+    in_turns(work, split(len(t), t.size * len(weight)))
 
 
 def fire_backward(
@@ -51,11 +85,12 @@ def fire_backward(
     for_synapses: bool,
     response: Response,
     windows: Tensor | None = None,
+    index: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     if not IS_COMPILED or (kernels := response.cpu_kernels()) is None:
         wanted = for_times, for_synapses
         return chunked.fire_backward(
-            grad, t, weight, threshold, delay, last, lag, slope, *wanted, response, windows
+            grad, t, weight, threshold, delay, last, lag, slope, *wanted, response, windows, index
         )
     layer = _array(weight), _array(threshold), None if delay is None else _array(delay)
 
@@ -63,7 +98,11 @@ def fire_backward(
         grad_t, grad_weight, grad_threshold, grad_delay = arrays
         saved, scaled = by_spike[1:], np.empty_like(by_spike[0])
         _over_slope(by_spike[0], saved[2], scaled, grad_threshold)
-        kernels.fire_backward(times, *layer, scaled, saved, response, grad_t, grad_weight, grad_delay)
+        rest = *layer, scaled, saved, response, grad_t, grad_weight, grad_delay
+        if index is None:
+            kernels.fire_backward(times, *rest)
+        else:
+            kernels.events_backward(times, _array(index), *rest)
 
     grads = tuple(t.new_empty(shape) for shape in gradient_shapes(t, weight, delay, for_times, for_synapses))
     by_spike, arrays = (grad, last, lag, slope), tuple(x.numpy() for x in grads)

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from firstspike._runtime.recording import recorded_whole
-from firstspike._support.coercion import as_tensor
+from firstspike._support.coercion import as_reals, as_tensor
 from firstspike.neuron import _operator as operator
 from firstspike.neuron._checks import check_shapes
 from firstspike.neuron._precision import given_times
@@ -28,6 +29,7 @@ def spike_times(
     *,
     tau_mem: float = math.inf,
     tau_syn: float = math.inf,
+    index: Tensor | None = None,
 ) -> Tensor:
     """When each neuron first fires, with exact gradients for times, weights, thresholds and delays.
 
@@ -42,6 +44,9 @@ def spike_times(
         delay: `[out, in]`, not negative.
         deadline: A neuron that has not fired before this time fires at it.
         tau_mem, tau_syn: The time constants of the potential and the current: above zero, in any ratio.
+        index: Lets an input spike several times. `t` is then `[..., events]`, in any order, and `index`
+            holds the input that sent each event, from 0. It has the shape of `t`, or is `[events]` for all
+            samples. An event at `+inf` pads a batch, and its index is ignored. A neuron still fires once.
 
     Returns:
         Spike times `[..., out]`, in the widest dtype among the arguments. Integers or lists
@@ -51,14 +56,36 @@ def spike_times(
     tensor([0.7500])
     >>> spike_times(torch.tensor([0.0, 0.5, 9.0]), torch.ones(1, 3), torch.ones(1), tau_mem=1.0)
     tensor([0.9741])
+    >>> spike_times(torch.tensor([0.0, 0.5]), torch.tensor([[3.0, 1.0]]), torch.ones(1), index=[1, 1])
+    tensor([0.7500])
     """
     dtype, t, weight, threshold, delay = in_one_dtype(t, weight, threshold, delay)
-    check_shapes(t, weight, threshold, delay)
-    arguments = weight, threshold, delay, end_of(deadline), response_of(tau_mem, tau_syn)
+    if index is not None and not isinstance(index, Tensor):
+        index = as_index(index).to(t.device)
+    check_shapes(t, weight, threshold, delay, index)
+    if index is not None:
+        t, index = _as_events(t, index)
+    arguments = weight, threshold, delay, end_of(deadline), response_of(tau_mem, tau_syn), None, index
     if t.ndim == 2:
         return operator.times(t, *arguments).to(dtype)
     time = operator.times(t.reshape(-1, t.shape[-1]), *arguments)
     return time.reshape(*t.shape[:-1], weight.shape[0]).to(dtype)
+
+
+def as_index(index: Any) -> Tensor:
+    """A list or an array as a tensor. NumPy would take an empty list for floats."""
+    array = as_reals("index", index)
+    return torch.from_numpy(
+        array.astype("int64" if array.dtype.kind in "iu" or not array.size else array.dtype)
+    )
+
+
+def _as_events(t: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
+    """At least one event, and an index `[batch, events]` of int64."""
+    index = index.long().expand(t.shape)
+    if not t.shape[-1]:
+        t, index = pad(t, (0, 1), value=math.inf), pad(index, (0, 1))
+    return t, index.reshape(-1, t.shape[-1])
 
 
 def crossings(
@@ -68,9 +95,8 @@ def crossings(
     _, t, *layer = in_one_dtype(t, weight, threshold, delay)
     check_shapes(t, *layer)
     with torch.no_grad():
-        time, last, _, slope = operator.fire(
-            t.reshape(-1, t.shape[-1]), *layer, None, end_of(deadline), response.tau_mem, response.tau_syn
-        )
+        settings = end_of(deadline), response.tau_mem, response.tau_syn
+        time, last, _, slope = operator.fire(t.reshape(-1, t.shape[-1]), *layer, None, None, *settings)
     shape = *t.shape[:-1], time.shape[1]
     return time.reshape(shape), last.reshape(shape), slope.reshape(shape)
 

@@ -31,9 +31,10 @@ def fire(
     deadline: float,
     response: Response,
     windows: Tensor | None = None,
+    index: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     if (kernels := response.gpu_kernels()) is None:
-        return chunked.fire(t, weight, threshold, delay, deadline, response, windows)
+        return chunked.fire(t, weight, threshold, delay, deadline, response, windows, index)
     layout = Layout.of(t, windows)
     sorts_patches = layout.lists > _MOST_LISTS if delay is None else not kernels.MERGES_DELAYS
     if windows is not None and sorts_patches:
@@ -44,7 +45,7 @@ def fire(
         end = t.new_full((1,), deadline, dtype=torch.float64)
         layer = t.contiguous(), weight, threshold.contiguous(), None if delay is None else delay.contiguous()
         with torch.cuda.device_of(t):
-            kernels.fire(*layer, end, response, layout, results)
+            kernels.fire(*layer, end, response, layout, results, _senders(index, weight))
     return results
 
 
@@ -61,11 +62,12 @@ def fire_backward(
     for_synapses: bool,
     response: Response,
     windows: Tensor | None = None,
+    index: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     if (kernels := response.gpu_kernels()) is None:
         wanted = for_times, for_synapses
         return chunked.fire_backward(
-            grad, t, weight, threshold, delay, last, lag, slope, *wanted, response, windows
+            grad, t, weight, threshold, delay, last, lag, slope, *wanted, response, windows, index
         )
     layout, (outputs, inputs) = Layout.of(t, windows), weight.shape
     samples = len(t) * layout.positions
@@ -76,11 +78,12 @@ def fire_backward(
     tiles = cdiv(outputs, height) * cdiv(inputs, width)
     # A small layer has too few tiles to fill the device, so each share of the batch gets its own sums.
     shares = min(cdiv(samples, _SAMPLES_PER_SHARE), cdiv(_PROGRAMS_WANTED, tiles))
+    shares = shares if index is None else min(shares, 1)
     of_times, of_weights, _, of_delays = gradient_shapes(t, weight, delay, for_times, for_synapses)
     grad_t = t.new_empty(of_times)
     grad_weight, grad_delay = t.new_empty(shares, *of_weights), t.new_empty(shares, *of_delays)
     if samples:
-        constants = kernels.constants(response, t)
+        constants, index = kernels.constants(response, t), _senders(index, weight)
         given = [x if x is None else x.contiguous() for x in (t, weight, delay, constants, scaled, last, lag)]
         with torch.cuda.device_of(t):
             if for_times:
@@ -94,6 +97,7 @@ def fire_backward(
                     rows,
                     inputs,
                     outputs,
+                    index,
                     _listeners(layout),
                     *layout[1:],
                     height,
@@ -101,11 +105,27 @@ def fire_backward(
                     kernels.KERNEL,
                 )
                 gpu_backward.for_times[grid](*given, grad_t, *sizes, **options)
-            if for_synapses:
-                grads = grad_weight, None if delay is None else grad_delay
+            grads = grad_weight, None if delay is None else grad_delay
+            if for_synapses and index is not None:
+                sizes = t.shape[1], inputs, outputs, height, width, kernels.KERNEL
+                gpu_backward.for_events[(cdiv(outputs, height) * inputs,)](
+                    *given, *grads, *_by_input(t, index, inputs), *sizes, **options
+                )
+            elif for_synapses:
                 sizes = samples, inputs, outputs, *layout, height, width, kernels.KERNEL
                 gpu_backward.for_synapses[tiles, shares](*given, *grads, *sizes, **options)
     return grad_t, grad_weight.sum(0), scaled.sum(0), grad_delay.sum(0)
+
+
+def _senders(index: Tensor | None, weight: Tensor) -> Tensor | None:
+    """The index of padding may be anything, but the kernels read its weights."""
+    return None if index is None else index.clamp(0, weight.shape[1] - 1).contiguous()
+
+
+def _by_input(t: Tensor, index: Tensor, inputs: int) -> tuple[Tensor, Tensor]:
+    """The places of a batch's events in the order of their inputs, and where each input's start."""
+    senders, places = index.where(t < torch.inf, inputs).flatten().sort(stable=True)
+    return places, torch.searchsorted(senders, torch.arange(inputs + 1, device=t.device))
 
 
 def _listeners(layout: Layout) -> Tensor | None:

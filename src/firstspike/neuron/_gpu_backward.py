@@ -25,6 +25,7 @@ def for_times(
     rows: int,
     inputs: int,
     outputs: int,
+    index: tl.tensor,
     listeners: tl.tensor,
     positions: int,
     pixels: int,
@@ -33,9 +34,16 @@ def for_times(
     COLUMNS: tl.constexpr,
     KERNEL: tl.constexpr,
 ) -> None:
-    """A row is a pixel of a sample. `listeners [pixels, taps]` holds the position that hears it, or −1."""
+    """A row is a pixel of a sample. `listeners [pixels, taps]` holds the position that hears it, or −1.
+
+    With an `index`, the channels are a sample's events.
+    """
     b, i = _tile(channels, ROWS, COLUMNS)
-    inside, taps = (b < rows) & (i < channels), inputs // channels
+    inside = (b < rows) & (i < channels)
+    if index is None:
+        column, taps = i, inputs // channels
+    else:
+        column, taps = tl.load(index + b * channels + i, inside, 0), 1
     sent = tl.load(t + b * channels + i, inside, 0)
     total = tl.zeros_like(sent)
     for tap in range(taps):
@@ -44,7 +52,7 @@ def for_times(
         else:
             position = tl.load(listeners + b % pixels * taps + tap, b < rows, -1)
             spike, listens = (b // pixels * positions + position) * outputs, position >= 0
-        synapse = i + tap * channels
+        synapse = column + tap * channels
         for _ in tl.range(outputs, loop_unroll_factor=4):
             arrival = sent
             if delay is not None:
@@ -99,12 +107,7 @@ def for_synapses(
         if delay is not None:
             arrival = arrival + shift
         spike = b * outputs + j
-        early = arrival - tl.load(last + spike, j < outputs, 0)
-        factor = tl.load(scaled + spike, j < outputs, 0)
-        unit, pull = tl.load(lag + spike, j < outputs, 0) - early, factor
-        if constants is not None:
-            unit, rate = KERNEL(tl.maximum(unit, 0), constants)
-            pull = factor * rate
+        early, factor, unit, pull = _terms(arrival, spike, j < outputs, constants, scaled, last, lag, KERNEL)
         weight_sum = tl.where(early <= 0, weight_sum - factor * unit, weight_sum)
         if delay is not None:
             delay_sum = tl.where(early <= 0, delay_sum + pull, delay_sum)
@@ -112,6 +115,68 @@ def for_synapses(
     tl.store(grad_weight + place, tl.where(w != 0, weight_sum, 0), inside)
     if delay is not None:
         tl.store(grad_delay + place, delay_sum * w, inside)
+
+
+@triton.jit
+def for_events(
+    t: tl.tensor,
+    weight: tl.tensor,
+    delay: tl.tensor,
+    constants: tl.tensor,
+    scaled: tl.tensor,
+    last: tl.tensor,
+    lag: tl.tensor,
+    grad_weight: tl.tensor,
+    grad_delay: tl.tensor,
+    places: tl.tensor,
+    starts: tl.tensor,
+    events: int,
+    inputs: int,
+    outputs: int,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    KERNEL: tl.constexpr,
+) -> None:
+    """The synapses of one input, whose events lie in `t` at `places[starts[i] : starts[i + 1]]`."""
+    i, j = tl.program_id(0) % inputs, block(tl.program_id(0) // inputs, ROWS)[:, None]
+    synapse, first, end = j * inputs + i, tl.load(starts + i), tl.load(starts + i + 1)
+    w = tl.load(weight + synapse, j < outputs, 0)
+    weight_sum, delay_sum = tl.zeros((ROWS, COLUMNS), w.dtype), tl.zeros((ROWS, COLUMNS), w.dtype)
+    while first < end:
+        k = first + tl.arange(0, COLUMNS)[None, :]
+        place = tl.load(places + k, k < end, 0)
+        arrival, spike = tl.load(t + place, k < end, INFINITY), place // events * outputs + j
+        if delay is not None:
+            arrival = arrival + tl.load(delay + synapse, j < outputs, 0)
+        early, factor, unit, pull = _terms(arrival, spike, j < outputs, constants, scaled, last, lag, KERNEL)
+        weight_sum = tl.where(early <= 0, weight_sum - factor * unit, weight_sum)
+        if delay is not None:
+            delay_sum = tl.where(early <= 0, delay_sum + pull, delay_sum)
+        first += COLUMNS
+    tl.store(grad_weight + synapse, tl.where(w != 0, tl.sum(weight_sum, 1, keep_dims=True), 0), j < outputs)
+    if delay is not None:
+        tl.store(grad_delay + synapse, tl.sum(delay_sum, 1, keep_dims=True) * w, j < outputs)
+
+
+@triton.jit
+def _terms(
+    arrival: tl.tensor,
+    spike: tl.tensor,
+    inside: tl.tensor,
+    constants: tl.tensor,
+    scaled: tl.tensor,
+    last: tl.tensor,
+    lag: tl.tensor,
+    KERNEL: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+    """An arrival less the last causal one, the scaled gradient, `K`, and that gradient times `K'`."""
+    early = arrival - tl.load(last + spike, inside, 0)
+    factor = tl.load(scaled + spike, inside, 0)
+    unit, pull = tl.load(lag + spike, inside, 0) - early, factor
+    if constants is not None:
+        unit, rate = KERNEL(tl.maximum(unit, 0), constants)
+        pull = factor * rate
+    return early, factor, unit, pull
 
 
 @triton.jit

@@ -41,6 +41,12 @@ class Layout(NamedTuple):
         return min(TILES.walk_rows, 256 // self.lists)
 
 
+def sort_arrivals(t: Tensor, index: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Sort each list of times, and give the input behind each. A walk then takes events as it is."""
+    ordered, order = t.sort(stable=True)
+    return ordered, order if index is None else index.gather(1, order)
+
+
 @triton.jit
 def heard(
     t: tl.tensor,

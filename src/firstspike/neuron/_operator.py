@@ -5,6 +5,7 @@ the spike `time`, the `last` causal arrival, the `lag` from there to the spike, 
 potential there. With an empty causal set `last` is `-inf` and the other two are zero.
 
 With `windows`, as in `_patches`, the neurons hear each patch and the results are `[batch, positions, out]`.
+With `index`, which is int64 and has the shape of `t`, each time is an event of that input.
 """
 
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from firstspike._runtime.transforms import is_plain_cpu, needs_plain_torch
 from firstspike.neuron import _chunked as chunked
 from firstspike.neuron import _cpu as cpu
 from firstspike.neuron import _reference as reference
-from firstspike.neuron._checks import check_values, empty_results, gradient_shapes
+from firstspike.neuron._checks import check_index, check_values, empty_results, gradient_shapes
 from firstspike.neuron._gpu_choice import TritonUntilItFails, gpu_backend
 from firstspike.neuron._patches import folded, unfolded
 from firstspike.neuron._response import Response
@@ -27,14 +28,14 @@ from firstspike.neuron._responses import response_of
 
 _library = torch.library.Library("firstspike", "DEF")
 _library.define(
-    "fire(Tensor t, Tensor weight, Tensor threshold, Tensor? delay, Tensor? windows, float deadline,"
-    " float tau_mem, float tau_syn) -> (Tensor, Tensor, Tensor, Tensor)",
+    "fire(Tensor t, Tensor weight, Tensor threshold, Tensor? delay, Tensor? windows, Tensor? index,"
+    " float deadline, float tau_mem, float tau_syn) -> (Tensor, Tensor, Tensor, Tensor)",
     tags=[torch.Tag.pt2_compliant_tag],
 )
 _library.define(
     "fire_backward(Tensor grad, Tensor t, Tensor weight, Tensor threshold, Tensor? delay, Tensor? windows,"
-    " Tensor last, Tensor lag, Tensor slope, bool for_times, bool for_synapses, float tau_mem, float tau_syn)"
-    " -> (Tensor, Tensor, Tensor, Tensor)",
+    " Tensor? index, Tensor last, Tensor lag, Tensor slope, bool for_times, bool for_synapses,"
+    " float tau_mem, float tau_syn) -> (Tensor, Tensor, Tensor, Tensor)",
     tags=[torch.Tag.pt2_compliant_tag],
 )
 fire = torch.ops.firstspike.fire.default
@@ -56,9 +57,10 @@ def times(
     deadline: float,
     response: Response,
     windows: Tensor | None = None,
+    index: Tensor | None = None,
 ) -> Tensor:
     """The operator's spike times, which every mode of differentiation can see through."""
-    tensors = t, weight, threshold, delay, windows
+    tensors = t, weight, threshold, delay, windows, index
     if is_plain_cpu(*tensors):
         arguments = *tensors, deadline, response
         return _Direct.apply(*arguments) if torch.is_grad_enabled() else _fire(*arguments)[0]
@@ -66,8 +68,8 @@ def times(
     if not needs_plain_torch():
         return fire(*tensors, *settings)[0]
     time, last, lag, slope = fire(*(None if x is None else x.detach() for x in tensors), *settings)
-    arrival = reference.arrivals(unfolded(t, windows), weight, delay)
-    _, wait, _ = reference.differentiable(arrival, weight, threshold, (last, lag, slope), response)
+    arrival, synapses = reference.heard(unfolded(t, windows), weight, delay, index)
+    _, wait, _ = reference.differentiable(arrival, synapses, threshold, (last, lag, slope), response)
     return time + (wait - wait.detach())
 
 
@@ -77,8 +79,8 @@ class _Direct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         time, *saved = _fire(*arguments)
-        ctx.save_for_backward(*arguments[:5], *saved)
-        ctx.response = arguments[6]
+        ctx.save_for_backward(*arguments[:6], *saved)
+        ctx.response = arguments[7]
         ctx.set_materialize_grads(False)
         return time
 
@@ -88,16 +90,18 @@ class _Direct(torch.autograd.Function):
 
 
 def _fire(*arguments: Any) -> Any:
-    t, weight, threshold, delay, windows, deadline, response = arguments
+    t, weight, threshold, delay, windows, index, deadline, response = arguments
     # Values are checked inside the operator, where torch.compile does not have to trace the branches.
     check_values(t, weight, threshold, delay, deadline)
-    return backend(t.device).fire(t, weight, threshold, delay, deadline, response, windows)
+    if index is not None:
+        check_index(t, index, weight.shape[1])
+    return backend(t.device).fire(t, weight, threshold, delay, deadline, response, windows, index)
 
 
 def _fire_backward(*arguments: Any) -> Any:
-    grad, t, weight, threshold, delay, windows, *saved_and_wanted, response = arguments
+    grad, t, weight, threshold, delay, windows, index, *saved_and_wanted, response = arguments
     layer = t, weight, threshold, delay
-    return backend(grad.device).fire_backward(grad, *layer, *saved_and_wanted, response, windows)
+    return backend(grad.device).fire_backward(grad, *layer, *saved_and_wanted, response, windows, index)
 
 
 def _taking_time_constants(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -116,11 +120,16 @@ def _backward_shapes(*arguments: Any) -> Any:
 
 
 def _fire_mapped(info: Any, axes: tuple[int | None, ...], *arguments: Any) -> Any:
-    """Under `torch.vmap`, mapped times join the batch. Mapped parameters need a call each."""
-    t, *parameters = arguments
-    if all(axis is None for axis in axes[1:]):
-        t = t.movedim(axes[0], 0)
-        return tuple(x.unflatten(0, t.shape[:2]) for x in fire(t.flatten(0, 1), *parameters)), (0,) * 4
+    """Under `torch.vmap`, mapped times and events join the batch. Mapped parameters need a call each."""
+    t, *layer, index = arguments[:6]
+
+    def stacked(x: Tensor, axis: int | None) -> Tensor:
+        return x.expand(info.batch_size, *x.shape) if axis is None else x.movedim(axis, 0)
+
+    if all(axis is None for axis in axes[1:5]):
+        t, index = stacked(t, axes[0]), None if index is None else stacked(index, axes[5]).flatten(0, 1)
+        results = fire(t.flatten(0, 1), *layer, index, *arguments[6:])
+        return tuple(x.unflatten(0, t.shape[:2]) for x in results), (0,) * 4
     calls = (
         fire(*(x if axis is None else x.select(axis, k) for x, axis in zip(arguments, axes, strict=True)))
         for k in range(info.batch_size)
@@ -129,32 +138,31 @@ def _fire_mapped(info: Any, axes: tuple[int | None, ...], *arguments: Any) -> An
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*inputs[:5], *output[1:])
-    ctx.response = response_of(*inputs[6:])
+    ctx.save_for_backward(*inputs[:6], *output[1:])
+    ctx.response = response_of(*inputs[7:])
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
 
 
 def _backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
-    t, weight, threshold, delay, windows, last, lag, slope = ctx.saved_tensors
+    t, weight, threshold, delay, windows, index, last, lag, slope = ctx.saved_tensors
     needed, response = ctx.needs_input_grad, ctx.response
     if grad is None:
         return (None,) * len(needed)
     if torch.is_grad_enabled():
         # In differentiable steps, for second derivatives.
-        arrival = reference.arrivals(unfolded(t, windows), weight, delay)
-        found = reference.differentiable(arrival, weight, threshold, (last, lag, slope), response)
-        of_arrivals, of_weights, scaled = reference.gradients(grad, arrival, weight, found, response)
-        batch = tuple(range(scaled.ndim - 1))
+        arrival, synapses = reference.heard(unfolded(t, windows), weight, delay, index)
+        found = reference.differentiable(arrival, synapses, threshold, (last, lag, slope), response)
+        of_arrivals, of_weights, scaled = reference.gradients(grad, arrival, synapses, found, response)
         grads = (
             folded(of_arrivals.sum(-2), t, windows),
-            of_weights.sum(batch),
-            scaled.sum(batch),
-            of_arrivals.sum(batch),
+            reference.by_synapse(of_weights, index, weight.shape[1]),
+            scaled.sum(tuple(range(scaled.ndim - 1))),
+            reference.by_synapse(of_arrivals, index, weight.shape[1]),
         )
     else:
         wanted = needed[0], needed[1] or needed[3]
-        arguments = grad, t, weight, threshold, delay, windows, last, lag, slope, *wanted
+        arguments = grad, t, weight, threshold, delay, windows, index, last, lag, slope, *wanted
         if is_plain_cpu(grad):
             grads = _fire_backward(*arguments, response)
         else:

@@ -32,7 +32,24 @@ def spike_times(
 def arrivals(t: Tensor, weight: Tensor, delay: Tensor | None) -> Tensor:
     """When each spike reaches each neuron, as `[..., out, in]`."""
     t = t[..., None, :]
-    return t.expand(*t.shape[:-2], *weight.shape) if delay is None else t + delay
+    return t.expand(*t.shape[:-2], *weight.shape[-2:]) if delay is None else t + delay
+
+
+def heard(t: Tensor, weight: Tensor, delay: Tensor | None, index: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The arrivals, and their weights. With an `index`, both are `[batch, out, events]`."""
+    if index is not None:
+        # The index of padding may be anything.
+        index = index.clamp(0, weight.shape[1] - 1)
+        weight, delay = weight.T[index].mT, None if delay is None else delay.T[index].mT
+    return arrivals(t, weight, delay), weight
+
+
+def by_synapse(terms: Tensor, index: Tensor | None, inputs: int) -> Tensor:
+    """Sum terms `[..., out, arrivals]` for each synapse, which gives `[out, in]`."""
+    if index is None:
+        return terms.sum(tuple(range(terms.ndim - 2)))
+    sums = terms.new_zeros(terms.shape[1], inputs)
+    return sums.index_add(1, index.flatten().clamp(0, inputs - 1), terms.movedim(1, 0).reshape(len(sums), -1))
 
 
 def causal(arrival: Tensor, weight: Tensor, last: Tensor) -> Tensor:

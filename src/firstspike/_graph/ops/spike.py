@@ -2,14 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from firstspike._graph.operation import Operation, Shape, check_array, in_rows, matrix_rows, reads
+from firstspike._graph.operation import (
+    Operation,
+    Shape,
+    check_array,
+    check_places,
+    in_rows,
+    matrix_rows,
+    reads,
+)
 from firstspike._graph.primitives import CurvedNeurons, RampNeurons, Spiking
 from firstspike._graph.stages import Lowering, Stage
 from firstspike._graph.tape import Tape, Traced, constant
@@ -123,6 +131,12 @@ class Spike(SpikingOperation):
         values = self.weight, self.threshold, self.delay, self.deadline
         return SpikeLayer.from_values(*values, signed=signed, dtype=dtype, **self.response.constants)
 
+    def for_events(self, index: Indices) -> "Spike":
+        """Make a layer with one input for each event, which has the synapses of the input `index[k]`."""
+        check_places("index", index, self.weight.shape[1])
+        delay = None if self.delay is None else self.delay.take(index, 1)
+        return replace(self, weight=self.weight.take(index, 1), delay=delay)
+
     def new_module(self, **options: Any) -> nn.Module:
         """Make an untrained layer of the same sizes, with these options of its constructor."""
         return SpikeLayer(*self.weight.shape[::-1], **options)
@@ -168,6 +182,11 @@ def _fire_steadily(tape: Tape, sources: Sequence[Any], *values: Any) -> Traced:
 
 
 @reads("spike_times")
-def _fire(tape: Tape, t: Any, *values: Any, **named: Any) -> Traced:
+def _fire(tape: Tape, t: Any, *values: Any, index: Any = None, **named: Any) -> Traced:
     operation = Spike(rows=math.prod(t.shape[:-1]), **neuron_fields(*values, **named))
+    if index is not None:
+        rows = constant("index", index).astype(np.int64).reshape(-1, t.shape[-1])
+        if (rows != rows[0]).any():
+            raise NotImplementedError("has an index that differs from row to row")
+        operation = operation.for_events(rows[0])
     return tape.add(operation, t, shape=(*t.shape[:-1], len(operation.weight)))

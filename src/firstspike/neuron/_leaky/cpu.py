@@ -1,6 +1,6 @@
 """Sharing the leaky kernels among threads. A gradient that is not wanted is an empty array."""
 
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,9 +8,9 @@ import torch
 
 from firstspike._runtime.simd import LANES
 from firstspike._runtime.simd_layout import empty_tiles
-from firstspike._runtime.sorting import sort
 from firstspike._runtime.threads import pieces, run_together, split
-from firstspike.neuron._leaky import cpu_backward, cpu_forward
+from firstspike.neuron._cpu_events import backward, sort_arrivals
+from firstspike.neuron._leaky import cpu_backward, cpu_events, cpu_forward
 from firstspike.neuron._leaky.cpu_forward import BLOCK, Arrivals, WalkScratch
 from firstspike.neuron._leaky.rates import Rates
 from firstspike.neuron._touching import touching_margin
@@ -29,9 +29,10 @@ def fire(
     deadline: float,
     leak: "Leaky",
     results: tuple[np.ndarray, ...],
+    index: np.ndarray | None = None,
 ) -> None:
     (outputs, inputs), lanes = weight.shape, LANES[t.itemsize]
-    length = (inputs // lanes + 1) * lanes
+    length = (t.shape[1] // lanes + 1) * lanes
     rheobase = leak.rheobase(torch.from_numpy(threshold)).numpy()
     rates, step = _rates(leak, t.dtype), max(lanes, _TIMES_AT_ONCE // length // lanes * lanes)
     touch = t.dtype.type(touching_margin(t.itemsize))
@@ -54,12 +55,13 @@ def fire(
                 b, j = np.divmod(np.arange(rows.start, rows.stop), outputs)
                 times, neurons = t[b] + delay[j], (weight[j], threshold[j], rheobase[j])
                 parts = tuple(result.reshape(1, -1)[:, rows].reshape(1, -1) for result in results)
-            arrivals = Arrivals(*sort(times, length - inputs), *tables)
+            senders = None if index is None else index[rows]
+            arrivals = Arrivals(*sort_arrivals(times, senders, length - t.shape[1]), *tables)
             cpu_forward.tabulate(arrivals, deadline, rates, touch, _dither(t.dtype))
             cpu_forward.fire(arrivals, delay is not None, *neurons, deadline, rates, touch, scratch, parts)
 
     if len(t):
-        run_together(work, split(len(t) * (1 if delay is None else outputs), len(t) * weight.size))
+        run_together(work, split(len(t) * (1 if delay is None else outputs), t.size * outputs))
 
 
 def fire_backward(
@@ -85,6 +87,21 @@ def fire_backward(
 
     if grad_t.size or grad_weight.size:
         run_together(work, split(-(-t.shape[1] // lanes), len(t) * weight.size))
+
+
+def events_backward(
+    t: np.ndarray,
+    index: np.ndarray,
+    weight: np.ndarray,
+    threshold: np.ndarray,
+    delay: np.ndarray | None,
+    scaled: np.ndarray,
+    saved: tuple[np.ndarray, ...],
+    leak: "Leaky",
+    *grads: np.ndarray,
+) -> None:
+    kernel = partial(cpu_events.for_tile, _rates(leak, t.dtype))
+    backward(kernel, t, index, weight, delay, scaled, saved, *grads)
 
 
 @lru_cache

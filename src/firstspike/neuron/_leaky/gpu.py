@@ -7,7 +7,7 @@ from torch import Tensor
 from triton import cdiv
 
 from firstspike._runtime.threads import pieces
-from firstspike.neuron._gpu_patches import Layout
+from firstspike.neuron._gpu_patches import Layout, sort_arrivals
 from firstspike.neuron._gpu_shared import OPTIONS, TILES
 from firstspike.neuron._leaky import gpu_forward
 from firstspike.neuron._leaky.gpu_response import response_and_rate
@@ -32,27 +32,32 @@ def fire(
     leak: "Leaky",
     layout: Layout,
     results: tuple[Tensor, ...],
+    index: Tensor | None,
 ) -> None:
     """With delays, the layout has to be that of a dense layer."""
-    outputs, inputs = weight.shape
+    outputs, inputs = len(weight), (weight if index is None else t).shape[1]
     layer = weight.T.contiguous(), threshold, leak.rheobase(threshold), end, constants(leak, t)
 
-    def launch(times: Tensor, neuron_of_row: Tensor | None, parts: tuple[Tensor, ...], *tile: int) -> None:
-        rows = len(times) * layout.positions
+    def launch(
+        arrivals: tuple[Tensor, Tensor], neuron_of_row: Tensor | None, parts: tuple[Tensor, ...], *tile: int
+    ) -> None:
+        rows = len(arrivals[0]) * layout.positions
         grid = cdiv(rows, tile[0]) * (cdiv(outputs, tile[1]) if neuron_of_row is None else 1)
-        arguments = *times.sort(stable=True), neuron_of_row, *layer, *parts, rows, inputs, outputs
+        arguments = *arrivals, neuron_of_row, *layer, *parts, rows, inputs, outputs
         gpu_forward.fire[(grid,)](
             *arguments, *layout, layout.lists, *tile, TILES.leaky_steps, num_warps=TILES.walk_warps, **OPTIONS
         )
 
     if delay is None:
-        launch(t, None, results, layout.rows, TILES.walk_bytes // t.element_size())
+        launch(sort_arrivals(t, index), None, results, layout.rows, TILES.walk_bytes // t.element_size())
         return
     # Each neuron has its own order, so a bounded number of pairs is sorted at a time.
     for rows in pieces(range(len(t) * outputs), max(1, _ARRIVALS_AT_ONCE // inputs)):
         pairs = torch.arange(rows.start, rows.stop, device=t.device)
-        j = pairs % outputs
-        launch(t[pairs // outputs] + delay[j], j, tuple(result.view(-1)[rows] for result in results), 128, 1)
+        b, j = pairs // outputs, pairs % outputs
+        senders = None if index is None else index[b]
+        times = t[b] + (delay[j] if senders is None else delay[j[:, None], senders])
+        launch(sort_arrivals(times, senders), j, tuple(result.view(-1)[rows] for result in results), 128, 1)
 
 
 def constants(leak: "Leaky", like: Tensor) -> Tensor:

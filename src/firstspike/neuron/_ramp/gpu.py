@@ -3,7 +3,7 @@
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from firstspike.neuron._gpu_patches import Layout
+from firstspike.neuron._gpu_patches import Layout, sort_arrivals
 from firstspike.neuron._gpu_shared import OPTIONS, TILES
 from firstspike.neuron._ramp import gpu_delayed, gpu_sorted
 from firstspike.neuron._response import Response
@@ -31,26 +31,32 @@ def fire(
     response: Response,
     layout: Layout,
     results: tuple[Tensor, ...],
+    index: Tensor | None,
 ) -> None:
     rows = len(t) * layout.positions
-    common = threshold, end, *results, rows, weight.shape[1], len(weight), *layout
+    arrivals = (weight if index is None else t).shape[1]
+    common = threshold, end, *results, rows, arrivals, len(weight), *layout
     if delay is None:
-        _fire_sorted(t, weight, rows, layout, common)
+        _fire_sorted(t, index, weight, rows, layout, common)
     else:
-        _fire_delayed(t, weight.contiguous(), delay, rows, common)
+        _fire_delayed(t, index, weight.contiguous(), delay, rows, common)
 
 
-def _fire_sorted(t: Tensor, weight: Tensor, rows: int, layout: Layout, common: tuple[object, ...]) -> None:
+def _fire_sorted(
+    t: Tensor, index: Tensor | None, weight: Tensor, rows: int, layout: Layout, common: tuple[object, ...]
+) -> None:
     samples, neurons = layout.rows, TILES.walk_bytes // t.element_size()
     grid = (cdiv(rows, samples) * cdiv(len(weight), neurons),)
-    arguments = *t.sort(stable=True), weight.T.contiguous(), *common
+    arguments = *sort_arrivals(t, index), weight.T.contiguous(), *common
     tile = {"LISTS": layout.lists, "SAMPLES": samples, "NEURONS": neurons, "STEPS": TILES.ramp_steps}
     touch = touching_margin(t.element_size())
     gpu_sorted.fire[grid](*arguments, **tile, TOUCH=touch, num_warps=TILES.walk_warps, **OPTIONS)
 
 
-def _fire_delayed(t: Tensor, weight: Tensor, delay: Tensor, samples: int, common: tuple[object, ...]) -> None:
-    inputs, held = weight.shape[1], _WARP_BYTES // t.element_size()
+def _fire_delayed(
+    t: Tensor, index: Tensor | None, weight: Tensor, delay: Tensor, samples: int, common: tuple[object, ...]
+) -> None:
+    inputs, held = (weight if index is None else t).shape[1], _WARP_BYTES // t.element_size()
     # A wider layer needs room for a second chunk beside the one that stays.
     width = max(next_power_of_2(inputs), 32) if inputs <= held else held // 2
     chunks = cdiv(inputs, width)
@@ -59,6 +65,5 @@ def _fire_delayed(t: Tensor, weight: Tensor, delay: Tensor, samples: int, common
     rows = cdiv(programs, _GRID_WIDTH)
     tile = {"PAIRS": pairs, "WIDTH": width, "CHUNKS": chunks}
     # One warp a program, so that sums over inputs wait for no other warp.
-    gpu_delayed.fire[cdiv(programs, rows), rows](
-        t, weight, delay, *common, **tile, TOUCH=touching_margin(t.element_size()), num_warps=1, **OPTIONS
-    )
+    arguments, touch = (t, index, weight, delay, weight.shape[1], *common), touching_margin(t.element_size())
+    gpu_delayed.fire[cdiv(programs, rows), rows](*arguments, **tile, TOUCH=touch, num_warps=1, **OPTIONS)

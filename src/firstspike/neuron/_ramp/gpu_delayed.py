@@ -21,8 +21,10 @@ from firstspike.neuron._gpu_shared import INFINITY, any_of, block, divide
 @triton.jit
 def fire(
     t: tl.tensor,
+    index: tl.tensor,
     weight: tl.tensor,
     delay: tl.tensor,
+    columns: int,
     threshold: tl.tensor,
     deadline: tl.tensor,
     time: tl.tensor,
@@ -41,24 +43,25 @@ def fire(
     CHUNKS: tl.constexpr,
     TOUCH: tl.constexpr,
 ) -> None:
+    """`weight` and `delay` have `columns`. With an `index`, the `inputs` are a sample's events."""
     dtype: tl.constexpr = time.dtype.element_ty
     pair = block(tl.program_id(1).to(tl.int64) * tl.num_programs(0) + tl.program_id(0), PAIRS)
     inside = pair // samples < outputs
     b, j = pair % samples, tl.minimum(pair // samples, outputs - 1)
     sample, position = b[:, None] // positions, b[:, None] % positions
-    weight += j[:, None] * inputs
-    delay += j[:, None] * inputs
+    weight += j[:, None] * columns
+    delay += j[:, None] * columns
     end = tl.load(deadline).to(dtype)
     level = tl.load(threshold + j)
     reached = level - level * TOUCH
 
     held_a, held_w = _synapses(
-        t, weight, delay, end, 0, inputs, sample, position, windows, pixels, channels, WIDTH
+        t, index, weight, delay, end, 0, inputs, sample, position, windows, pixels, channels, WIDTH
     )
     settled = tl.min(held_a, 1)
     for chunk in range(1, CHUNKS):
         a, w = _synapses(
-            t, weight, delay, end, chunk, inputs, sample, position, windows, pixels, channels, WIDTH
+            t, index, weight, delay, end, chunk, inputs, sample, position, windows, pixels, channels, WIDTH
         )
         settled = tl.minimum(settled, tl.min(a, 1))
 
@@ -74,7 +77,19 @@ def fire(
             rate, charge = _tangent(held_a, held_w, settled, limit)
             for chunk in range(1, CHUNKS):
                 a, w = _synapses(
-                    t, weight, delay, end, chunk, inputs, sample, position, windows, pixels, channels, WIDTH
+                    t,
+                    index,
+                    weight,
+                    delay,
+                    end,
+                    chunk,
+                    inputs,
+                    sample,
+                    position,
+                    windows,
+                    pixels,
+                    channels,
+                    WIDTH,
                 )
                 more_rate, more_charge = _tangent(a, w, settled, limit)
                 rate += more_rate
@@ -86,7 +101,19 @@ def fire(
         latest, inhibition, following = _neighbours(held_a, held_w, settled, limit)
         for chunk in range(1, CHUNKS):
             a, w = _synapses(
-                t, weight, delay, end, chunk, inputs, sample, position, windows, pixels, channels, WIDTH
+                t,
+                index,
+                weight,
+                delay,
+                end,
+                chunk,
+                inputs,
+                sample,
+                position,
+                windows,
+                pixels,
+                channels,
+                WIDTH,
             )
             more_latest, more_inhibition, more_following = _neighbours(a, w, settled, limit)
             latest = tl.maximum(latest, more_latest)
@@ -115,6 +142,7 @@ def fire(
 @triton.jit
 def _synapses(
     t: tl.tensor,
+    index: tl.tensor,
     weight: tl.tensor,
     delay: tl.tensor,
     end: tl.tensor,
@@ -129,8 +157,9 @@ def _synapses(
 ) -> tuple[tl.tensor, tl.tensor]:
     """Arrivals and weights of one chunk. An arrival that cannot matter is infinite."""
     i = chunk * WIDTH + tl.arange(0, WIDTH)[None, :]
-    w = tl.load(weight + i, i < inputs, 0)
-    a = heard(t, sample, position, i, inputs, windows, pixels, channels) + tl.load(delay + i, i < inputs, 0)
+    column = i if index is None else tl.load(index + sample * inputs + i, i < inputs, 0)
+    w, shift = tl.load(weight + column, i < inputs, 0), tl.load(delay + column, i < inputs, 0)
+    a = heard(t, sample, position, i, inputs, windows, pixels, channels) + shift
     return tl.where((w != 0) & (a < end), a, INFINITY), w
 
 
