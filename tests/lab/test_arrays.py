@@ -89,7 +89,7 @@ def test_a_folder_of_arrays(tmp_path, names):
     assert load_inputs(tmp_path, nn.Linear(3, 2)).held_out().x.tolist() == X[7:].tolist()
     for name in names.split()[2:4]:
         (tmp_path / f"{name}.npy").unlink()
-    assert len(load_data(tmp_path).train) == 5
+    assert len(load_data(tmp_path).train) == (7 if "validation" in names else 5)
 
 
 def test_feature_names_and_spike_times(saved):

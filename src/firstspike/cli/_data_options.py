@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _DATA = Option(
     "--data",
     metavar="NAME_OR_PATH",
-    help="digits, mnist, fashion-mnist, cifar10, a table, a Parquet, NPY or NPZ file, or a folder.",
+    help="digits, mnist, fashion-mnist, cifar10, a table, NPY or NPZ, or a folder of these or of images.",
 )
 Data = Annotated[str, _DATA]
 OptionalData = Annotated[str | None, _DATA]
@@ -56,6 +56,12 @@ class TableOptions:
             help="Keep rows that share this column on one side of the split, or none. May be repeated.  "
             "[default: identifiers such as patient_id]",
         ),
+    ] = None
+    sheet: Annotated[str | None, Option(metavar="NAME", help="One of the sheets of an .xlsx workbook.")] = (
+        None
+    )
+    resize: Annotated[
+        str | None, Option(metavar="HxW", help="Resize image files to this height and width, such as 32x32.")
     ] = None
 
     def reading(self) -> "Reading":

@@ -106,6 +106,8 @@ class Dataset:
     """
     notes: tuple[str, ...] = ()
     """What was done with a table's gaps, categories, unfit columns and rows that belong together."""
+    validation: Samples | None = None
+    """The source's own validation set, which is part of neither `train` nor `test`."""
 
     def __post_init__(self) -> None:
         if self.test.x.shape[1] != self.features:
@@ -117,7 +119,8 @@ class Dataset:
         shape = self.sample_shape or self.train.image_shape
         train, test = in_layout(self.train, shape), in_layout(self.test, shape)
         legend = _reordered(self.legend, order_of_values(self.train.image_shape, shape))
-        vars(self).update(train=train, test=test, legend=legend, sample_shape=shape)
+        validation = self.validation and in_layout(self.validation, shape)
+        vars(self).update(train=train, test=test, validation=validation, legend=legend, sample_shape=shape)
 
     def __repr__(self) -> str:
         return f"Dataset({self})"
@@ -155,7 +158,12 @@ class Dataset:
         """The same data with training samples held out in place of the test set, to choose settings on.
 
         A table's medians and categories are learned anew, from the rows that remain in training.
+        If the source has a `validation` set of its own, up to `held_out` samples are taken from that instead.
         """
+        if (own := self.validation) is not None:
+            return replace(
+                self, test=own if held_out >= len(own) else own.split(held_out)[1], validation=None
+            )
         train, validation = self.train.split(held_out)
         if train._origin is None or validation._origin is None:
             return replace(self, train=train, test=validation)
@@ -210,6 +218,8 @@ class Inputs:
     """The shape of the image that each row of `x` holds."""
     is_held_out: Tensor | None = None
     """If the rows begin with the network's training table, whether training held out each of that table's."""
+    files: list[str] | None = None
+    """The image file behind each sample, relative to its folder."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -232,7 +242,8 @@ class Inputs:
             )
         rows = self.is_held_out.nonzero()[:, 0]
         labels, lines = (None if values is None else values[rows] for values in (self.labels, self.lines))
-        return Inputs(self.name, self.x[rows], labels, lines, True, self.image_shape)
+        files = self.files and [self.files[row] for row in rows.tolist()]
+        return Inputs(self.name, self.x[rows], labels, lines, True, self.image_shape, files=files)
 
     def labelled(self) -> Samples:
         if self.labels is None or self.labels.min() < 0:

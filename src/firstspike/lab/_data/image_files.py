@@ -35,8 +35,10 @@ _ROOM_FOR_HEADERS = 2**20
 _LEVELS = ("*", "*/*", "*/*/*")
 
 
-def has_images(folder: Path) -> bool:
-    return any(_is_data(path.name.lower().removesuffix(".gz")) for path in folder.iterdir())
+def has_images(folder: Path, levels: int = len(_LEVELS)) -> bool:
+    """Whether there are IDX or CIFAR-10 files within so many levels of the folder."""
+    paths = (path for pattern in _LEVELS[:levels] for path in folder.glob(pattern))
+    return any(_is_data(path.name.lower().removesuffix(".gz")) for path in paths)
 
 
 def refuse_pickled_cifar(path: Path) -> None:
@@ -96,7 +98,8 @@ def _find(folder: Path) -> dict[str, Path]:
         refuse_pickled_cifar(path)
     raise ValueError(
         f"{folder} holds neither IDX files (such as train-images-idx3-ubyte.gz) "
-        "nor CIFAR-10 binary files (such as data_batch_1.bin) nor train.csv with test.csv"
+        "nor CIFAR-10 binary files (such as data_batch_1.bin) "
+        "nor train.csv with test.csv nor PNG or JPEG images"
     )
 
 

@@ -1,10 +1,13 @@
 """What a user says about their data."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 Source: TypeAlias = Any
 """A name, a path, a data frame, an array, or a pair of inputs and labels."""
+
+_SIZE = re.compile(r"([1-9][0-9]{0,2})(?: *[xX×,] *([1-9][0-9]{0,2}))?")
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,10 @@ class Reading:
     """One of the data sets in a folder of IDX files, such as EMNIST's `letters`."""
     group: tuple[str, ...] = ()
     """Columns whose equal cells keep rows on one side of a split, in place of those found, or `none`."""
+    sheet: str | None = None
+    """The name of a sheet, for a workbook that has several."""
+    resize: str | int | None = None
+    """The height and width to which image files are resized, such as `"32x48"`, or one number for both."""
 
     def __post_init__(self) -> None:
         for key in ("ignore", "keep", "group"):
@@ -35,3 +42,13 @@ class Reading:
         object.__setattr__(self, "label", None if self.label is None else str(self.label))
         if self.decimal not in (None, "point", "comma"):
             raise ValueError(f"decimal must be point or comma, not {self.decimal!r}")
+        if self.resize is not None and not _SIZE.fullmatch(str(self.resize)):
+            raise ValueError(
+                f"resize must be a height and a width below 1,000, such as 32x48, not {self.resize!r}"
+            )
+
+    @property
+    def image_size(self) -> tuple[int, int] | None:
+        """The height and the width that `resize` states."""
+        size = _SIZE.fullmatch(str(self.resize))
+        return size and (int(size[1]), int(size[2] or size[1]))

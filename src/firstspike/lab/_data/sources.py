@@ -25,10 +25,11 @@ def load_data(source: Source, reading: Reading | None = None) -> Dataset:
     """A data set for training: by name, from a file or a folder, or from a data frame or a pair `(x, y)`.
 
     `digits` comes with scikit-learn. `mnist`, `fashion-mnist` and `cifar10` are downloaded once, into
-    the folder in `FIRSTSPIKE_DATA` or else the user's cache. A file is a text table, gzipped or not,
-    Parquet, NPY or NPZ. A folder holds IDX or CIFAR-10 binary files, NPY files, or a training and a test
-    table. Without a test set, a fifth of each class is held out. Rows that share an identifier such as
-    `patient_id`, and copies of a row, stay on one side of that split.
+    the folder in `FIRSTSPIKE_DATA` or else the user's cache. A file is Parquet, NPY, NPZ, ARFF or `.xlsx`,
+    and under any other suffix a text table, gzipped or not. A folder holds a folder of PNG or JPEG images for
+    each class, IDX or CIFAR-10 binary files, arrays, or a training and a test table. Without a test set, a
+    fifth of each class is held out. Rows that share an identifier such as `patient_id`, and copies of a row,
+    stay on one side of that split.
 
     A missing number becomes the median of its column, and a column of words gets an input for each of
     them. Both are learned from the training rows alone, kept in the `legend` and told in the `notes`.
@@ -119,7 +120,7 @@ def _name(source: Source) -> str:
 
 
 def _tables(source: Source, reading: Reading) -> list[Source]:
-    """The files or objects that hold a source's tables. The list is empty for a set of images."""
+    """The files or objects that hold a source's tables. The list is empty for IDX and CIFAR-10 files."""
     if not isinstance(reading, Reading):
         raise ValueError("reading must be a Reading; pass inputs and labels as one pair, (x, y)")
     tables = [source]
@@ -132,10 +133,20 @@ def _tables(source: Source, reading: Reading) -> list[Source]:
             )
         if path.suffix.lower() not in SUFFIXES and path.is_file():
             refuse_pickled_cifar(path)
-        tables = [] if path.is_dir() and has_images(path) else table_files(path)
+        tables = [*_tables_in(path)] if path.is_dir() else [path]
     if reading.split is not None and (tables or known):
         raise ValueError("--split chooses among the data sets in a folder of IDX files, and this is none")
     return tables
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    if has_images(folder, levels=1):
+        return []
+    if (tables := table_files(folder)) or has_images(folder):
+        return tables
+    from firstspike.lab._data.tables.pictures import has_pictures, picture_folders
+
+    return picture_folders(folder) if has_pictures(folder) else []
 
 
 def _digits() -> Dataset:

@@ -69,12 +69,14 @@ class Predictions:
         return f"Predictions({self.inputs.name}: {len(self.inputs):,} samples{score})"
 
     def records(self) -> Iterator[dict[str, Any]]:
-        """For each sample: `sample`, `line`, `prediction`, `label` and `outputs`. None is no spike."""
+        """For each sample: `sample`, `line` or `file`, `prediction`, `label`, `outputs` (None: no spike)."""
         names = (*self.class_names, None)
         for sample, (chosen, outputs) in enumerate(zip(self.classes.tolist(), self.outputs, strict=True)):
             record: dict[str, Any] = {"sample": sample}
             if self.inputs.lines is not None:
                 record["line"] = int(self.inputs.lines[sample])
+            if self.inputs.files is not None:
+                record["file"] = self.inputs.files[sample]
             record["prediction"] = names[chosen]
             if self.inputs.labels is not None:
                 record["label"] = names[self.inputs.labels[sample]]

@@ -22,7 +22,8 @@ _DEFAULTS = Cell("").settings
 
 def data_digest(data: Dataset) -> str:
     """A digest of all in a data set that a result depends on, and not of where it is kept."""
-    return _short_digest([samples_digest(data), data.sample_shape])
+    validation = [samples_digest(data.for_validation(len(data.validation)))] if data.validation else []
+    return _short_digest([samples_digest(data), data.sample_shape, *validation])
 
 
 def samples_digest(data: Dataset) -> str:

@@ -10,20 +10,24 @@ from numpy.typing import NDArray
 
 from firstspike._graph.legend import listing
 from firstspike.lab._data.reading import Reading
+from firstspike.lab._data.tables.files import PARTS
 from firstspike.lab._data.tables.npy import load_arrays
 from firstspike.lab._data.tables.table import LABEL_NAMES, Table, array_texts, check_size, folded, tidy
 
 Arrays = dict[str, NDArray[Any]]
 
-_INPUT_NAMES = ("x", "data", "features", "inputs", "images", "samples", "times")
+_INPUT_NAMES = ("x", "data", "features", "inputs", "images", "imgs", "samples", "times")
 _PART = re.compile(r"^(train|test)(?:ing)?[-_ ]?|[-_ ]?(train|test)(?:ing)?$")
+_VALIDATION = re.compile(r"^val(?:id|idation)?[-_ ]|(?:[-_ ]|(?<=^[xy]))val(?:id|idation)?$")
+_BEFORE_THE_PART = re.compile(r"(?i)^(.*[-_ ])(?:train|test|val)[a-z]*[-_ ].")
 
 
 def read_arrays(path: Path, reading: Reading) -> list[Table]:
-    """One table, or the training and the test table."""
+    """One table, or the tables for training, validation and test that there are."""
     arrays = load_arrays(path)
     if path.suffix.lower() == ".npy":
         return [matrix_table(_plain(arrays, path.stem))]
+    arrays = _without_prefix(arrays)
     names = {}
     for name in list(arrays):
         if (key := folded(name).replace("target_", "class_")) in ("feature_names", "class_names"):
@@ -31,13 +35,26 @@ def read_arrays(path: Path, reading: Reading) -> list[Table]:
             names[key] = [texts[place] for place in places]
             del arrays[name]
     dropped = {name: arrays.pop(name) for name in reading.ignore if name in arrays}
-    parts: dict[str, Arrays] = {"train": {}, "test": {}}
+    parts: dict[str, Arrays] = {part: {} for part in PARTS}
     for name, array in arrays.items():
         if found := _PART.search(name.lower()):
             parts[found[1] or found[2]][_PART.sub("", name.lower(), 1)] = array
+        elif _VALIDATION.search(name.lower()):
+            parts["val"][_VALIDATION.sub("", name.lower(), 1)] = array
+    # A lone `p_val` or `valid_mask` is no validation set.
+    if not parts["train"] or len(parts["val"].keys() & parts["train"].keys()) < min(len(parts["train"]), 2):
+        del parts["val"]
     present = [part for part in parts.values() if part]
-    is_whole = len(present) == 2 or any(len(part) >= min(len(arrays), 2) for part in present)
+    is_whole = len(present) > 1 or any(len(part) >= min(len(arrays), 2) for part in present)
     return [_joined(part, dropped, names, reading) for part in (present if is_whole else [arrays])]
+
+
+def _without_prefix(arrays: Arrays) -> Arrays:
+    """Names such as `kmnist-train-imgs` without the name of the data set, if they all have the same."""
+    prefixes = {found[1] for name in arrays if (found := _BEFORE_THE_PART.match(name))}
+    if len(prefixes) != 1 or not all(name.startswith(*prefixes) for name in arrays):
+        return arrays
+    return {name.removeprefix(*prefixes): array for name, array in arrays.items()}
 
 
 def matrix_table(x: NDArray[Any], names: list[str] | None = None) -> Table:

@@ -45,6 +45,8 @@ class Columns:
         """The inputs, the label, and the columns that are named as row identifiers."""
         rest = self._without_identifiers()
         inputs, label = self._choice(rest, self._likely_label(rest, Legend()))
+        if label is None and self.table.files:
+            raise ValueError("its images have no classes; put them in a folder for each class")
         if label is None:
             raise ValueError(f"pass --label with the column of classes; {self._choices()}")
         return inputs, label, sorted(set(self.free) - set(rest))
@@ -54,7 +56,9 @@ class Columns:
         if legend.feature_names and self.table.names:
             inputs = self._by_name([column.name for column in wanted])
             rest = sorted(set(self.free) - set(inputs))
-            return Choice(inputs, self._named_label(rest, legend) if self.label is None else self.label)
+            label = self._named_label(rest, legend) if self.label is None else self.label
+            self._check_short_header(label)
+            return Choice(inputs, label)
         rest = self._without_identifiers()
         if self.label is None and self.table.names and len(rest) != len(wanted):
             self.label = self._named_label(rest, legend)
@@ -128,7 +132,15 @@ class Columns:
         options += [f"--ignore {j + 1}" for j in unused]
         return " ".join(options) or f"--ignore {len(self.table.columns)}"
 
+    def _check_short_header(self, label: int | None) -> None:
+        if self.table.is_header_short and label != 0 and 0 not in self.ignored:
+            raise ValueError(
+                "its header is one cell short; pass --label 1 if the first column holds the classes, "
+                "or else name every column, and quote a number that has a comma in it"
+            )
+
     def _choice(self, rest: list[int], label: int | None) -> Choice:
+        self._check_short_header(label)
         inputs = [column for column in rest if column != label]
         for column in inputs:
             if self.table.names and not self.table.names[column]:
@@ -183,6 +195,8 @@ class Columns:
     def _named_label(self, candidates: list[int], legend: Legend) -> int | None:
         if legend.label_name is not None and (column := self._named(legend.label_name)) in candidates:
             return column
+        if self.table.is_header_short and legend.label_name == self.table.title(0):
+            return 0
         found = [column for column in candidates if folded(self.table.title(column)) in LABEL_NAMES]
         if len(found) > 1:
             titles = listing(list(map(self.table.title, found)))
@@ -194,6 +208,8 @@ class Columns:
         """The column of classes: by option or name, as the only one of words, or by the legend's number."""
         if (label := self._named_label(candidates, legend) if self.label is None else self.label) is not None:
             return label
+        if self.table.usual_label in candidates:
+            return self.table.usual_label
         if len(words := list(filter(self._is_text, candidates))) == 1:
             rivals = any(map(self._has_class_codes, {candidates[0], candidates[-1]} - {*words}))
             return None if rivals and legend.class_names is None else words[0]

@@ -37,7 +37,7 @@ def is_named_identifier(table: Table, column: int) -> bool:
     if table.names is None:
         return False
     name = table.names[column]
-    if _INDEX.fullmatch(name) or (column == 0 and not name):
+    if _INDEX.fullmatch(name) or (column == 0 and not name and not table.is_header_short):
         return True
     if not (_ID.fullmatch(name) or _NUMBERING.fullmatch(name)):
         return False

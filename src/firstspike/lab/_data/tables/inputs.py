@@ -10,12 +10,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from firstspike._graph.image_layout import order_of_values
+from firstspike._graph.image_layout import ImageShape, order_of_values
 from firstspike._graph.legend import InputKind, Legend, listing
 from firstspike.lab._data.dataset import Inputs
 from firstspike.lab._data.held_out import recognise
 from firstspike.lab._data.reading import Reading, Source
-from firstspike.lab._data.tables import arrays, files, frames, text
+from firstspike.lab._data.tables import arrays, files, frames, pictures, text, workbook
 from firstspike.lab._data.tables.columns import Columns
 from firstspike.lab._data.tables.decimal_mark import decimal_mark
 from firstspike.lab._data.tables.features import encode
@@ -24,25 +24,42 @@ from firstspike.lab._data.tables.table import LABEL_NAMES, Table
 
 
 def read_tables(sources: list[Source], reading: Reading, legend: Legend) -> list[tuple[Source, Table]]:
-    """One table, or a training and a test table, each with its source."""
+    """One table, or those for training, validation and test that there are, each with its source."""
     named = [column.name for column in legend.input_columns(0)] if legend.feature_names else []
     chosen = *reading.keep, reading.label or "", legend.label_name or ""
     known = {*LABEL_NAMES, *named, *chosen} - {""}
-    tables = []
+    tables: list[tuple[Source, Table]] = []
     for source in sources:
         with naming(source):
-            if not isinstance(source, Path):
-                found = [frames.memory_table(source)]
-            elif source.is_dir() or files.suffix_of(source) in (".npy", ".npz"):
-                found = arrays.read_arrays(source, reading)
-            elif files.suffix_of(source) in files.PARQUET:
-                found = [frames.read_parquet(source, known)]
-            else:
-                found = [text.read_text(source, reading.header, known)]
-            tables += [(source, table) for table in found]
-            if len(tables) > 2:
+            like = tables[0][1].sample_shape if tables else legend.image_shape
+            found = _read(source, reading, known, like)
+            if len(found) > 1 and len(sources) > 1:
                 raise ValueError("it has a training and a test part of its own; pass this file alone")
+            if reading.resize is not None and not found[0].files:
+                raise ValueError("--resize applies only to PNG and JPEG files")
+            tables += [(source, table) for table in found]
     return tables
+
+
+def _read(source: Source, reading: Reading, known: set[str], like: ImageShape | None) -> list[Table]:
+    suffix = files.suffix_of(source) if isinstance(source, Path) else None
+    if reading.sheet is not None and suffix != ".xlsx":
+        raise ValueError("--sheet applies only to an .xlsx file")
+    if suffix is None:
+        return [frames.memory_table(source)]
+    if files.table_files(source) if source.is_dir() else suffix in files.ARRAYS:
+        return arrays.read_arrays(source, reading)
+    if source.is_dir() or pictures.has_pictures(source):
+        return [pictures.read_pictures(source, reading.image_size, like)]
+    if suffix in files.PARQUET:
+        return [frames.read_parquet(source, known)]
+    if suffix == ".xlsx":
+        return [workbook.read_workbook(source, reading, known)]
+    if suffix == ".arff":
+        from firstspike.lab._data.tables.arff import read_arff  # scikit-learn is slow to import.
+
+        return [read_arff(source)]
+    return [text.read_text(source, reading.header, known)]
 
 
 def table_inputs(
@@ -53,6 +70,8 @@ def table_inputs(
         raise ValueError("it holds images of bytes; save floats in the units that the network was trained on")
     kind = "times" if reading.spike_times else legend.input_kind or ("pixels" if table.images else None)
     x, label, remarks = inputs_for(table, reading, legend, inputs, kind)
+    if table.files and label is not None and legend.class_names is None:
+        classes = _in_order_of_folders(table.texts(label)[0], classes)
     numbers = None if label is None else class_numbers(table, label, classes, required=False)
     for column, remark in remarks.items():
         warnings.warn(f"column {listing([column])}: {remark}", stacklevel=3)
@@ -61,10 +80,28 @@ def table_inputs(
         table.sample_shape if math.prod(table.sample_shape or ()) == inputs else None
     )
     if numbers is None or (numbers == NO_LABEL).all():
-        return Inputs(name, x, None, lines, image_shape=shape)
+        return Inputs(name, x, None, lines, image_shape=shape, files=table.files)
     held_out = legend.held_out and recognise(x.numpy(), numbers, legend.held_out)
     is_held_out = None if held_out is None else torch.from_numpy(held_out)
-    return Inputs(name, x, torch.from_numpy(numbers), lines, image_shape=shape, is_held_out=is_held_out)
+    return Inputs(
+        name,
+        x,
+        torch.from_numpy(numbers),
+        lines,
+        image_shape=shape,
+        is_held_out=is_held_out,
+        files=table.files,
+    )
+
+
+def _in_order_of_folders(folders: list[str], numbers: tuple[str, ...]) -> tuple[str, ...]:
+    """A network that names no classes is taken to have them in the order of torchvision's `ImageFolder`."""
+    if len(folders) != len(numbers) or all(map(str.isdecimal, folders)):
+        return numbers
+    warnings.warn(
+        f"the network names no classes, so its outputs stand for {listing(sorted(folders))}", stacklevel=4
+    )
+    return tuple(sorted(folders))
 
 
 def inputs_for(

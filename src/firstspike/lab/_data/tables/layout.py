@@ -25,6 +25,8 @@ class TextLayout(NamedTuple):
     names: list[str] | None
     first_line: int
     """The first line that may hold data."""
+    is_header_short: bool = False
+    """The header is one cell short, and the first column repeats its cells as classes do."""
 
 
 def split_rows(lines: Iterable[str], delimiter: str, first: int = 1, strict: bool = True) -> Iterator[Row]:
@@ -89,7 +91,8 @@ def find_layout(lines: list[str], header: bool | None, known_names: Collection[s
         return not any(cells[width:]) and all(j < len(cells) and cells[j] for j in used)
 
     headers = [(line, cells) for line, cells in rows[:start] if data_score(cells) < 0 and is_full(cells)]
-    above = [(line, cells) for line, cells in rows[:start] if not cells[0].startswith("#")]
+    # UCI's files mark a comment with a bar.
+    above = [(line, cells) for line, cells in rows[:start] if not cells[0].startswith(("#", "|"))]
     # R's write.table does not even give it an empty one.
     short = [(line, ["", *cells]) for line, cells in above if len(cells) == used[-1] and all(cells)]
     if short and header is not False and not any(line < short[-1][0] for line, _ in headers):
@@ -100,6 +103,8 @@ def find_layout(lines: list[str], header: bool | None, known_names: Collection[s
         is_header = header or knows(cells) or (width > 2 and data_score(cells) <= 0)
         if is_header and not has_own and _has_row_names(below, lines, delimiter):
             return named(line, cells)
+        if is_header and not has_own and _has_classes(below):
+            return named(line, cells)._replace(is_header_short=True)
     if headers and header is not False:
         # A title may have as many cells as the header. It holds no known name, or a blank line follows it.
         taken = {line for line, _ in rows}
@@ -189,6 +194,14 @@ def _has_row_names(rows: list[Row], lines: list[str], delimiter: str) -> bool:
     is_uncut = counts or delimiter != "," or lines[rows[0][0] - 1].startswith('"')
     numbers = list(filter(is_number, first))
     return len(set(first)) == len(first) and all(is_uncut and number.isdecimal() for number in numbers)
+
+
+def _has_classes(rows: list[Row]) -> bool:
+    """Whether the first cells are words or whole numbers that repeat."""
+    first = [cells[0] for _, cells in rows]
+    return 2 * len(set(first)) <= len(first) and all(
+        number.lstrip("+-").isdecimal() for number in filter(is_number, first)
+    )
 
 
 def _may_be_names(cells: list[str], below: list[list[str]]) -> bool:

@@ -14,7 +14,7 @@ from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from firstspike.lab._data.compression import check_expansion
-from firstspike.lab._data.tables.files import data_files
+from firstspike.lab._data.tables.files import array_files
 from firstspike.lab._data.tables.table import check_size
 
 MAX_BYTES = 2**31
@@ -35,8 +35,19 @@ _BAD_HEADER = (ValueError, TypeError, SyntaxError, RecursionError, IndexError, t
 def load_arrays(path: Path) -> dict[str, NDArray[Any]]:
     """The arrays of a file or a folder by name. One of Python objects is left unread, and holds None."""
     arrays = {}
-    if path.is_dir() or path.suffix.lower() == ".npy":
-        files = data_files(path, (".npy",)) if path.is_dir() else [path]
+    files = array_files(path) if path.is_dir() else [path]
+    if path.is_dir() and files[0].suffix.lower() == ".npz":
+        for file in files:
+            try:
+                found = load_arrays(file)
+            except ValueError as error:
+                raise ValueError(f"{file.name}: {error}") from None
+            if len(found) != 1:
+                raise ValueError(f"{file.name} holds {len(found)} arrays and not one; pass one file alone")
+            (arrays[file.stem],) = found.values()
+            _check_total([array.nbytes for array in arrays.values()])
+        return arrays
+    if files[0].suffix.lower() == ".npy":
         _check_total([file.stat().st_size for file in files])
         for file in files:
             with file.open("rb") as content:

@@ -33,6 +33,10 @@ class Table:
     lines: Indices | None = None
     """The line of a text file on which each row starts."""
     delimiter: str = ","
+    files: list[str] | None = None
+    """The image file behind each row."""
+    is_header_short: bool = False
+    """The header is one cell short. That is clear only if the first column turns out to hold the classes."""
     decimal: str = "point"
     empty_line: int | None = None
     """The first line of the data that has as many cells as a row, all empty."""
@@ -40,6 +44,8 @@ class Table:
     """How many empty columns follow the last, in a table without a header."""
     label: int | None = None
     """The column that the source itself marks as the labels."""
+    usual_label: int | None = None
+    """The column that holds the labels by the custom of its format, if no name or option says otherwise."""
     class_names: tuple[str, ...] | None = None
     """The names that the source gives to the labels 0, 1, ..."""
     dropped: tuple[str, ...] = ()
@@ -130,10 +136,14 @@ class Table:
         return (self.names and self.names[column]) or str(column + 1)
 
     def heading(self, column: int) -> str:
+        if self.files is not None and column == self.label:
+            return "the folder's name"
         named = self.names and self.names[column]
         return f"column {listing([named]) if named else column + 1}"
 
     def row_name(self, row: int) -> str:
+        if self.files is not None:
+            return listing([self.files[row]])
         return f"row {row}" if self.lines is None else f"line {self.lines[row]}"
 
     def error(self, row: int, column: int, problem: str) -> ValueError:

@@ -1,7 +1,7 @@
 """Text tables. PyArrow splits a block of plain rows, and the slower, stricter `csv` module any other."""
 
 import io
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO
@@ -19,7 +19,13 @@ from firstspike.lab._data.tables.table import MAX_COLUMNS, Table, check_size
 
 MAX_BYTES = 2**30
 MAX_LINE = 2**23
+TOO_LARGE = f"a text table is limited to {MAX_BYTES >> 30} GiB; use .npz or Parquet"
 
+_NO_TEXT = (
+    'it is not UTF-8 text; in a spreadsheet, save it as "CSV UTF-8". '
+    "Other formats are known by their suffix: .xlsx, .parquet, .npy, .npz, .png or .jpg"
+)
+_SIGNATURE = 16
 _FIRST_LINES = 200
 _BLOCK, _SHARES = 2**22, 4
 # Each block costs a little for each column, so a wide table gets larger ones.
@@ -27,26 +33,34 @@ _BLOCK_PER_COLUMN = 256
 
 
 def read_text(path: Path, header: bool | None, known_names: Collection[str]) -> Table:
-    too_large = f"a text table is limited to {MAX_BYTES >> 30} GiB; use .npz or Parquet"
     with (
-        unzipped(path, "it", MAX_BYTES, too_large) as (content, stored),
+        unzipped(path, "it", MAX_BYTES, TOO_LARGE) as (content, stored),
         io.TextIOWrapper(content, "utf-8-sig") as file,
         progress(f"reading {path.name}", path.stat().st_size) as bar,
     ):
-        first = list(io.StringIO(_read(file, _BLOCK) + "".join(islice(_lines(file), 3))))
-        layout = find_layout(first[:_FIRST_LINES], header, known_names)
-        line, text = layout.first_line, "".join(first[layout.first_line - 1 :])
-        blocks, starts, empty = [], [], list[int]()
-        while text or (text := _read(file, _BLOCK + _BLOCK_PER_COLUMN * layout.width)):
-            if block := _plain_block(text, layout):
-                starts.append(np.arange(line, line := line + len(block)))
-            else:
-                block, rows, line = _strict_block(text, file, line, layout, empty)
-                starts.append(np.array(rows, np.int64))
-            blocks.append(block)
-            check_size(sum(map(len, starts)), layout.width)
-            bar.update(stored.tell() - bar.n)
-            text = ""
+        return parse_text(file, header, known_names, lambda: bar.update(stored.tell() - bar.n))
+
+
+def parse_text(
+    file: IO[str],
+    header: bool | None,
+    known_names: Collection[str],
+    after_block: Callable[[], object] = lambda: None,
+) -> Table:
+    first = list(io.StringIO(_read(file, _BLOCK) + "".join(islice(whole_lines(file), 3))))
+    layout = find_layout(first[:_FIRST_LINES], header, known_names)
+    line, text = layout.first_line, "".join(first[layout.first_line - 1 :])
+    blocks, starts, empty = [], [], list[int]()
+    while text or (text := _read(file, _BLOCK + _BLOCK_PER_COLUMN * layout.width)):
+        if block := _plain_block(text, layout):
+            starts.append(np.arange(line, line := line + len(block)))
+        else:
+            block, rows, line = _strict_block(text, file, line, layout, empty)
+            starts.append(np.array(rows, np.int64))
+        blocks.append(block)
+        check_size(sum(map(len, starts)), layout.width)
+        after_block()
+        text = ""
     if not any(blocks):
         raise ValueError("it has no rows below its header")
     columns, names = pa.concat_tables(blocks).columns, layout.names
@@ -54,8 +68,15 @@ def read_text(path: Path, header: bool | None, known_names: Collection[str]) -> 
     if names:
         columns, names = [columns[j] for j in used], [names[j] for j in used]
     spare = 0 if names else layout.width - used[-1] - 1
-    empty_line = min(empty, default=None)
-    return Table(columns, names, np.concatenate(starts), layout.delimiter, empty_line=empty_line, spare=spare)
+    return Table(
+        columns,
+        names,
+        np.concatenate(starts),
+        layout.delimiter,
+        empty_line=min(empty, default=None),
+        spare=spare,
+        is_header_short=layout.is_header_short,
+    )
 
 
 def _read(file: IO[str], characters: int) -> str:
@@ -63,16 +84,18 @@ def _read(file: IO[str], characters: int) -> str:
     try:
         start, end = file.read(characters), file.readline(MAX_LINE + 1)
     except UnicodeDecodeError:
-        raise ValueError('it is not UTF-8 text; in a spreadsheet, save it as "CSV UTF-8"') from None
+        raise ValueError(_NO_TEXT) from None
     last = start[start.rfind("\n") + 1 :] + end
     if len(last) > MAX_LINE:
         raise ValueError(f"it has a line longer than the limit of {MAX_LINE:,} characters")
     if len(last) > MAX_COLUMNS:
         check_size(1, max(map(last.count, ",;\t|")))
+    if "\0" in start[:_SIGNATURE]:
+        raise ValueError(_NO_TEXT)
     return start + end
 
 
-def _lines(file: IO[str]) -> Iterator[str]:
+def whole_lines(file: IO[str]) -> Iterator[str]:
     return iter(lambda: _read(file, 0), "")
 
 
@@ -111,7 +134,7 @@ def _strict_block(
     """The cells, the line of each row, and the next line. A quoted cell may go on in the `file`."""
     lines, rows, width = list(io.StringIO(text)), {}, layout.width
     end = line + len(lines)
-    for start, cells in split_rows(chain(lines, _lines(file)), layout.delimiter, line):
+    for start, cells in split_rows(chain(lines, whole_lines(file)), layout.delimiter, line):
         line = start + 1 + (breaks := "".join(cells).count("\n"))
         if is_blank(cells):
             empty += [start] if max(len(cells), 1) == width else []

@@ -39,7 +39,12 @@ def read_dataset(sources: list[Source], name: str, reading: Reading) -> Dataset:
         rows = np.flatnonzero(~training.is_test)
         # Until a test set of its own takes their place, some training rows stand in for it.
         data = training.dataset(rows, rows[:1] if others else np.flatnonzero(training.is_test))
-    for source, other in others:
+    for source, other in others[:-1]:
+        with naming(source):
+            validation = training.with_test_set(data, other).test
+        note = f"its {len(validation):,} validation samples are not trained on; --validation scores on them"
+        data = replace(data, validation=validation, notes=(*data.notes, note))
+    for source, other in others[-1:]:
         with naming(source):
             data = training.with_test_set(data, other)
     return data
