@@ -102,7 +102,7 @@ def test_arff_with_gaps_strings_and_dates(tmp_path):
         for a, _, c in ROWS
     ]
     path = written(tmp_path / "pets.arff", header + text(rows))
-    with pytest.raises(ValueError, match=r"born.*date"):
+    with pytest.raises(ValueError, match=r"line 10, column .born.: .2020-01-10."):
         load_data(path, Reading(label="kind"))
     data = load_data(path, Reading(label="kind", ignore="born"))
     assert data.legend.feature_names == ("size",)
