@@ -1,7 +1,7 @@
 """The accuracies of all-spiking networks: `python -m benchmarks.accuracy [ROW ...]`.
 
 `MNIST`, `FASHION_MNIST` and `CIFAR10` may name folders of those files. `YIN_YANG` names one with the
-published points.
+published points. If `NETWORKS` names a folder, runs resume from it and leave their networks in it.
 """
 
 import os
@@ -15,9 +15,11 @@ import numpy as np
 import torch
 
 from benchmarks.rows import print_rows
-from firstspike import SpikeConv2d, SpikeLayer, lab
+from firstspike import SpikeConv2d, SpikeLayer, lab, save
 from firstspike.lab import Architecture, Recipe
 from firstspike.network import Legend
+
+_SAMPLES_AFTER_AN_EPOCH, _SAMPLES_FOR_COST = 500, 1000
 
 
 class Row(NamedTuple):
@@ -34,9 +36,11 @@ class Row(NamedTuple):
     def twin(self, **changes: float) -> "Row":
         """With the same sizes, dropout and augmentation, and the rate that suits it."""
         architecture = replace(self.architecture, model="relu", encoder=0)
+        normalized = self.architecture.normalize is not False
         drops_by_default = self.data != "yin-yang" and not self.architecture.convolutions
         pixels = 0.1 if self.recipe.input_dropout is None and drops_by_default else self.recipe.input_dropout
-        recipe = replace(self.recipe, **{"learning_rate": 0.003, "input_dropout": pixels} | changes)
+        rate = self.recipe.learning_rate if self.architecture.convolutions and normalized else 0.003
+        recipe = replace(self.recipe, **{"learning_rate": rate, "input_dropout": pixels} | changes)
         return self._replace(architecture=architecture, recipe=recipe)
 
 
@@ -71,14 +75,14 @@ CIFAR_SMALL = CIFAR._replace(samples=5000)
 CIFAR_RESIDUAL = Row(
     "cifar10",
     Architecture((), "all-spiking", convolutions="32,pool,64,64,pool,128,res,pool,res,global"),
-    Recipe(epochs=8, learning_rate=0.007, shift=2, flip=True),
+    Recipe(epochs=8, shift=2, flip=True),
     seeds=1,
 )
-SHORT_RESIDUAL = CIFAR_RESIDUAL._replace(recipe=Recipe(epochs=3), samples=5000)
+SHORT_RESIDUAL = CIFAR_RESIDUAL._replace(recipe=Recipe(epochs=2), samples=15_000)
 FASHION_STEADY = Row(
     "fashion-mnist",
     Architecture((256,), "all-spiking", convolutions="32,pool,64,64,pool"),
-    Recipe(epochs=8, learning_rate=0.007, flip=True),
+    Recipe(epochs=5),
     seeds=1,
 )
 ROWS = {
@@ -132,6 +136,8 @@ def measure(name: str) -> list[str]:
     row, accuracies, costs = ROWS[name], [], []
     data = load(row.data, row.architecture.model)
     data = replace(data, train=data.train.subset(slice(row.samples)))
+    # Only the last epoch's score is reported.
+    briefly_tested = replace(data, test=data.test.subset(slice(_SAMPLES_AFTER_AN_EPOCH)))
     for seed in range(row.seeds):
         network = lab.new_network(data, row.architecture, seed)
         for layer in [one for one in network.modules() if isinstance(one, SpikeLayer | SpikeConv2d)][
@@ -139,8 +145,12 @@ def measure(name: str) -> list[str]:
         ]:
             layer.requires_grad_(False)
         augment = lab.Shift(row.shift, (28, 28)) if row.shift else None
-        accuracies.append(lab.train(data, network, replace(row.recipe, seed=seed), augment=augment).accuracy)
-        if cost := lab.predict(network, lab.Inputs(data.name, data.test.x)).cost:
+        kept = Path(folder, f"{name}-{seed}") if (folder := os.environ.get("NETWORKS")) else None
+        lab.train(briefly_tested, network, replace(row.recipe, seed=seed), augment=augment, checkpoint=kept)
+        if kept:
+            save(network, f"{kept}.safetensors")
+        accuracies.append(lab.accuracy(network, data.test))
+        if cost := lab.predict(network, lab.Inputs(data.name, data.test.x[:_SAMPLES_FOR_COST])).cost:
             costs.append(cost.summary())
     means = [
         f"{fmean(one[key] for one in costs):.2f}" if costs else ""

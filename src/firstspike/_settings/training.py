@@ -115,7 +115,7 @@ class EqualWidths:
 @documented
 @dataclass(frozen=True)
 class Recipe:
-    """The settings of training, which is AdamW on the cross-entropy."""
+    """The settings of training, which lowers the cross-entropy."""
 
     epochs: int = setting(10, "Passes through the data. With 0 the network stays untrained.", at_least(0))
     seed: int = setting(
@@ -188,6 +188,12 @@ class Recipe:
     flip: bool = setting(False, "Mirror half of the training images from left to right.")
     cutout: int = setting(
         0, "Blank a square of this side at a random place in each training image.", at_least(0)
+    )
+    muon_rate_factor: float = setting(
+        5.0,
+        "Steady convolutions, and those of their ReLU twin, learn by Muon. At the peak, a step moves their "
+        "weights by this times the learning rate, as a share of their length. With 0 they learn by AdamW.",
+        at_least(0),
     )
 
     def __post_init__(self) -> None:

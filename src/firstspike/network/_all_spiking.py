@@ -115,6 +115,10 @@ def steady_layers(
     return list(network.to(memory_format=torch.channels_last))  # type: ignore[call-overload]
 
 
+class NormalizedConv2d(nn.Conv2d):
+    """The twin of `SteadyConv2d`. Batch normalisation follows it, so its weights' length has no effect."""
+
+
 class ReluResidual(nn.Module):
     """The twin of `SpikeResidual`, as in a ResNet: `relu(x + branch(x))`."""
 
@@ -137,7 +141,8 @@ def relu_layers(
     """The twin: the same sizes, with a ReLU for each hidden neuron and a maximum for each first spike."""
 
     def convolution(step: Step) -> list[nn.Module]:
-        weighting = initialize_linear(nn.Conv2d(*step.channels, step.kernel, step.stride, step.padding))
+        kind = NormalizedConv2d if normalize else nn.Conv2d
+        weighting = initialize_linear(kind(*step.channels, step.kernel, step.stride, step.padding))
         return [weighting, *[nn.BatchNorm2d(step.channels[1])] * normalize]
 
     layers: list[nn.Module] = []
@@ -151,6 +156,9 @@ def relu_layers(
             else:
                 layers.append(nn.MaxPool2d(step.kernel, step.stride))
         layers.append(nn.Flatten())
+        if normalize and steps and steps[-1].kind == "global":
+            # Maxima over a whole image lie far above zero, which would slow the next layer's learning.
+            layers.append(nn.BatchNorm1d(steps[-1].outputs, affine=False))
     for depth, sizes in enumerate(pairwise([steps[-1].outputs if steps else inputs, *widths])):
         layers += [nn.Dropout(dropout)] * bool(dropout and (depth or steps))
         layers.append(initialize_linear(nn.Linear(*sizes)))

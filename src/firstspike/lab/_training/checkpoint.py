@@ -24,6 +24,7 @@ from firstspike._settings.migration import recipe_in_a_name
 from firstspike._settings.training import Recipe
 from firstspike._support.atomic import check_writable, write_bytes
 from firstspike.lab._data.dataset import Dataset
+from firstspike.lab._training.muon import MOMENTUM_KEY
 
 # As a share of the values' standard deviation. It allows for the rounding of another processor.
 _TOLERANCE = 1e-3
@@ -144,14 +145,16 @@ def _agree(recorded: Tensor, now: Tensor) -> bool:
 def _lay_out_moments(optimizer: torch.optim.Optimizer) -> None:
     """The fused step pairs values by their place in memory, and a convolution may have its channels last."""
     for parameter, state in optimizer.state.items():
-        for name in ("exp_avg", "exp_avg_sq"):
+        for name in state.keys() - {"step"}:
             state[name] = torch.empty_like(parameter).copy_(state[name])
 
 
 def _check_moments(states: dict[int, dict[str, Tensor]], optimizer: torch.optim.Optimizer) -> None:
     # The fused step trusts these names and shapes.
-    shapes = dict(enumerate(one.shape for group in optimizer.param_groups for one in group["params"]))
+    kinds = [(one.shape, group["muon"]) for group in optimizer.param_groups for one in group["params"]]
     for index, state in states.items():
-        expected = {"step": (), "exp_avg": shapes[index], "exp_avg_sq": shapes[index]}
+        shape, by_muon = dict(enumerate(kinds))[index]
+        moments = (MOMENTUM_KEY,) if by_muon else ("exp_avg", "exp_avg_sq")
+        expected = {"step": (), **dict.fromkeys(moments, shape)}
         if {name: tensor.shape for name, tensor in state.items()} != expected:
             raise ValueError(f"the optimiser's state {index} does not fit the network")

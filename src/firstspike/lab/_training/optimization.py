@@ -17,6 +17,7 @@ from firstspike._runtime.random_stream import Stream
 from firstspike._runtime.thread_mode import uncompiled
 from firstspike._settings.training import Recipe
 from firstspike.lab._training.devices import CPU
+from firstspike.lab._training.muon import AdamWithMuon, is_normalized_convolution
 from firstspike.lab._training.ranks import Ranks
 from firstspike.lab._training.time_flow import decider_of
 from firstspike.network._decision_cost import early_spike_loss, with_hidden_spikes
@@ -45,7 +46,7 @@ class Stepper:
         devices = {parameter.device for parameter in network.parameters()}
         self._on_cpu = devices == {CPU}
         fused = self._on_cpu or all(map(_has_fused_step, devices))
-        self.optimizer = torch.optim.AdamW(_parameter_groups(network, recipe), fused=fused or None)
+        self.optimizer = AdamWithMuon(_parameter_groups(network, recipe), fused=fused or None)
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         self._is_relative = normalizes_times(network)
         self._temperature = recipe.temperature or _TEMPERATURE * (1 if self._is_relative else time_unit)
@@ -145,16 +146,22 @@ def _has_fused_step(device: torch.device) -> bool:
 
 
 def _parameter_groups(network: nn.Module, recipe: Recipe) -> list[dict]:
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
     for name, parameter in network.named_parameters():
         owner = network.get_submodule(name.rpartition(".")[0])
         pace = owner.pace if isinstance(owner, SpikeParameters) else 1.0
         rate, decay = recipe.learning_rate * pace, 0.0
-        if isinstance(owner, SpikeParameters) and name.endswith(GAINS):
+        by_muon = bool(recipe.muon_rate_factor) and parameter.ndim > 1 and is_normalized_convolution(owner)
+        if by_muon:
+            rate = recipe.learning_rate * recipe.muon_rate_factor
+        elif isinstance(owner, SpikeParameters) and name.endswith(GAINS):
             # The recipe's rates are those of the logarithms.
             _, step = owner.gain_of("weight" if name.endswith(GAINS[0]) else "threshold")
             rate, decay = rate * recipe.gain_rate_factor / step, recipe.gain_decay * step
         elif name.endswith("weight") and parameter.ndim > 1:
             decay = recipe.weight_decay
-        groups.setdefault((rate, decay), []).append(parameter)
-    return [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()]
+        groups.setdefault((rate, decay, by_muon), []).append(parameter)
+    return [
+        {"params": group, "lr": rate, "weight_decay": decay, "muon": by_muon}
+        for (rate, decay, by_muon), group in groups.items()
+    ]
