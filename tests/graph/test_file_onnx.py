@@ -7,6 +7,7 @@ import subprocess
 import sys
 import warnings
 from itertools import product
+from typing import get_args
 
 import numpy as np
 import onnx
@@ -19,6 +20,7 @@ from torch import nn
 from torch.nn import functional
 
 import firstspike as fs
+from firstspike._graph.files.onnx import resizing
 from firstspike._graph.files.onnx.operators import OPERATORS
 from firstspike.network import describe
 
@@ -61,6 +63,11 @@ def computed_weights(g, x):
     low = g.Where(g.Not(g.Less(w, 0.0)), g.Floor(w), g.Ceil(w))
     masks = (g.Cast(test(w, 0.1), to=1) for test in (g.Greater, g.GreaterOrEqual, g.LessOrEqual))
     return g.MatMul(x, g.Sum(w, low, *masks))
+
+
+def sigmoid_pair(g, x):
+    p = g.Sigmoid(g.MatMul(x, floats(4, 1)))
+    return g.Identity(g.Concat(g.Sub(1.0, p), p, axis=-1))
 
 
 def statistics(*shape):
@@ -155,6 +162,20 @@ NODES = {
     "softmax": (13, IMAGE, lambda g, x: g.Identity(g.Softmax(x))),
     "softmax, axis": (13, IMAGE, lambda g, x: g.LogSoftmax(x, axis=1)),
     "sigmoid": (13, IMAGE, lambda g, x: g.Flatten(g.Sigmoid(x))),
+    "a pair of sigmoids": (13, (1, 4), sigmoid_pair),
+    "a stack of matrices": (
+        13,
+        IMAGE,
+        lambda g, x: g.MatMul(floats(2, 3, 5), g.MatMul(x, floats(3, 1, 6, 4))),
+    ),
+    "a stack and a vector": (
+        13,
+        (4,),
+        lambda g, x: g.Add(g.MatMul(x, floats(2, 4, 3)), g.MatMul(floats(2, 3, 4), x)),
+    ),
+    "upsample, attribute": (7, IMAGE, lambda g, x: g.Upsample(x, scales=[1.0, 1.0, 2.0, 1.5])),
+    "resize, opset 10": (10, IMAGE, lambda g, x: g.Resize(x, [1, 1, 0.7, 2.5])),
+    "resize axes": (18, IMAGE, lambda g, x: g.Resize(x, None, None, [4, 7], axes=[3, 2])),
     "shape arithmetic": (15, IMAGE, shape_arithmetic),
     "computed weights": (13, IMAGE, computed_weights),
     "pools": (7, IMAGE, lambda g, x: g.MaxPool(g.AveragePool(x, kernel_shape=[2, 2]), kernel_shape=[2, 1])),
@@ -169,7 +190,26 @@ def test_operators(name, tmp_path):
 
 def test_every_operator_is_tested():
     used = {node.op_type for opset, shape, body in NODES.values() for node in Graph(body, shape).nodes}
-    assert used == set(OPERATORS)
+    # Those of other domains are tested on what skl2onnx writes.
+    assert used == {name for name in OPERATORS if "." not in name}
+
+
+@pytest.mark.parametrize("rounding", get_args(resizing.Rounding))
+@pytest.mark.parametrize("transformation", get_args(resizing.Transformation))
+def test_resize_to_the_nearest(transformation, rounding, tmp_path):
+    options = {"coordinate_transformation_mode": transformation, "nearest_mode": rounding}
+    empty = np.zeros(0)
+    for size in ([[1, 1, 2.0, 0.5]], [[1, 1, 0.7, 1.7]], [empty, [1, 2, 1, 9]], [empty, [1, 2, 14, 4]]):
+        graph = Graph(lambda g, x, size=size: g.Resize(x, empty, *size, **options), IMAGE, 11)
+        assert_agrees(graph.save(tmp_path), IMAGE)
+
+
+def test_nodes_may_come_in_any_order(tmp_path):
+    graph = Graph(small_convolutional, (1, 4, 4, 2))
+    x, expected = torch.randn(3, 32), fs.load(graph.save(tmp_path))
+    for seed in range(3):
+        random.Random(seed).shuffle(graph.nodes)
+        assert torch.equal(fs.load(graph.save(tmp_path))(x), expected(x))
 
 
 @pytest.mark.parametrize("operator", ["Conv", "MaxPool", "AveragePool"])
@@ -214,6 +254,7 @@ class Residual(nn.Module):
         x = self.stem((x - 0.5) / 0.25)
         x = self.pools(functional.leaky_relu(x + self.block(x)))
         x[:, 0] = -x[:, 1]
+        x = functional.interpolate(functional.interpolate(x, scale_factor=1.5), x.shape[2:])
         first, second = x.abs().chunk(2, 1)
         rows = torch.maximum(first, second).amax(1).view(x.size(0), -1)
         pooled = functional.adaptive_avg_pool2d(x, 1).squeeze().view(-1, 4)
@@ -332,7 +373,15 @@ REFUSED = [
     (r"\(Dropout\): .* eval mode", IMAGE, lambda g, x: g.Dropout(x, 0.5, True)),
     (r"eval mode", IMAGE, lambda g, x: g.BatchNormalization(x, *statistics(2), training_mode=1)),
     (r"\(Relu\): its attribute 'alpha'", IMAGE, lambda g, x: g.Relu(x, alpha=0.5)),
-    (r"\(Pad\): mode: .*'mirror'", IMAGE, lambda g, x: g.Pad(x, [0] * 8, mode="mirror")),
+    (
+        "its mode 'cubic' is not supported",
+        IMAGE,
+        lambda g, x: g.Resize(x, None, [1, 1, 2, 2.0], mode="cubic"),
+    ),
+    ("its batch_dims 1 is not supported", IMAGE, lambda g, x: g.GatherND(x, [[0]], batch_dims=1)),
+    ("only come last", (1, 1), lambda g, x: g.Concat(g.Sub(2.0, p := g.Sigmoid(x)), p, axis=1)),
+    ("limited", IMAGE, lambda g, x: g.Resize(x, None, [1, 1, 1, 1e12])),
+    (r"\(Pad\): its mode 'mirror'", IMAGE, lambda g, x: g.Pad(x, [0] * 8, mode="mirror")),
     (r"\(Pad\): value must not depend", IMAGE, lambda g, x: g.Pad(x, [0] * 8, g.ReduceMean(x, keepdims=0))),
     (r"\(CastLike\).*float16", IMAGE, lambda g, x: g.Cast(g.CastLike(x, g.Neg(g.Cast([1.0], to=10))), to=1)),
     (r"node 'n0' \(Cast\).*bfloat16", IMAGE, lambda g, x: g.Cast(g.Cast(x, to=16), to=1)),
@@ -392,7 +441,7 @@ def test_one_input_and_one_output_count(tmp_path):
         "inputs 'x', 'other'": lambda model: model.graph.node[2].input.__setitem__(1, "other"),
         "outputs .*'x'.*extract_model": lambda model: model.graph.output.append(model.graph.input[0]),
         "no tensor of floats": lambda model: setattr(model.graph.input[0].type.tensor_type, "elem_type", 7),
-        "no earlier node": lambda model: model.graph.node[2].input.__setitem__(1, model.graph.output[0].name),
+        "its own output": lambda model: model.graph.node[2].input.__setitem__(1, model.graph.output[0].name),
         "opset 5": lambda model: setattr(model.opset_import[0], "version", 5),
         "10,000 nodes": lambda model: model.graph.node.extend([onnx.NodeProto()] * 10_000),
     }.items():

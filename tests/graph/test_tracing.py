@@ -82,6 +82,7 @@ FUNCTIONS = {
     "broadcast": lambda x: x - x.mean((2, 3), keepdim=True) + x[:, :1] * W[:1],
     "products": lambda x: (x @ W + W @ x)[:, 0] + (x @ W[0])[:, 1:] + (W[1] @ x).sum(1, keepdim=True),
     "addmm": lambda x: torch.addmm(x[:, 0, 0], x[:, 1, 1], W, beta=2, alpha=3) + (W @ x[:, 0, 2].T).T,
+    "stacked products": lambda x: torch.stack([W.T, W]) @ x @ torch.stack([W, -W]),
     "traced bias": lambda x: F.linear(x[:, 0, 0], W, x[:, 1, 1]),
     "folded batch": lambda x: F.linear(x.reshape(-1, 4), W).relu().view(len(x), -1),
     "views": lambda x: x.permute(0, 3, 1, 2).relu().transpose(1, 3).reshape(len(x), -1)[:, 1::3],

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from firstspike._graph.operation import Operation, Shape, check_array, in_rows, matrix_rows, parameter, reads
+from firstspike._graph.ops.convolution import convolve
 from firstspike._graph.ops.scaling import Diagonal
 from firstspike._graph.ops.sum import weighted_sum
 from firstspike._graph.primitives import Linear
@@ -84,19 +85,32 @@ def linear(tape: Tape, input: Any, weight: Any, bias: Any = None) -> Traced:
     return tape.add(Affine(matrix, shift, math.prod(rows)), input, shape=(*rows, *weight.shape[:-1]))
 
 
-@reads("matmul", "mm", "mv", "dot")
+@reads("matmul", "mm", "bmm", "mv", "dot")
 def _product(tape: Tape, input: Any, other: Any) -> Traced:
     on_the_right = isinstance(input, Traced)
     x, weight = (
         (input, constant("other factor", other)) if on_the_right else (other, constant("factor", input))
     )
     if math.prod(weight.shape[:-2]) > 1:
-        raise NotImplementedError("is supported only with one matrix of weights")
+        return _stacked_product(tape, x, weight, on_the_right)
     weight = weight.reshape(weight.shape[-2:])
     if on_the_right or x.ndim == 1:
         return linear(tape, x, weight.T if on_the_right else weight)
     product = linear(tape, x.swapaxes(-1, -2), weight)
     return product if weight.ndim == 1 else product.swapaxes(-1, -2)
+
+
+def _stacked_product(tape: Tape, x: Any, weight: Floats, on_the_right: bool) -> Traced:
+    """Read a product with a stack of matrices as a convolution with a group for each."""
+    weight = weight.swapaxes(-1, -2) if on_the_right else weight
+    columns = x[:, None] if x.ndim == 1 else x.swapaxes(-1, -2) if on_the_right else x
+    stack = np.broadcast_shapes(columns.shape[:-2], weight.shape[:-2])
+    columns, weight = (
+        np.broadcast_to(one, (*stack, *one.shape[-2:]), subok=True) for one in (columns, weight)
+    )
+    kernels, signal = weight.reshape(-1, weight.shape[-1], 1), columns.reshape(1, -1, columns.shape[-1])
+    product = convolve(tape, signal, kernels, groups=math.prod(stack)).reshape(*stack, -1, columns.shape[-1])
+    return product[..., 0] if x.ndim == 1 else product.swapaxes(-1, -2) if on_the_right else product
 
 
 @reads("rmatmul")

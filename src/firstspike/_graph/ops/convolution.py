@@ -148,7 +148,7 @@ class Convolution(OnPatches):
 
 
 @reads("conv1d", "conv2d", "conv3d")
-def _convolve(
+def convolve(
     tape: Tape,
     input: Any,
     weight: Any,

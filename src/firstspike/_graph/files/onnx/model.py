@@ -1,7 +1,10 @@
 """This module reads what an `.onnx` file holds into plain values and tensors."""
 
+import heapq
 import math
 from collections import Counter
+from graphlib import CycleError, TopologicalSorter
+from itertools import permutations
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +23,7 @@ except ImportError as error:
 
 OLDEST_OPSET = 6
 _STANDARD = ("", "ai.onnx")
+ML = "ai.onnx.ml"
 _TYPES = onnx.TensorProto
 HALVES: dict[int, torch.dtype] = {_TYPES.FLOAT16: torch.float16, _TYPES.BFLOAT16: torch.bfloat16}
 FLOATS = (_TYPES.FLOAT, _TYPES.DOUBLE, *HALVES)
@@ -30,6 +34,8 @@ DTYPES: dict[int, torch.dtype] = {
     **{getattr(_TYPES, name.upper()): getattr(torch, name) for name in _WHOLE},
 }
 """The torch dtype of each ONNX type that can be read."""
+Numbered = list[tuple[int, Any]]
+"""Nodes as the file holds them, each with its number there."""
 
 
 class Node(NamedTuple):
@@ -57,6 +63,8 @@ class Model(NamedTuple):
     """The ONNX type of each value that the file holds in half precision, by the value's name."""
     stored_types: frozenset[int]
     """The ONNX types of the input, the output and the weights."""
+    class_names: tuple[str, ...] | None
+    """The names of the classes, if the file is a classifier that states them."""
 
 
 def read_model(path: Path) -> Model:
@@ -66,19 +74,19 @@ def read_model(path: Path) -> Model:
     except DecodeError:
         raise ValueError("it is truncated, damaged or no ONNX file") from None
     graph, opsets = model.graph, [one.version for one in model.opset_import if one.domain in _STANDARD]
-    if not (opsets and graph.output):
+    if not (model.opset_import and graph.output):
         raise ValueError("it is truncated, damaged or no ONNX file: it names no opset, or no output")
-    if opsets[0] < OLDEST_OPSET:
-        raise ValueError(f"it has opset {opsets[0]}, and the oldest that can be read is {OLDEST_OPSET}")
+    opset = opsets[0] if opsets else 0
+    if opset < OLDEST_OPSET and any(node.domain in _STANDARD for node in graph.node):
+        raise ValueError(f"it has opset {opset}, and the oldest that can be read is {OLDEST_OPSET}")
     limits.check_onnx_parts(max(map(len, (graph.node, graph.initializer, graph.input, graph.output))))
     if graph.sparse_initializer:
         raise ValueError("sparse initializers are not supported")
-    output = _the_only("output", graph.output)
-    needed, nodes = {output.name}, []
-    for index, node in reversed(list(enumerate(graph.node))):
-        if needed.intersection(node.output):
-            needed.update(filter(None, node.input))
-            nodes.append((index, node))
+    in_order = _in_order(graph.node)
+    pairs = permutations(graph.output) if len(graph.output) == 2 else ()
+    scores = [one for one, other in pairs if _names_the_winner(other, one.name, in_order)]
+    output = _the_only("output", scores or graph.output)
+    needed, nodes = _behind([output.name], in_order)
     # Old files list their weights among the inputs.
     stored = {one.name: one for one in graph.initializer if one.name in needed}
     given = _the_only("input", [one for one in graph.input if one.name in needed and one.name not in stored])
@@ -87,21 +95,77 @@ def read_model(path: Path) -> Model:
     tensors = _Tensors(path.parent, torch.float64 if _TYPES.DOUBLE in types else torch.float32)
     shape = _shape(given)
     return Model(
-        opsets[0],
-        [_node(index, node, tensors) for index, node in reversed(nodes)],
+        opset,
+        [_node(index, node, tensors) for index, node in nodes],
         {name: tensors.read(one) for name, one in stored.items()},
-        *(given.name, shape, output.name, tensors.dtype, _halves(graph), frozenset(types)),
+        *(given.name, shape, output.name, tensors.dtype, _halves(graph, in_order), frozenset(types)),
+        _class_names(graph, _behind([one.name for one in graph.output], in_order)[1]),
     )
 
 
-def _halves(graph: Any) -> dict[str, int]:
+def _in_order(nodes: Any) -> Numbered:
+    """Put each node after those that it reads, and otherwise keep the order of the file."""
+    givers = {name: index for index, node in reversed(list(enumerate(nodes))) for name in node.output if name}
+    sorter = TopologicalSorter(
+        {index: [givers[name] for name in node.input if name in givers] for index, node in enumerate(nodes)}
+    )
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        index = error.args[1][0]
+        raise ValueError(f"{_label(index, nodes[index])} depends on its own output") from None
+    ready, order = list[int](), []
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(ready, index)
+        sorter.done(index := heapq.heappop(ready))
+        order.append((index, nodes[index]))
+    return order
+
+
+def _behind(outputs: list[str], nodes: Numbered) -> tuple[set[str], Numbered]:
+    """Find the values and the nodes on which some outputs depend."""
+    needed, found = set(outputs), []
+    for index, node in reversed(nodes):
+        if needed.intersection(node.output):
+            needed.update(filter(None, node.input))
+            found.append((index, node))
+    return needed, found[::-1]
+
+
+def _names_the_winner(output: Any, scores: str, nodes: Numbered) -> bool:
+    """Say whether an output is the label that a classifier gives beside these scores."""
+    if not output.type.HasField("tensor_type") or output.type.tensor_type.elem_type in FLOATS:
+        return False
+    known = _behind([scores], nodes)[0]
+    return any(
+        node.op_type in ("ArgMax", "LinearClassifier") and known.issuperset(node.input)
+        for _, node in _behind([output.name], nodes)[1]
+    )
+
+
+def _class_names(graph: Any, nodes: Numbered) -> tuple[str, ...] | None:
+    """Find the names in a node's attribute, or in the constant from which the largest score picks one."""
+    winners = {name for _, node in nodes if node.op_type == "ArgMax" for name in node.output}
+    stored = {one.name: one for one in graph.initializer if one.data_location != _TYPES.EXTERNAL}
+    for _, node in nodes:
+        found = [one.strings or one.ints for one in node.attribute if one.name.startswith("classlabels")]
+        picks = node.op_type in ("ArrayFeatureExtractor", "Gather") and winners.intersection(node.input[1:])
+        if picks and node.input[0] in stored:
+            found.append(onnx.numpy_helper.to_array(stored[node.input[0]]).ravel().tolist())
+        for names in filter(None, found):
+            return tuple(one.decode() if isinstance(one, bytes) else str(one) for one in names)
+    return None
+
+
+def _halves(graph: Any, nodes: Numbered) -> dict[str, int]:
     """Follow the half precisions through a graph.
 
     A node gives the type that it names, or else one it gets.
     """
     types = {one.name: one.type.tensor_type.elem_type for one in graph.input}
     types |= {one.name: one.data_type for one in graph.initializer}
-    for node in graph.node:
+    for _, node in nodes:
         named = [
             one.i if one.name == "to" else one.t.data_type
             for one in node.attribute
@@ -138,10 +202,16 @@ def _shape(given: Any) -> tuple[int | None, ...]:
     return shape
 
 
+def _operator(node: Any) -> str:
+    return str(node.op_type) if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
+
+
+def _label(index: int, node: Any) -> str:
+    return f"node {listing([node.name]) if node.name else index} ({listing([_operator(node)])[1:-1]})"
+
+
 def _node(index: int, node: Any, tensors: "_Tensors") -> Node:
-    operator = str(node.op_type) if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
-    label = f"node {listing([node.name]) if node.name else index} ({listing([operator])[1:-1]})"
-    attributes = {}
+    label, attributes = _label(index, node), {}
     for one in node.attribute:
         try:
             value = onnx.helper.get_attribute_value(one)
@@ -150,7 +220,7 @@ def _node(index: int, node: Any, tensors: "_Tensors") -> Node:
         if isinstance(value, onnx.TensorProto):
             value = tensors.read(value)
         attributes[str(one.name)] = value.decode(errors="replace") if isinstance(value, bytes) else value
-    return Node(operator, label, tuple(node.input), tuple(node.output), attributes)
+    return Node(_operator(node), label, tuple(node.input), tuple(node.output), attributes)
 
 
 class _Tensors:

@@ -1,6 +1,7 @@
 """An `.onnx` file becomes a network over flat samples, whatever batch the file was made for."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,8 +14,9 @@ from torch import Tensor, nn
 from firstspike._graph.building import build
 from firstspike._graph.description import Description
 from firstspike._graph.files import limits
-from firstspike._graph.files.onnx.model import Model, read_model
-from firstspike._graph.files.onnx.steps import FAULTS, Cost, NodeStep, Run, run_model
+from firstspike._graph.files.onnx.classifiers import PAIR, for_scores
+from firstspike._graph.files.onnx.model import Model, Node, read_model
+from firstspike._graph.files.onnx.steps import FAULTS, Cost, Link, NodeStep, Run, run_model
 from firstspike._graph.image_layout import layout_of
 from firstspike._graph.legend import legend_of, set_legend
 from firstspike._graph.operation import Shape
@@ -32,7 +34,7 @@ class OnnxGraph(nn.Module):
     def __init__(self, model: Model, steps: Sequence[NodeStep], shape: Shape) -> None:
         super().__init__()
         self.steps, self.shape, self.input, self.output = (
-            nn.ModuleList(steps),
+            nn.ModuleList(_with_sigmoid_pair(steps)),
             shape,
             model.input,
             model.output,
@@ -53,15 +55,34 @@ class OnnxGraph(nn.Module):
 def read_onnx(path: Path) -> Network:
     with torch.device("cpu"), torch.autocast("cpu", enabled=False), torch.inference_mode(False):
         model = read_model(path)
-        graph = _for_one_sample(model)
+        graph = _for_one_sample(model._replace(nodes=for_scores(model.nodes)))
         reading = read(graph, [math.prod(graph.shape)])
         limits.check_layer_count(len(reading.steps.layers))
         limits.check_work(reading.steps)
         # Folding makes one layer of MatMul and Add, but it must not round the file's weights.
         folded = _fits(reading.description, model.dtype)
         network = build(reading.description if folded else reading.steps, model.dtype)
-    set_legend(network, replace(legend_of(network), image_shape=layout_of(graph.shape)))
+    legend = replace(legend_of(network), class_names=model.class_names, image_shape=layout_of(graph.shape))
+    legend.check_sizes(reading.description.inputs, reading.description.outputs)
+    set_legend(network, legend)
     return network
+
+
+def _with_sigmoid_pair(steps: Sequence[NodeStep]) -> Sequence[NodeStep]:
+    """Make one step of the three that give `[1 − p, p]`, since nothing may follow a sigmoid."""
+    readers = Counter(one.name for step in steps for one in step.given if isinstance(one, Link))
+    givers = {Link(step.node.outputs[0]): step for step in steps}
+    for step in steps:
+        sources = [givers.get(one) if isinstance(one, Link) else None for one in step.given]
+        match step.node.operator, *sources:
+            case (
+                "Concat",
+                NodeStep(node=Node(operator="Sub"), given=[Tensor() as one, Link(taken)]) as rest,
+                NodeStep(node=Node(operator="Sigmoid", outputs=(given,))) as sigmoid,
+            ) if taken == given and (one == 1).all() and readers[given] + readers[rest.node.outputs[0]] == 3:
+                pair = NodeStep(step.node._replace(operator=PAIR), sigmoid.given, step.named)
+                return [pair if other is step else other for other in steps if other not in (rest, sigmoid)]
+    return steps
 
 
 def _fits(description: Description, dtype: torch.dtype) -> bool:
@@ -107,6 +128,13 @@ def _narrowed(step: NodeStep, run: Run, batch: int) -> NodeStep:
         # Squeeze may take every axis of size 1, which the batch now is.
         node = step.node._replace(operator="Reshape") if step.node.operator == "Squeeze" else step.node
         return NodeStep(node, [given[0], [result.shape[0] // batch, *result.shape[1:]]], {})
+    if (
+        step.node.operator == "Resize"
+        and given[3:]
+        and given[3]
+        and 0 in (axes := step.named.get("axes", [0]))
+    ):
+        given[3] = [1 if place == axes.index(0) else size for place, size in enumerate(given[3])]
     if step.node.operator in _MAY_HOLD_A_BATCH:
         for index, one in enumerate(given):
             by_rows = step.node.operator == "ScatterND"

@@ -18,8 +18,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from firstspike._graph.files.limits import check_onnx_values
-from firstspike._graph.files.onnx import windows
-from firstspike._graph.files.onnx.model import BOOL, DTYPES, FLOATS
+from firstspike._graph.files.onnx import classifiers, resizing, windows
+from firstspike._graph.files.onnx.model import BOOL, DTYPES, FLOATS, ML
 from firstspike._graph.files.onnx.windows import Ints
 
 
@@ -397,6 +397,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,
+    "Resize": resizing.resize,
     "ScatterElements": _scatter_elements,
     "ScatterND": _scatter_by_rows,
     "Shape": _shape,
@@ -410,5 +411,10 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Tile": _tile,
     "Transpose": _transpose,
     "Unsqueeze": _unsqueeze,
+    "Upsample": resizing.upsample,
     "Where": _where,
+    f"{ML}.ArrayFeatureExtractor": classifiers.extract,
+    f"{ML}.LinearRegressor": classifiers.regress,
+    f"{ML}.Scaler": classifiers.scale,
+    classifiers.PAIR: classifiers.sigmoid_pair,
 }

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, get_args, get_origin
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 import msgspec
 import torch
@@ -95,7 +95,7 @@ def _step(node: Node, model: Model, constants: dict[str, Tensor], values: dict[s
         elif name in values or name in constants:
             given.append(_argument(parameter, Link(name) if name in values else constants[name]))
         else:
-            raise ValueError(f"it reads {listing([name])}, which no earlier node gives, or none can")
+            raise ValueError(f"it reads {listing([name])}, which no node gives, or none can")
     known = {"opset": model.opset, "outputs": len(list(filter(None, node.outputs))), "floats": model.dtype}
     known["half"] = model.halves.get(node.inputs[-1]) if node.inputs else None
     # Values may be cast to the precision of the weights, as in any network. Constants are always rounded.
@@ -125,6 +125,9 @@ def _argument(parameter: inspect.Parameter, value: Any) -> Any:
             raise ValueError(f"{parameter.name} is limited to {_LONGEST_SETTING:,} numbers")
         is_list = any(get_origin(kind) is list for kind in kinds)
         value = value.flatten().tolist() if is_list else value.item()
+    if get_origin(wanted) is Literal and value not in get_args(wanted):
+        choices = ", ".join(map(repr, get_args(wanted)))
+        raise ValueError(f"its {parameter.name} {value!r:.60} is not supported, only {choices}")
     try:
         return msgspec.convert(value, wanted)
     except msgspec.ValidationError as error:
