@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from firstspike.lab._data.dataset import Inputs
     from firstspike.regions import Regions
 
-NETWORK_FILE = typer.Argument(help="A network file: .json, .safetensors or .onnx.")
+NETWORK_FILE = typer.Argument(help="A network file: .json, .safetensors, .onnx or .nir.")
 NetworkFile = Annotated[Path, NETWORK_FILE]
 WinningOutput = Annotated[
     Literal["largest", "smallest"] | None,

@@ -61,7 +61,8 @@ def plane(
     networks: Annotated[
         list[Path],
         typer.Argument(
-            help="Networks: .json, .safetensors or .onnx. Several, such as epochs, are steps in the explorer."
+            help="Networks: .json, .safetensors, .onnx or .nir. "
+            "Several, such as epochs, are steps in the explorer."
         ),
     ],
     beside: Annotated[

@@ -16,6 +16,10 @@ MAX_SAFETENSORS_BYTES = 8 * 2**30
 MAX_HEADER_BYTES = 16 * 2**20
 MAX_ONNX_BYTES = 2 * 2**30
 MAX_ONNX_DATA_BYTES = 8 * 2**30
+MAX_NIR_BYTES = 2 * 2**30
+MAX_NIR_PARTS = 200_000
+MAX_NIR_PATHS = 1_000_000
+MAX_NIR_WEIGHTS = 2**28
 MAX_READS = 2**29
 MAX_PRODUCTS = 2**36
 MAX_SPIKING_ROWS = 100_000
@@ -82,6 +86,28 @@ def check_onnx_parts(count: int) -> None:
 def check_onnx_values(count: int) -> None:
     if count > MAX_VALUES:
         raise ValueError(f"an .onnx network is limited to {MAX_VALUES:,} values in all, for the file's batch")
+
+
+def check_nir_size(parts: int, size: int) -> None:
+    if parts > MAX_NIR_PARTS or size > MAX_NIR_BYTES:
+        raise ValueError(
+            f"a .nir file is limited to {MAX_NIR_PARTS:,} parts and {MAX_NIR_BYTES >> 30} GiB unpacked"
+        )
+
+
+def check_nir_paths(nodes: int) -> None:
+    if nodes > MAX_NIR_PATHS:
+        raise ValueError(
+            f"the paths between a graph's populations are limited to {MAX_NIR_PATHS:,} nodes in all"
+        )
+
+
+def check_nir_weights(count: int) -> None:
+    if count > MAX_NIR_WEIGHTS:
+        raise ValueError(
+            f"a population is limited to {MAX_NIR_WEIGHTS:,} weights. Unless it hears one plain convolution "
+            "from each source, it has a weight for every input"
+        )
 
 
 def check_products(count: int) -> None:

@@ -49,7 +49,7 @@ def load(path: str | os.PathLike[str]) -> Network:
 
     It takes `[..., inputs]`, flat, and has the trainable structure of the network that was saved. The names
     of its inputs and classes, if the file has any, are in its attribute `legend`. `.onnx` needs the extra
-    `firstspike[onnx]`.
+    `firstspike[onnx]`. A `.nir` graph needs `firstspike[nir]`, and gives float64 neurons that fire once.
 
     >>> from tempfile import TemporaryDirectory
     >>> with TemporaryDirectory() as folder:
@@ -62,13 +62,17 @@ def load(path: str | os.PathLike[str]) -> Network:
 
 
 def load_with_format(path: Path) -> tuple[Network, int | str]:
-    if (suffix := path.suffix.lower()) not in (".json", ".safetensors", ".onnx"):
-        raise ValueError(f"{path}: a network file must end in .json, .safetensors or .onnx")
+    if (suffix := path.suffix.lower()) not in (".json", ".safetensors", ".onnx", ".nir"):
+        raise ValueError(f"{path}: a network file must end in .json, .safetensors, .onnx or .nir")
     try:
         if suffix == ".onnx":
             from firstspike._graph.files.onnx.network import read_onnx
 
             return read_onnx(path), "ONNX"
+        if suffix == ".nir":
+            from firstspike._graph.files.nir.network import read_nir
+
+            return read_nir(path), "NIR"
         if suffix == ".json":
             limits.check_json_size(path.stat().st_size)
             return _network(path.read_bytes().removeprefix(codecs.BOM_UTF8), {}, torch.float64)

@@ -100,7 +100,7 @@ def _product(tape: Tape, input: Any, other: Any) -> Traced:
     return product if weight.ndim == 1 else product.swapaxes(-1, -2)
 
 
-def _stacked_product(tape: Tape, x: Any, weight: Floats, on_the_right: bool) -> Traced:
+def _stacked_product(tape: Tape, x: Any, weight: Floats, on_the_right: bool) -> Any:
     """Read a product with a stack of matrices as a convolution with a group for each."""
     weight = weight.swapaxes(-1, -2) if on_the_right else weight
     columns = x[:, None] if x.ndim == 1 else x.swapaxes(-1, -2) if on_the_right else x

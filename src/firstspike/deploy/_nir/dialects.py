@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from firstspike._graph.files.nir.conventions import WAITING
 from firstspike._support.extras import optional
 from firstspike.deploy._nir.graph import FIRED, INHIBITION
 
-WAITING = "_waiting_"
 _LONGEST_PATH = 900
 """The importers recurse once for each node on the path, and Python allows 1,000 calls."""
 

@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from firstspike._graph.files.nir.conventions import NO_LEAK
 from firstspike._graph.operation import Shape
 from firstspike._support.arrays import Floats
 from firstspike._support.extras import optional
 
 DT = 1e-4
 """Seconds of NIR time in one step."""
-# So long that `1 − DT / tau` is exactly one in float32.
-NO_LEAK = 1e6
 INPUT = "input"
 FIRED, INHIBITION = "_fired", "_inhibition"
 """The endings of the nodes in a population's loop. The second closes it, and so acts one step late."""

@@ -67,7 +67,7 @@ def _nearest(
     check_onnx_values(count := int(scale * size) if count is None else count)
     if scale == 1:
         return x
-    places = np.arange(count, dtype=np.float32)
+    places: Any = np.arange(count, dtype=np.float32)
     if count == 1 and transformation in ("align_corners", "pytorch_half_pixel"):
         places[0] = 0
     elif transformation == "align_corners":

@@ -52,9 +52,10 @@ def read_arrays(path: Path, reading: Reading) -> list[Table]:
 def _without_prefix(arrays: Arrays) -> Arrays:
     """Names such as `kmnist-train-imgs` without the name of the data set, if they all have the same."""
     prefixes = {found[1] for name in arrays if (found := _BEFORE_THE_PART.match(name))}
-    if len(prefixes) != 1 or not all(name.startswith(*prefixes) for name in arrays):
+    prefix = prefixes.pop() if len(prefixes) == 1 else ""
+    if not all(name.startswith(prefix) for name in arrays):
         return arrays
-    return {name.removeprefix(*prefixes): array for name, array in arrays.items()}
+    return {name.removeprefix(prefix): array for name, array in arrays.items()}
 
 
 def matrix_table(x: NDArray[Any], names: list[str] | None = None) -> Table:
