@@ -4,6 +4,7 @@ import base64
 import io
 
 import numpy as np
+import pytest
 import torch
 from matplotlib.image import imread
 from networks import random_network
@@ -17,6 +18,7 @@ from firstspike._graph.ops import Affine
 from firstspike.network import build
 
 SQUARE = [0, 0], [1, 0], [0, 1], [[-2, 2], [-2, 2]]
+in_both_browsers = pytest.mark.parametrize("page", ["chromium", "firefox"], indirect=True)
 
 
 def classifier(seed=1, widths=(5, 5)):
@@ -60,6 +62,10 @@ class Page:
         return self.browser.current_url
 
     def resize(self, width, height):
+        if self.browser.name == "firefox":
+            viewport = {"width": width, "height": height}
+            self.browser.browsing_context.set_viewport(self.browser.current_window_handle, viewport)
+            return
         metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
 
@@ -88,11 +94,14 @@ class Page:
             ScrollOrigin(self.find(".map"), x, y), 0, turn
         ).perform()
 
-    def tap(self, selector, x=0, y=0):
+    def tap(self, selector, x=0, y=0, slide=()):
+        """Touch an element, and let go after sliding through some offsets from that spot."""
         actions = ActionBuilder(self.browser)
         finger = actions.add_pointer_input("touch", "finger")
         finger.create_pointer_move(0, x, y, self.find(selector))
         finger.create_pointer_down(button=0)
+        for right, down in slide:
+            finger.create_pointer_move(0, x + right, y + down, self.find(selector))
         finger.create_pointer_up(0)
         actions.perform()
 

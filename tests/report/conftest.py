@@ -1,6 +1,6 @@
-"""Headless Chromium, on files written here.
+"""Headless Chromium, on files written here. Tests with the mark `in_both_browsers` run in Firefox too.
 
-Tests that need it are skipped without it, or fail if `FIRSTSPIKE_REQUIRE_BROWSER=1`.
+Tests that need a browser are skipped without it, or fail if `FIRSTSPIKE_REQUIRE_BROWSER=1`.
 """
 
 import os
@@ -13,15 +13,27 @@ from selenium import webdriver
 from firstspike.report.explorer import save_explorer
 
 
+def program(*names):
+    if (found := next(filter(None, map(shutil.which, names)), None)) is None:
+        required = os.environ.get("FIRSTSPIKE_REQUIRE_BROWSER") == "1"
+        (pytest.fail if required else pytest.skip)(f"{names[0]} is not on the PATH")
+    return found
+
+
+@pytest.fixture(scope="module")
+def firefox():
+    options, service = webdriver.FirefoxOptions(), webdriver.FirefoxService(program("geckodriver"))
+    options.binary_location, options.enable_bidi = program("firefox"), True
+    options.add_argument("-headless")
+    options.set_preference("network.dns.disabled", True)
+    options.set_preference("general.smoothScroll", False)
+    with webdriver.Firefox(options, service) as browser:
+        yield browser
+
+
 @pytest.fixture(scope="module")
 def chromium():
-    binary, driver = (
-        shutil.which("chromium") or shutil.which("chromium-browser"),
-        shutil.which("chromedriver"),
-    )
-    if not (binary and driver):
-        required = os.environ.get("FIRSTSPIKE_REQUIRE_BROWSER") == "1"
-        (pytest.fail if required else pytest.skip)("chromium and chromedriver are not on the PATH")
+    binary, driver = program("chromium", "chromium-browser"), program("chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = binary
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
@@ -38,8 +50,14 @@ def chromium():
 
 
 @pytest.fixture
-def page(chromium):
-    yield Page(chromium)
+def page(request):
+    if getattr(request, "param", "chromium") == "firefox":
+        page = Page(request.getfixturevalue("firefox"))
+        page.resize(1280, 900)
+        yield page
+        assert not page.run("return document.querySelector('#error')?.textContent")
+        return
+    yield Page(chromium := request.getfixturevalue("chromium"))
     chromium.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
     chromium.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": ""})
     # A script error would be here, and so would a request, which the explorer's policy blocks.

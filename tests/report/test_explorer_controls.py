@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from browser import SQUARE, classifier
+from browser import SQUARE, classifier, in_both_browsers
 from networks import seeded_relu_network
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.action_builder import ActionBuilder
@@ -24,8 +24,9 @@ def middle(state):
     return [state["view"]["x"], state["view"]["y"]]
 
 
-def test_wheel_drag_and_keys_move_the_view(show):
-    page = show(regions.plane(classifier(), *SQUARE))
+@in_both_browsers
+def test_wheel_drag_and_keys_move_the_view(show, page):
+    show(regions.plane(classifier(), *SQUARE))
     page.mouse(100, 50).perform()
     before = page.state()
     page.wheel(100, 50, -500)
@@ -127,30 +128,95 @@ def test_a_point_that_is_not_held_never_stays_out_of_view(show):
     assert page.state()["point"] == [0.25, 0.25]
 
 
-def test_keys_mean_the_same_wherever_the_focus_is(show):
-    page = show([regions.plane(classifier(), *SQUARE)] * 3, "#step=2&zoom=4")
-    for control in ("#step", "#coloring", "#edges", "#zoom-in", "summary"):
-        before = page.state()
-        page.find(control).send_keys(Keys.DOWN)
-        page.keys(Keys.ENTER)
-        after = page.state()
-        assert after["view"]["y"] < before["view"]["y"], control
-        assert (after["point"], after["held"]) == (middle(after), True), control
-        assert (after["step"], after["coloring"], after["view"]["zoom"]) == (1, "class", 4), control
-        page.keys(Keys.ESCAPE, Keys.UP)
-    page.find("#zoom-in").click()
-    page.keys(Keys.ENTER)
-    assert (page.state()["view"]["zoom"], page.state()["held"]) == (8, True)
-    # A keyboard can still press a button.
-    page.find("#zoom-out").send_keys(Keys.TAB, Keys.ENTER)
-    assert page.state()["view"]["zoom"] == 16
-    before = page.state()["view"]["x"]
+@in_both_browsers
+def test_a_focused_control_keeps_its_own_keys(show, page):
+    page.resize(1000, 400)
+    show([regions.plane(classifier(), *SQUARE)] * 3, "#zoom=4")
+    view = page.state()["view"]
+    page.keys(Keys.DOWN)
+    page.wait(lambda: page.run("return scrollY") > 0)
+    page.find("#step").click()
+    assert page.state()["step"] == 1
     page.keys(Keys.RIGHT)
-    coarse = page.state()["view"]["x"] - before
+    assert page.state()["step"] == 2
+    page.keys(Keys.TAB, Keys.DOWN)
+    assert page.state()["coloring"] == "layer"
+    ActionChains(page.browser).key_down(Keys.SHIFT).send_keys(Keys.TAB).key_up(Keys.SHIFT).perform()
+    page.keys(Keys.LEFT)
+    assert page.state()["step"] == 1
+    page.find("summary").send_keys(Keys.ENTER)
+    page.wait(lambda: page.texts("pre")[0])
+    page.run("document.querySelector('pre').style.height = '2rem'")
+    page.keys(Keys.TAB, Keys.DOWN)
+    page.wait(lambda: page.find("pre").get_property("scrollTop") > 0)
+    assert (page.state()["view"], page.state()["held"]) == (view, False)
+    page.find("#zoom-in").click()
+    page.keys(Keys.ENTER, "+", Keys.ENTER)
+    assert (page.state()["view"]["zoom"], page.state()["held"]) == (64, False)
+
+
+@in_both_browsers
+def test_tab_reaches_the_map_and_gives_it_the_arrows(show, page):
+    show(regions.plane(classifier(), *SQUARE))
+    page.find("#open-help").send_keys(Keys.TAB)
+    page.keys(Keys.RIGHT)
+    coarse = page.state()["view"]["x"]
     ActionChains(page.browser).key_down(Keys.SHIFT).send_keys(Keys.LEFT).key_up(Keys.SHIFT).perform()
-    assert 0.9 < (page.state()["view"]["x"] - before) / coarse < 1
+    page.keys(Keys.ENTER)
+    state = page.state()
+    assert 0.9 < state["view"]["x"] / coarse < 1
+    assert (state["point"], state["held"]) == (middle(state), True)
 
 
+@in_both_browsers
+def test_a_tap_may_slide_and_its_details_come_into_view(show, page):
+    page.resize(390, 664)
+    show([regions.plane(classifier(), *SQUARE)] * 2, "#zoom=2", title="A title that takes two lines " * 2)
+    before = page.state()["view"]
+    page.tap(".map", 40, -30, slide=[(4, 0), (-4, 3), (5, 6)])
+    state = page.state()
+    assert (state["held"], state["view"]) == (True, before)
+    assert pixel_of(page, state["point"]) == pytest.approx([40, -30], abs=1.5)
+    assert page.run(REACHABLE, ".map, .summary, .where, .let-go") == [True] * 4
+    page.tap(".map", slide=[(0, -20), (0, -60)])
+    assert page.state()["view"]["y"] < before["y"]
+
+
+def test_a_swipe_over_the_whole_plane_scrolls_the_page(show, page):
+    page.resize(390, 664)
+    show(regions.plane(classifier(), *SQUARE))
+    before = page.state()
+    page.tap(".map", slide=[(20, 0), (60, 0)])
+    page.tap(".map", slide=[(0, -20), (0, -60), (0, -100)])
+    page.wait(lambda: page.run("return scrollY") > 0)
+    assert page.state() == before
+
+
+def test_edges_can_be_hidden_in_every_colouring(show):
+    page = show(regions.plane(classifier(), *SQUARE), "#edges=off&boundary=off")
+    plane = regions.plane(classifier(), *SQUARE)
+    page.color_by("layer")
+    assert page.find("#edges").is_selected()
+    assert (page.picture(plane)[0][2:-2, 2:-2] < 255).any()
+    page.find("#edges").click()
+    assert (page.picture(plane)[0][2:-2, 2:-2] == 255).all()
+    assert "Edges" in page.texts(".legend-title")[0]
+
+
+@in_both_browsers
+def test_help_opens_where_the_reader_is(show, page):
+    page.resize(390, 664)
+    show(regions.plane(classifier(), *SQUARE), "#held=1,1")
+    page.run("scrollTo(0, 500)")
+    page.find("#open-help").click()
+    assert page.run(REACHABLE, "#help button, #help > :not(.usage) > h2") == [True] * 2
+    assert "Layers count from 1" in page.find("#help").text
+    assert "layer 1" in page.texts("figcaption")[0]
+    page.keys(Keys.ESCAPE)
+    assert (page.find("#help").is_displayed(), page.state()["held"]) == (False, True)
+
+
+@in_both_browsers
 def test_a_finger_moves_the_held_point_and_lets_it_go(show, page):
     page.resize(390, 844)
     show(regions.plane(classifier(), *SQUARE))
@@ -202,7 +268,7 @@ def test_nothing_is_cut_off_and_the_controls_stay_with_each_map(show, page, widt
     page.run("document.querySelector('.legend').scrollIntoView({ block: 'center' })")
     assert page.run(REACHABLE, "section:first-child .legend > :has(.patch)") == [True] * 10
     page.run("document.querySelectorAll('.map')[1].scrollIntoView({ block: 'center' })")
-    assert page.run(REACHABLE, ".controls :is(input, select, button), section + * .map") == [True] * 9
+    assert page.run(REACHABLE, ".controls :is(input, select, button), section + * .map") == [True] * 11
 
 
 @pytest.mark.parametrize("width", [320, 390])

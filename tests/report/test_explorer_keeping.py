@@ -1,8 +1,10 @@
 """Keeping a view: in the address, as a picture and on paper."""
 
+import sys
+
 import numpy as np
 import pytest
-from browser import SQUARE, classifier, decoded
+from browser import SQUARE, classifier, decoded, in_both_browsers
 from matplotlib.image import imread
 from selenium.webdriver import Keys
 
@@ -47,6 +49,38 @@ def test_the_address_gives_back_the_very_view_at_the_deepest_zoom(show, box):
         again()
         assert (kept(page), controls(page), page.texts(".where")) == before
         assert page.address() == address
+
+
+WINDOW = (
+    "const p = explorer.panels[0].projection(); return [p.toPlane([0, 0]), p.toPlane([p.width, p.height])]"
+)
+
+
+@in_both_browsers
+def test_a_copied_link_shows_the_same_window_on_a_phone(show, page, series):
+    page.resize(1600, 700)
+    show(series, "#zoom=16&at=0.5,0.5")
+    page.mouse(page.find(".map").rect["width"] // 2 - 3, 0).click().perform()
+    before, window = kept(page), np.array(page.run(WINDOW))
+    page.find("#copy").click()
+    page.wait(page.find("#sharing").is_displayed)
+    assert "Link copied" in page.find("#sharing").text
+    assert "needs this file too" in page.find("#sharing").text
+    link = page.find("#link").get_property("value")
+    page.run("const field = document.querySelector('#link'); field.readOnly = false; field.value = ''")
+    page.find("#link").send_keys(Keys.COMMAND if sys.platform == "darwin" else Keys.CONTROL, "v")
+    assert page.find("#link").get_property("value") == link
+    page.resize(390, 664)
+    page.open(link)
+    assert (kept(page), page.texts(".held")) == (before, [" · held"])
+    assert page.run(WINDOW) == pytest.approx(window, abs=0.005 * np.ptp(window[:, 0]))
+
+
+def test_a_button_leads_to_a_held_point_that_is_out_of_view(show, series):
+    page = show(series, "#zoom=1000&at=1,1&held=-1,-0.5")
+    page.find(".go-to").click()
+    assert page.state()["view"] == {"x": -0.25, "y": -0.125, "zoom": 1000}
+    assert not page.find(".go-to").is_displayed()
 
 
 def test_an_edited_address_is_followed_and_a_bad_one_falls_back(show, series):

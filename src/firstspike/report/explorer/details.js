@@ -20,6 +20,7 @@ class Details {
       this.showPattern();
     }
     this.part(".let-go").hidden = !state.held;
+    this.part(".go-to").hidden = !state.held || inView;
     this.part(".outputs").textContent = `Outputs: ${plane.outputs}.`;
     if (this.polygon < 0) return;
     const region = plane.regions[this.polygon], winner = plane.classes[this.polygon];

@@ -1,12 +1,12 @@
 // Mouse and touch on a map, as calls to the explorer. Positions are pixels of the map's bitmap.
 
-const DRAG_PIXELS = 4;
+const MOUSE_PIXELS = 6; // A press that ends within so many pixels of its start is a click or a tap.
 const FINGER_PIXELS = 16;
 const WHEEL_PIXELS = [1, 30, 300]; // For each unit in which a browser may report a turn.
 
 function listenToPointers(panel, explorer) {
   const map = panel.part(".map"), pressed = new Map();
-  let travelled = 0;
+  let isDrag = false;
   const position = (event) => {
     const { left, top } = map.getBoundingClientRect();
     return [(event.clientX - left) * devicePixelRatio, (event.clientY - top) * devicePixelRatio];
@@ -28,7 +28,7 @@ function listenToPointers(panel, explorer) {
     if (event.button !== 0) return;
     explorer.useKeys(false);
     map.setPointerCapture(event.pointerId);
-    travelled = pressed.size ? Infinity : 0;
+    isDrag = pressed.size > 0;
     pressed.set(event.pointerId, position(event));
   });
   map.addEventListener("pointermove", (event) => {
@@ -37,16 +37,23 @@ function listenToPointers(panel, explorer) {
       if (!explorer.state.held) explorer.point(pointed(event), false);
       return;
     }
-    const before = grip();
-    pressed.set(event.pointerId, position(event));
+    const before = grip(), [x, y] = position(event), byMouse = event.pointerType === "mouse";
+    const moved = Math.hypot(x - before.middle[0], y - before.middle[1]) / devicePixelRatio;
+    isDrag ||= moved > (byMouse ? MOUSE_PIXELS : FINGER_PIXELS);
+    if (!isDrag) return;
+    pressed.set(event.pointerId, [x, y]);
+    // While the whole plane is in view, one finger scrolls the page.
+    if (event.pointerType === "touch" && pressed.size === 1 && explorer.state.view.zoom === 1) return;
     const after = grip();
-    travelled += Math.hypot(...after.middle.map((value, axis) => value - before.middle[axis]));
     explorer.drag(panel, before.middle, after.middle, after.spread / before.spread);
   });
   map.addEventListener("pointerup", (event) => {
-    if (pressed.delete(event.pointerId) && travelled < DRAG_PIXELS * devicePixelRatio) {
-      explorer.point(pointed(event), !letsGo(event));
-    }
+    const start = pressed.get(event.pointerId);
+    if (!pressed.delete(event.pointerId) || isDrag) return;
+    explorer.point(panel.projection().toPlane(start), !letsGo(event));
+    if (event.pointerType === "mouse" || !explorer.state.held) return;
+    // On a small screen the details lie below the map. They are scrolled to once they have been written.
+    requestAnimationFrame(() => panel.part(".where").scrollIntoView({ block: "nearest" }));
   });
   map.addEventListener("pointercancel", (event) => pressed.delete(event.pointerId));
   map.addEventListener(

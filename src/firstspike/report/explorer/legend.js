@@ -17,7 +17,7 @@ function paintStyle(plane, page, state, dot) {
   const edges = byLayer
     ? { thickness: 1.2 * dot, cover: 0.55, opacity: 1, color: layerColor }
     : { thickness: 0.9 * dot, cover: 0.3, opacity: 0.55, color: () => INK };
-  return { fill: fills[state.coloring], edges: (state.edges || byLayer) && edges, boundary: state.boundary && 2 * dot };
+  return { fill: fills[state.coloring], edges: state.edges && edges, boundary: state.boundary && 2 * dot };
 }
 
 // Over all steps and panels that measure the same thing, so that a colour always means one size.
@@ -29,7 +29,7 @@ function sizeRange({ sizeLabel }, { panels }) {
 
 // A title and entries. An entry has a `text` after its `colors`, and a scale also has one `before` them.
 function legend(plane, page, state) {
-  const { title, entries } = LEGENDS[state.coloring](plane, page);
+  const { title, entries } = LEGENDS[state.coloring](plane, page, state);
   if (state.boundary && plane.boundary.length) entries.push({ kind: "line", colors: [INK], text: "decision boundary" });
   return { title, entries };
 }
@@ -47,7 +47,8 @@ const LEGENDS = {
     return { title: "The class that wins, and its share of the whole plane", entries };
   },
 
-  layer(plane, page) {
+  layer(plane, page, { edges }) {
+    if (!edges) return { title: "Tick “Edges” to see which layer makes each edge", entries: [] };
     const layers = Object.values(plane.layers), title = "The layer whose state changes across each edge";
     if (layers.length > page.namedLayers) return { title, entries: [scale(layers.map(({ color }) => color), 1, layers.length)] };
     return { title, entries: layers.map(({ name, color }) => ({ kind: "line", colors: [color], text: name })) };

@@ -121,6 +121,12 @@ class Explorer {
     this.aimAt(aim);
   }
 
+  goToPoint() {
+    const { view, point: [x, y] } = this.state;
+    [this.state.view, this.spot] = [{ ...view, x, y }, null];
+    this.request("move");
+  }
+
   reset() {
     [this.state.view, this.spot] = [wholeView(this.page), null];
     this.aimAt(this.aim());
@@ -133,5 +139,5 @@ function fail(error) {
 }
 
 addEventListener("error", ({ error }) => fail(error));
-const explorer = new Explorer(JSON.parse(byId("data").textContent));
+globalThis.explorer = new Explorer(JSON.parse(byId("data").textContent));
 explorer.start().catch(fail);

@@ -9,7 +9,8 @@ class Panel {
     this.root = byId("panel").content.firstElementChild.cloneNode(true);
     this.details = new Details(this.part("aside"), page, state);
     this.part(".name").textContent = name;
-    this.part(".map").style.inset = `0 0 ${AXES.bottom}px ${AXES.left}px`;
+    // The map has the box's proportions, so that a view shows the same window on any screen.
+    this.root.style.cssText = `--aspect: ${page.aspect}; --left: ${AXES.left}px; --bottom: ${AXES.bottom}px`;
   }
 
   part(selector) {
@@ -63,6 +64,7 @@ class Panel {
   present() {
     const { plane, samples, details, state: { point, held, cross, coloring } } = this;
     const now = this.projection(), dot = devicePixelRatio;
+    this.part(".map").classList.toggle("whole", this.state.view.zoom === 1);
     details.show(plane, now.shows(point));
     const marks = { rings: details.rings, onWhite: coloring === "layer", samples, point, held, cross };
     const paintings = this.settling ? [this.latest, this.overview] : [this.latest];
