@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from firstspike import deploy, lab, order, regions, theory
     from firstspike.deploy import from_relu, jitter_radius, to_nir
     from firstspike.network import (
+        Events,
         FirstSpikePool2d,
         GlobalFirstSpikePool2d,
         LatencyCode,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
         causal_sets,
         causal_shares,
         classifier,
+        delta_code,
         first_spike_accuracy,
         first_spike_loss,
         latency_code,
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 
 __all__ = [
+    "Events",
     "FirstSpikePool2d",
     "GlobalFirstSpikePool2d",
     "LatencyCode",
@@ -47,6 +50,7 @@ __all__ = [
     "causal_sets",
     "causal_shares",
     "classifier",
+    "delta_code",
     "deploy",
     "first_spike_accuracy",
     "first_spike_loss",

@@ -2,7 +2,7 @@ import math
 
 from firstspike.report._line import line_figure
 from firstspike.report._page import PageSection, image_html, page_html, png_bytes, table_html
-from firstspike.report._spikes import raster_figure
+from firstspike.report.spikes import raster_figure
 
 
 def test_text_stays_text_in_a_page():

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from firstspike._graph.image_layout import rearranged
 
-InputKind = Literal["pixels", "features", "times"]
+InputKind = Literal["pixels", "features", "times", "events"]
 Decision = Literal["largest", "smallest"]
 
 CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -59,7 +59,7 @@ class Legend:
     """A legend holds the names that travel with a data set, a network and its file. None means unknown."""
 
     input_kind: InputKind | None = None
-    """The inputs are `pixels` (divided by 255), `features` (in the user's own units) or spike `times`."""
+    """The inputs are `pixels` (divided by 255), `features` (in the user's units), `times` or `events`."""
     feature_names: tuple[str, ...] | None = None
     """The column behind each input."""
     class_names: tuple[str, ...] | None = None

@@ -6,10 +6,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from firstspike._modules.events import Events, check_fit
 from firstspike._modules.parameters import SpikeParameters
 from firstspike._modules.silence import unguarded
 from firstspike._modules.starting_values import draw_starting_values
-from firstspike._modules.wide_times import layer_output
+from firstspike._modules.wide_times import layer_output, network_input
 from firstspike._support.coercion import as_floats_on_device
 from firstspike.neuron import spike_times
 from firstspike.neuron._responses import response_of
@@ -25,7 +26,7 @@ class SpikeLayer(SpikeParameters):
     pruned as on a `Linear`, or replaced by `assign(weight=..., threshold=..., delay=...)`.
 
     Called as `layer(t, index)`, it takes events `[..., events]`, of which an input may send any number.
-    `spike_times` describes them.
+    `spike_times` describes them. It also takes `Events`, which hold both arguments.
 
     A positive weight or threshold is stored as `base · exp(log_gain)`, and only the gain is learned, from
     `e⁻²⁰` to `e²⁰`. A delay that is pushed below zero is reflected. Starting weights are those of the
@@ -111,8 +112,12 @@ class SpikeLayer(SpikeParameters):
         layer.out_features, layer.in_features = weight.shape
         return layer
 
-    def forward(self, t: Tensor, index: Tensor | None = None) -> Tensor:
+    def forward(self, t: Tensor | Events, index: Tensor | None = None) -> Tensor:
         weight, threshold, delay = self._values()
+        if isinstance(t, Events):
+            check_fit(t, self.in_features, index)
+            t, index = t.padded()
+            t = network_input(t, threshold.dtype)
         t = self.conditions.heard(unguarded(t))
         times = spike_times(
             t,

@@ -8,7 +8,10 @@ from typing import Any, NoReturn, Self
 import torch
 from torch import Tensor, nn
 
+from firstspike._modules.events import Events
+from firstspike._modules.layer import SpikeLayer
 from firstspike._modules.silence import is_readable, silent_input_error, silent_input_message
+from firstspike._modules.steady import SteadyNeurons
 from firstspike._modules.wide_times import network_input
 from firstspike._runtime.checks import require
 from firstspike._runtime.recording import is_recorded
@@ -45,30 +48,38 @@ class Network(nn.Sequential):
 
     It converts its input to its own dtype, unless that would merge times. Then it computes in float64.
     A batch of images, such as `[batch, channels, height, width]`, is flattened in the order of the legend.
+    If the first layer is a `SpikeLayer`, the network also takes events: `network(t, index)`, or `Events`.
     """
 
     def __init__(self, *layers: Any, inputs: int | None = None) -> None:
         super().__init__(*layers)
         self.inputs = inputs or input_width(self)
 
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, input: Tensor | Events, index: Tensor | None = None) -> Tensor:
+        if isinstance(input, Events):
+            return self._through_layers(event_layer(self)(input, index), 1)
         if isinstance(input, Tensor):
             x = network_input(input, network_dtype(self))
         else:
             x = network_input(as_tensor("the input", input), network_dtype(self)).to(
                 torch.get_default_device()
             )
+        if index is not None:
+            return self._in_rows(event_layer(self)(x, index), 1)
         if x.ndim > 2 and x.shape[-1] != self.inputs and x.shape[1:].numel() == self.inputs:
             legend = vars(self).get("legend")
             x = x.flatten(1) if legend is None else legend.flattened(x)
         if x.ndim == 0 or (self.inputs is not None and x.shape[-1] != self.inputs):
             raise ValueError(f"the input has shape {list(x.shape)}, but needs [..., {self.inputs}]")
+        return self._in_rows(x, 0)
+
+    def _in_rows(self, x: Tensor, start: int) -> Tensor:
         batch = x.shape[:-1]
-        x = self._through_layers(x.reshape(-1, x.shape[-1]))
+        x = self._through_layers(x.reshape(-1, x.shape[-1]), start)
         return x if len(batch) == 1 else x.reshape(*batch, x.shape[-1])
 
-    def _through_layers(self, x: Tensor) -> Tensor:
-        for index, layer in enumerate(self):
+    def _through_layers(self, x: Tensor, start: int) -> Tensor:
+        for index, layer in list(enumerate(self))[start:]:
             x = _checked_call(layer, index, x)
         return x
 
@@ -105,7 +116,7 @@ class WiredNetwork(Network):
     # Each of these would lose the wiring, or leave it pointing at other layers.
     __add__ = __radd__ = __iadd__ = __mul__ = __rmul__ = __imul__ = __delitem__ = insert = _refuse  # type: ignore[assignment]
 
-    def _through_layers(self, x: Tensor) -> Tensor:
+    def _through_layers(self, x: Tensor, start: int) -> Tensor:
         last_reader = {source: index for index, sources in enumerate(self.sources) for source in sources}
         values, rows = {-1: x}, len(x)
         for index, (layer, sources, view) in enumerate(zip(self, self.sources, self.views, strict=True)):
@@ -126,6 +137,18 @@ class WiredNetwork(Network):
             if index in last_reader:
                 values[index] = x
         return x
+
+
+def event_layer(network: nn.Module) -> SpikeLayer:
+    """The layer that takes a network's events, which is the first of a chain."""
+    first = network
+    if isinstance(network, nn.Sequential) and len(network) and not isinstance(network, WiredNetwork):
+        first = next(iter(network))
+    if not isinstance(first, SpikeLayer) or isinstance(first, SteadyNeurons):
+        raise ValueError(
+            f"events need a chain of layers that starts with a plain SpikeLayer, not a {type(first).__name__}"
+        )
+    return first
 
 
 def _checked_call(layer: nn.Module, index: int, *given: Tensor) -> Tensor:

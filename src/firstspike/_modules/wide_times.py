@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import get_default_nowrap_functions
 
+from firstspike._modules.events import Events
 from firstspike._modules.silence import TAKES_WEIGHTS, TimesWithSilence, guard_silence, is_readable
 from firstspike._runtime.recording import is_recorded
 from firstspike._runtime.tensor_subclass import call_on_plain, shielded_from_the_compiler, subclasses_ignored
@@ -56,6 +57,9 @@ def _keep_statistics(x: Tensor, eps: float, stored: tuple[Tensor, ...], updated:
 
 def network_input(x: Tensor, dtype: torch.dtype) -> Tensor:
     """`x` for a network of this dtype: converted to it, unless that would merge times."""
+    if isinstance(x, Events):
+        # The layer that takes them converts their times.
+        return x
     if is_recorded():
         return x.to(dtype)
     return x if x.dtype == dtype else _marked(as_times("the input", x, dtype), dtype)

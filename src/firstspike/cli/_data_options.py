@@ -63,6 +63,10 @@ class TableOptions:
     resize: Annotated[
         str | None, Option(metavar="HxW", help="Resize image files to this height and width, such as 32x32.")
     ] = None
+    sensor_size: Annotated[
+        str | None,
+        Option(metavar="N|WxHxP", help="The inputs of events.  [default: up to the highest that spikes]"),
+    ] = None
 
     def reading(self) -> "Reading":
         from firstspike.lab._data.reading import Reading
@@ -79,11 +83,17 @@ class SampleOptions(TableOptions):
         bool, Option("--all-rows", help="Use every row of the training table, not only those held out.")
     ] = False
 
-    def test_samples(self, source: str, network: "nn.Module") -> "Inputs":
+    def test_samples(self, source: str, network: "nn.Module", takes_events: bool = False) -> "Inputs":
         """The held-out rows of the network's training table, or else all that `load_inputs` gives."""
         from firstspike.lab._data.sources import load_inputs
+        from firstspike.network import Events
 
         inputs = load_inputs(source, network, self.reading())
+        if isinstance(inputs.x, Events) and not takes_events:
+            raise ValueError(
+                f"{inputs.name} holds events, whose samples share no space of inputs; in Python, "
+                "firstspike.network.for_events gives a network in the times of one sample's events"
+            )
         if inputs.is_held_out is None or not inputs.is_held_out.any() or self.all_rows:
             note_training_rows(inputs, network)
             return inputs

@@ -68,7 +68,7 @@ def export(
         model = load(network)
         result, stimulus = deploy.to_nir(model, step, simulator=simulator), None
         if data is not None:
-            inputs = table.test_samples(data, model)
+            inputs = table.test_samples(data, model, takes_events=True)
             rows = drawn_rows(len(inputs), samples)
             stimulus, labels = (
                 result.stimulus(inputs.x[rows]),

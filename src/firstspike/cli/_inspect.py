@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _COLUMNS_SHOWN = 30
 _INPUTS = {
+    "events": "that send events",
     "pixels": "pixels divided by 255",
     "features": "features in their own units",
     "times": "spike times",

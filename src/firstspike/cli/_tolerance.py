@@ -42,7 +42,7 @@ def tolerance(
     if plot is not None:
         check_figure_path(plot)
     model = load(network)
-    inputs = table.test_samples(data, model)
+    inputs = table.test_samples(data, model, takes_events=True)
     chosen = inputs.labelled().subset(drawn_rows(len(inputs), samples, seed))
     result = deploy.tolerance(
         model,

@@ -45,8 +45,10 @@ def train(
 
     check_destination(out)
     architecture, recipe = architecture_from(settings), group_from(Recipe, settings)
-    fits_batch = "batch_size" not in settings
-    job = _TrainingJob(data, table.reading(), validation, architecture, recipe, fits_batch, device, out)
+    fits_batch, fits_model = "batch_size" not in settings, "model" not in settings
+    job = _TrainingJob(
+        data, table.reading(), validation, architecture, recipe, fits_batch, fits_model, device, out
+    )
     with lab.joined_ranks(device) as ranks:
         if processes > 1 and ranks.count > 1:
             raise ValueError("torchrun has started the processes already, so leave out --processes")
@@ -69,6 +71,7 @@ class _TrainingJob:
     architecture: Architecture
     recipe: Recipe
     fits_batch_to_data: bool
+    fits_model_to_data: bool
     device: str
     out: Path
 
@@ -81,10 +84,13 @@ class _TrainingJob:
         from firstspike import lab
         from firstspike._graph.files.network_file import check_destination
         from firstspike.lab._training.augmentation import with_image_shape
+        from firstspike.lab._training.input_layers import usual_model
 
         data = lab.load_data(self.source, self.reading)
         found = "\n  ".join([f"Read {data}", *data.notes])
         data = data.for_validation(self.validation) if self.validation else data
+        if self.fits_model_to_data:
+            self = replace(self, architecture=replace(self.architecture, model=usual_model(data)))
         recipe = self.recipe
         if self.fits_batch_to_data:
             recipe = replace(recipe, batch_size=data.batch_size(recipe.batch_size))

@@ -13,7 +13,8 @@ from firstspike._graph.decider import NO_CLASS, Decider
 from firstspike._graph.description import Description
 from firstspike._graph.evaluation import evaluate
 from firstspike._graph.ops import Latency
-from firstspike._graph.reading import read_for
+from firstspike._graph.reading import read, read_for
+from firstspike._modules.events import Events
 from firstspike._modules.hardware import Hardware, mismatched, quantize, spiking_layers
 from firstspike._modules.silence import SilentInputError
 from firstspike._runtime.random_stream import Stream
@@ -87,8 +88,9 @@ def tolerance(
     """
     if not 1 <= trials <= MOST_TRIALS:
         raise ValueError(f"trials must be from 1 to {MOST_TRIALS:,}, not {trials}")
-    reading = read_for(network, x)
-    description, (rows, batch) = reading.description, as_rows(reading, x)
+    reading = read(network) if isinstance(x, Events) else read_for(network, x)
+    rows, batch = (x.to("cpu"), (len(x),)) if isinstance(x, Events) else as_rows(reading, x)
+    description = reading.description
     decider = description.module_decider
     labels = checked_labels(labels, batch, decider.class_count)
     unit = _unit(description, rows[:_BATCH])
@@ -131,18 +133,20 @@ def tolerance(
     return Tolerance(exact, curves)
 
 
-def _decided(module: nn.Module, rows: Tensor, decider: Decider) -> Tensor:
+def _decided(module: nn.Module, rows: Any, decider: Decider) -> Tensor:
     """A sample on which a neuron falls silent before an affine layer has no decision."""
     try:
         return decider.classes(module(rows).as_subclass(Tensor))
     except SilentInputError:
         if len(rows) == 1:
             return torch.tensor([NO_CLASS])
-        return torch.cat([_decided(module, half, decider) for half in rows.chunk(2)])
+        return torch.cat([_decided(module, half, decider) for half in rows.split(-(-len(rows) // 2))])
 
 
-def _unit(description: Description, rows: Tensor) -> float:
+def _unit(description: Description, rows: Any) -> float:
     """The duration of a latency code, or else the usual spread of the spikes that come in."""
+    if isinstance(rows, Events):
+        return time_unit(rows)
     first = spiking_stages(description.stages)[0][0].layer
     for layer in description.layers[:first]:
         if isinstance(layer, Latency):

@@ -2,6 +2,7 @@
 
 from firstspike._settings.training import Architecture, Recipe
 from firstspike.lab._data.dataset import Dataset, Inputs, Samples
+from firstspike.lab._data.events.recordings import collate_events
 from firstspike.lab._data.reading import Reading
 from firstspike.lab._data.sources import load_data, load_inputs
 from firstspike.lab._data.yin_yang import yin_yang
@@ -26,6 +27,7 @@ __all__ = [
     "Shift",
     "Training",
     "accuracy",
+    "collate_events",
     "joined_ranks",
     "load_data",
     "load_inputs",

@@ -9,6 +9,7 @@ from firstspike._graph.legend import Legend, legend_of, set_legend
 from firstspike._graph.reading import describe
 from firstspike._modules.coding import LatencyCode, SpikeDropout
 from firstspike._modules.convolution import FirstSpikePool2d, GlobalFirstSpikePool2d, SpikeConv1d, SpikeConv2d
+from firstspike._modules.events import Events
 from firstspike._modules.layer import SpikeLayer
 from firstspike._modules.residual import SpikeResidual
 from firstspike._modules.sequence import Network, Rescale
@@ -19,11 +20,14 @@ from firstspike.network._causality import causal_sets, causal_shares
 from firstspike.network._classifiers import classifier
 from firstspike.network._coding import latency_code
 from firstspike.network._decision_cost import DecisionCost, early_spike_loss, with_hidden_spikes
+from firstspike.network._delta_code import delta_code
+from firstspike.network._events import for_events
 from firstspike.network._readout import first_spike_accuracy, first_spike_loss
 
 __all__ = [
     "DecisionCost",
     "Description",
+    "Events",
     "FirstSpikePool2d",
     "GlobalFirstSpikePool2d",
     "LatencyCode",
@@ -43,10 +47,12 @@ __all__ = [
     "causal_sets",
     "causal_shares",
     "classifier",
+    "delta_code",
     "describe",
     "early_spike_loss",
     "first_spike_accuracy",
     "first_spike_loss",
+    "for_events",
     "latency_code",
     "legend_of",
     "load",

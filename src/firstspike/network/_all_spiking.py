@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from firstspike._graph.legend import InputKind
 from firstspike._modules.coding import LatencyCode, SpikeDropout
 from firstspike._modules.convolution import FirstSpikePool2d, SpikeConv2d
+from firstspike._modules.events import Events, first_and_last
 from firstspike._modules.layer import SpikeLayer
 from firstspike._modules.parameters import SpikeParameters
 from firstspike._modules.residual import SpikeResidual
@@ -37,6 +38,8 @@ class FirstValues(NamedTuple):
 _WIDE_FIRST = FirstValues(1.5, 1.5, 0.75)
 """For a wide first layer, the sum of weights is divided by the share of the inputs that spike."""
 _NARROW_FIRST = FirstValues(1.0, 0.5, 0.6)
+_ON_EVENTS = FirstValues(1.0, 0.3, 0.6)
+"""These are scaled by how many events the inputs send."""
 _AFTER_CONVOLUTION = FirstValues(6.0, 1.0, 0.4)
 _HIDDEN = FirstValues(2.0, 0.3, 0.3)
 _LAST = FirstValues(2.0, 1.0, 0.2)
@@ -58,7 +61,8 @@ def all_spiking_layers(
     **options: Any,
 ) -> list[nn.Module]:
     """`widths` ends with the classes, and `x` holds some inputs. `options` are those of `SpikeLayer`."""
-    layers: list[nn.Module] = [] if kind == "times" else [_code(inputs, kind, x, images is None)]
+    are_times = kind in ("times", "events")
+    layers: list[nn.Module] = [] if are_times else [_code(inputs, kind, x, images is None)]
     if images is not None:
         layers.append(images)
         for step in steps:
@@ -76,7 +80,7 @@ def all_spiking_layers(
         layers += [SpikeDropout(dropout)] * bool(dropout and (depth or steps))
         layers.append(SpikeLayer(*sizes, signed=True, **options))
     network = nn.Sequential(*layers).to(torch.get_default_dtype() if x is None else x.dtype).eval()
-    _initialize(network, _made_up(inputs, kind) if x is None else x, time_unit(x) if kind == "times" else 1.0)
+    _initialize(network, _made_up(inputs, kind) if x is None else x, time_unit(x) if are_times else 1.0)
     # The kernels work with the channels last, and pooling is quicker so.
     return list(network.to(memory_format=torch.channels_last))  # type: ignore[call-overload]
 
@@ -167,10 +171,11 @@ def relu_layers(
     return list(nn.Sequential(*layers).to(memory_format=torch.channels_last))  # type: ignore[call-overload]
 
 
-def time_unit(times: Tensor | None) -> float:
+def time_unit(times: Tensor | Events | None) -> float:
     """The usual time from a sample's first spike to its last."""
     if times is None:
         return 1.0
+    times = first_and_last(times) if isinstance(times, Events) else times
     spreads = times.nan_to_num(posinf=-math.inf).amax(1) - times.amin(1)
     return float(spreads[spreads > 0].median()) if (spreads > 0).any() else 1.0
 
@@ -210,6 +215,16 @@ def _initialize(network: nn.Sequential, x: Tensor, unit: float) -> None:
 
 
 def _start(layer: SpikeParameters, before: nn.Module | None, is_last: bool, t: Tensor) -> FirstValues:
+    if isinstance(t, Events):
+        counts = t.counts().double()
+        if not (mean := float(counts.mean())):
+            raise ValueError("the samples hold no events")
+        # Random weights add up as the root mean square of the counts, and their common part as the mean.
+        size = float(counts.square().mean().sqrt())
+        return _ON_EVENTS._replace(
+            weight_sum=_ON_EVENTS.weight_sum * size / max(mean, _SPARSEST * size),
+            threshold=_ON_EVENTS.threshold * size,
+        )
     if not (share := float(t.isfinite().double().mean())):
         raise ValueError("no spike reaches a layer of the new network; check that the inputs spike")
     if before is not None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from firstspike._graph.image_layout import layout_of, rearranged
 from firstspike._graph.legend import InputKind, Legend, set_legend
+from firstspike._modules.events import Events, check_fit
 from firstspike._modules.layer import SpikeLayer
 from firstspike._modules.sequence import Network
 from firstspike._modules.starting_values import draw_starting_values
@@ -86,13 +87,15 @@ def classifier(
             share of the hidden spikes or values that each dense layer does not get.
         calibration: Some inputs `[samples, inputs]`, or images. The calibrated inits need them, and
             normalisation takes its first statistics from them, as an all-spiking network does its ranges.
+            With `Events`, an all-spiking network takes events, and its thresholds suit their unit of time.
         convolutions: Layers before the dense ones, such as `"32x5,pool,64,pool"`. A convolution is
             `CHANNELS[xKERNEL][/STRIDE]`, with a kernel of 3 by default and half of it as padding. `pool`
             pools 2 × 2 windows, `global` whole channels, and `res` is a residual block of two convolutions.
         image_shape: For convolutions, that of a sample before it was flattened, such as `(3, 32, 32)`.
             By default it is that of the images in `calibration`.
         input_kind: What an all-spiking network takes: `"pixels"` from 0 to 1, of which a zero never spikes,
-            `"features"` in any unit, or spike `"times"`. By default pixels, unless `calibration` is not.
+            `"features"` in any unit, spike `"times"` or `"events"`. By default pixels, unless
+            `calibration` is not.
 
     >>> network = classifier(64, [32, 32], 10)
     >>> network(torch.rand(5, 64)).shape
@@ -118,9 +121,12 @@ def classifier(
         )
     spikes, only_spikes = model != "relu", model == "all-spiking"
     is_plain = not (delays or deadline is not None or response.constants)
+    has_events = isinstance(x, Events)
     _refuse_unused(
         model,
         {
+            "events; use the all-spiking one, or give it events.counts()": has_events and not only_spikes,
+            "convolutions or normalisation on events": has_events and bool(convolutions or normalize),
             "encoder beside convolutions or a latency code": not encoded and bool(encoder),
             f"init {init!r} without an encoder": not encoded and init != "balanced",
             "delays, deadline or leak with normalisation": only_spikes and bool(normalize) and not is_plain,
@@ -245,6 +251,11 @@ def _calibration_inputs(
     calibration: Any, inputs: int, as_they_are: bool, image_shape: Sequence[int] | None
 ) -> Tensor:
     """An all-spiking network takes spikes that never come, and float64 for times or time stamps."""
+    if isinstance(calibration, Events):
+        check_fit(calibration, inputs)
+        return (
+            calibration if calibration.dtype == torch.float64 else calibration.to(torch.get_default_dtype())
+        )  # type: ignore[return-value]
     is_wide = as_they_are and getattr(calibration, "dtype", None) == torch.float64
     x = as_floats("calibration", calibration, torch.float64 if is_wide else torch.get_default_dtype())
     if x.ndim > 2 and x.shape[1:].numel() == inputs:
@@ -259,6 +270,10 @@ def _calibration_inputs(
 def _checked_kind(kind: InputKind | None, x: Tensor | None) -> InputKind:
     if kind not in (None, *get_args(InputKind)):
         raise ValueError(f"input_kind must be one of {', '.join(get_args(InputKind))}, not {kind!r}")
+    if isinstance(x, Events) and kind in (None, "events"):
+        return "events"
+    if isinstance(x, Events) or kind == "events":
+        raise ValueError("input_kind 'events' and Events as calibration go together")
     low, high = (0.0, 1.0) if x is None else map(float, x.aminmax())
     found: InputKind = "times" if high == math.inf else "pixels" if 0 <= low <= high <= 1 else "features"
     if (kind == "pixels" and found != kind) or (kind == "features" and found == "times"):

@@ -35,7 +35,7 @@ def check_events(t: Tensor, index: Tensor) -> None:
         raise ValueError(f"index is on {index.device}, but t is on {t.device}")
 
 
-def check_index(t: Tensor, index: Tensor, inputs: int) -> None:
+def check_index(t: Tensor, index: Tensor, inputs: int, first_sample: int = 0) -> None:
     """Refuse an event of an input that is not there. Both are `[batch, events]`, and padding is free."""
     if not index.numel():
         return
@@ -46,7 +46,7 @@ def check_index(t: Tensor, index: Tensor, inputs: int) -> None:
         sample, event = wrong.nonzero()[0].tolist()
         raise ValueError(
             f"index must be from 0 to {inputs - 1}, but is {int(index[sample, event])} "
-            f"for event {event} of sample {sample}"
+            f"for event {event} of sample {first_sample + sample}"
         )
 
 

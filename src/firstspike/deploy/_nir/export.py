@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -39,7 +39,10 @@ class Stimulus:
     """What to feed an exported graph for a batch of samples, and what should come of it."""
 
     input_steps: Tensor
-    """The step in which each input channel spikes, `[samples, *channels]`, or `inf`."""
+    """The step in which each input channel spikes, `[samples, *channels]`, or `inf`.
+
+    For events it has a column for each event, and `input_channels` holds their channels.
+    """
     start: Tensor
     """The time of step 0, `[samples]`."""
     steps: int
@@ -50,8 +53,14 @@ class Stimulus:
     """The exact network's class for each sample, or −1 for a tie or silence. None for an order."""
 
     def frames(self) -> Iterator[Tensor]:
-        """The graph's input in each step: float32 zeros and ones `[samples, *channels]`."""
-        return ((self.input_steps == step).float() for step in range(self.steps))
+        """The graph's input in each step: float32 `[samples, *channels]`, with each channel's spikes."""
+        return map(self._frame, range(self.steps))
+
+    def _frame(self, step: int) -> Tensor:
+        return (self.input_steps == step).float()
+
+    def _of_samples(self, rows: slice) -> Self:
+        return replace(self, input_steps=self.input_steps[rows])
 
     def __repr__(self) -> str:
         samples, channels = self.input_steps.flatten(1).shape
@@ -135,9 +144,7 @@ class NirExport:
             for rows in batches:
                 simulator = Simulator(self.graph, name)
                 counts = {key: torch.zeros(steps[rows].shape) for key, steps in first.items()}
-                for step, frame in enumerate(
-                    replace(stimulus, input_steps=stimulus.input_steps[rows]).frames()
-                ):
+                for step, frame in enumerate(stimulus._of_samples(rows).frames()):
                     simulator(frame)
                     for key, fired in simulator.spikes.items():
                         first[key][rows].masked_fill_((fired > 0) & (counts[key] == 0), step)

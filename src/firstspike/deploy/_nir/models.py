@@ -31,13 +31,15 @@ def to_nir(
     It takes dense and convolutional spiking layers, graphs and the pooling of spikes, with any signs, leak,
     delays, steady currents and residual connections. Layers before and after them stay outside the graph.
     Any other layer between two spiking ones is refused, and so are neurons that are coupled through their
-    voltages. It needs `firstspike[nir]`.
+    voltages. If the legend's `input_kind` is `"events"`, each input may spike up to 10,000 times. It
+    needs `firstspike[nir]`.
 
     Args:
         step: The model's time in one step of the simulator. By default the `time_step` with which the network
             was trained. Without one it is 1/128 of a latency code's duration, and otherwise a twentieth of a
-            typical neuron's rise to its threshold; at most a twentieth of any time constant, and a hundredth
-            of the shortest rise on a steady current. For an order, a quarter of its least gap.
+            typical neuron's rise to its threshold, or a hundredth with events; at most a twentieth of any
+            time constant, and a hundredth of the shortest rise on a steady current. For an order, a quarter
+            of its least gap.
         simulator: `"snntorch"`, `"norse"` or `"rockpool"`. Their importers read NIR in different ways, and
             the graph is made for this one's own call, with its default arguments.
 

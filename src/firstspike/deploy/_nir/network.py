@@ -8,20 +8,23 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
-from firstspike._graph.description import Description
-from firstspike._graph.evaluation import evaluate, every_node, rows_at_once
+from firstspike._graph.description import INPUT, Description
+from firstspike._graph.evaluation import evaluate, every_node, forward, rows_at_once
 from firstspike._graph.folding import plain_chain
 from firstspike._graph.legend import legend_of
 from firstspike._graph.operation import Operation, Shape
-from firstspike._graph.ops import SpikeConvolution
+from firstspike._graph.ops import Spike, SpikeConvolution
 from firstspike._graph.ops.softmax import Softmax
 from firstspike._graph.ops.spike import SpikingOperation
 from firstspike._graph.ops.spike_pool import SpikePool
 from firstspike._graph.primitives import Extreme, Spiking
 from firstspike._graph.reading import TracedNetwork, read
+from firstspike._modules.events import Events, check_fit
 from firstspike._support.arrays import Indices
 from firstspike._support.coercion import as_floats
+from firstspike.deploy._nir.events import MOST_REPEATS, EventStimulus, check_single_spikes, fired_by
 from firstspike.deploy._nir.export import (
     FLOAT32_DRIFT,
     NirExport,
@@ -29,7 +32,7 @@ from firstspike.deploy._nir.export import (
     checked_steps,
     timing,
 )
-from firstspike.deploy._nir.simulators import SimulatorName, importer, made_for
+from firstspike.deploy._nir.simulators import SimulatorName, importer, made_for, simulator_of
 from firstspike.deploy._nir.steps import default_step, step_limits, step_within
 from firstspike.deploy._nir.translation import HELD_CONSTANTS, Translation, planar
 from firstspike.deploy._samples import as_rows, spiking_stages
@@ -53,27 +56,27 @@ class NirNetwork(NirExport):
 
     @torch.no_grad()
     def stimulus(self, x: Any, *, every_spike: bool = False) -> Stimulus:
-        """The input spikes for samples `x [..., inputs]`. A run that float32 cannot follow is refused.
+        """The input spikes for samples `x [..., inputs]` or `Events`.
 
-        It ends when each sample has its first output spike, or all that a decoder reads. With
-        `every_spike` it goes on until no neuron will fire.
+        A run that float32 cannot follow is refused. It ends when each sample has its first output spike, or
+        all that a decoder reads. With `every_spike` it goes on until no neuron will fire.
         """
         simulated, (inputs, *sources) = self._simulated, self._translation.sources
-        rows, _ = as_rows(self._reading, x)
+        events = x.to("cpu", torch.float64) if isinstance(x, Events) else None
+        rows = as_rows(self._reading, x)[0] if events is None else events
         if not len(rows):
             raise ValueError("x holds no samples")
-        nodes = torch.cat(
-            [
-                evaluate(simulated, evaluate(self._encoder, chunk), result=every_node(simulated))
-                for chunk in rows.split(rows_at_once(simulated))
-            ]
-        )
+        nodes = torch.cat([self._exact_nodes(chunk) for chunk in rows.split(rows_at_once(simulated))])
+        if events is not None:
+            first = spiking_stages(simulated.stages)[0][1]
+            check_single_spikes(events, first, self.step, importer(simulator_of(self.graph)))
+        heard, senders = (nodes[:, inputs.nodes], None) if events is None else events.padded()
         shape = self._translation.shape
         clocks = torch.tensor(self._translation.clocks, dtype=torch.float64).repeat_interleave(
             math.prod(shape[1:])
         )
-        channels = torch.cat([nodes[:, inputs.nodes], clocks.expand(len(rows), -1)], 1)
-        start = channels.amin(1).nan_to_num(posinf=0)
+        channels = torch.cat([heard, clocks.expand(len(rows), -1)], 1)
+        start = pad(channels, (0, 1), value=math.inf).amin(1).nan_to_num(posinf=0)
         outputs = nodes[:, _outputs(simulated)]
         if every_spike:
             awaited = nodes[:, simulated.inputs :]
@@ -84,13 +87,39 @@ class NirNetwork(NirExport):
             )
             awaited = evaluate(self._decoder, outputs).amin(1, keepdim=True) if is_a_race else outputs
         steps = self._steps(float((awaited - start[:, None]).nan_to_num(posinf=0).max()) / self.step)
-        self._check_drift(nodes, start + steps * self.step, steps)
-        return Stimulus(
-            ((channels - start[:, None]) / self.step).round().unflatten(1, shape),
-            start,
-            steps,
-            {source.name: nodes[:, source.nodes] for source in sources},
-            self._reading.description.decider.classes(evaluate(self._decoder, outputs)),
+        self._check_drift(nodes, start + steps * self.step, steps, events)
+        input_steps, fields = (
+            ((channels - start[:, None]) / self.step).round(),
+            (
+                start,
+                steps,
+                {source.name: nodes[:, source.nodes] for source in sources},
+                self._reading.description.decider.classes(evaluate(self._decoder, outputs)),
+            ),
+        )
+        if senders is None:
+            return Stimulus(input_steps.unflatten(1, shape), *fields)
+        senders = torch.cat([senders, torch.arange(simulated.inputs, shape[0]).expand(len(rows), -1)], 1)
+        return EventStimulus(input_steps, *fields, input_channels=senders, channels=shape[0])
+
+    def _exact_nodes(self, x: Tensor | Events) -> Tensor:
+        """The times of the graph's inputs and neurons. With events, the inputs have none."""
+        simulated = self._simulated
+        if not isinstance(x, Events):
+            return evaluate(simulated, evaluate(self._encoder, x), result=every_node(simulated))
+        if self._translation.repeats == 1:
+            raise ValueError(
+                "this graph takes one spike of each input; to export a network for events, give its legend "
+                "the input_kind 'events' with set_legend"
+            )
+        check_fit(x, simulated.inputs)
+        (first, neurons), *_ = spiking_stages(simulated.stages)
+        times, never = fired_by(x, neurons), torch.full(x.shape, math.inf, dtype=torch.float64)
+        return evaluate(
+            simulated,
+            never,
+            lambda one, heard: times if one is first else forward(one, heard),
+            every_node(simulated),
         )
 
     def decode(self, times: dict[str, Any]) -> Tensor:
@@ -112,7 +141,8 @@ class NirNetwork(NirExport):
         inputs = (
             stimulus.input_steps.flatten(1)[:, : self._simulated.inputs] * self.step + stimulus.start[:, None]
         )
-        spikes, decisions = self._output_spikes(times, inputs), torch.full((len(inputs),), -1)
+        spikes = self._output_spikes(times, math.inf if isinstance(stimulus, EventStimulus) else inputs)
+        decisions = torch.full((len(inputs),), -1)
         needs_all = any(stage.primitive.is_affine for stage in self._decoder.stages)
         complete = spikes.isfinite().all(1) | (not needs_all)
         outputs = evaluate(self._decoder, spikes[complete])
@@ -130,7 +160,7 @@ class NirNetwork(NirExport):
             )
         return steps
 
-    def _check_drift(self, nodes: Tensor, ends: Tensor, steps: int) -> None:
+    def _check_drift(self, nodes: Tensor, ends: Tensor, steps: int, events: Events | None) -> None:
         """How far a spike with a bound moves if the potential is rounded the same way in every step."""
         bounded = np.zeros(nodes.shape[1], bool)
         for source in self._translation.sources:
@@ -139,6 +169,7 @@ class NirNetwork(NirExport):
             if bounded[stage.nodes[0]]:
                 raised = replace(neurons, threshold=neurons.threshold * (1 + steps * _ROUNDING))
                 exact, late = nodes[:, stage.nodes], raised.forward(nodes[:, stage.sources])
+                late = late if events is None or stage.index else fired_by(events, raised)
                 drift = float((late - exact).where(exact < ends[:, None], 0).max()) / self.step
                 if drift > FLOAT32_DRIFT:
                     raise ValueError(
@@ -158,7 +189,7 @@ def network_to_nir(
     encoder, simulated, decoder = _subgraphs(whole, first, end)
     limits = step_limits(simulated, importer(simulator))
     if step is None:
-        step = default_step(legend_of(network).time_step, simulated, whole.layers[:end], limits)
+        step = default_step(legend_of(network), simulated, whole.layers[:end], limits)
     step = step_within(step, limits)
 
     layers = whole.layers[first:end]
@@ -166,7 +197,11 @@ def network_to_nir(
     # A convolution is one population, and any other layer has one for each of its stages.
     populated = [*convolved, *(stage.layer for stage, _ in spiking if stage.layer not in convolved)]
     clocks = sum(_clock_count(whole.layers[index]) for index in populated)
-    translation = Translation(_input_shape(layers[0], simulated.inputs), clocks, step)
+    repeats = 1
+    if legend_of(network).input_kind == "events":
+        _check_takes_events(whole)
+        repeats = MOST_REPEATS
+    translation = Translation(_input_shape(layers[0], simulated.inputs), clocks, step, repeats)
     for index in range(first, end):
         _translate(reading, whole, index, simulated, translation)
 
@@ -199,6 +234,12 @@ def _check_ends(reading: TracedNetwork, whole: Description, first: int, end: int
         else:
             continue
         raise reading.refusal(index, f"cannot export {whole.name(index)} to NIR; {cause}")
+
+
+def _check_takes_events(whole: Description) -> None:
+    layer, readers = whole.layers[0], sum(INPUT in sources for sources in whole.sources)
+    if not (isinstance(layer, Spike) and layer.rows == readers == 1 and layer.current is None):
+        raise ValueError("a network for events must start with a plain SpikeLayer, which alone hears them")
 
 
 def _subgraphs(whole: Description, first: int, end: int) -> list[Subgraph]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from firstspike._graph.legend import Legend
 from firstspike._graph.operation import Operation
 from firstspike._graph.ops import Latency
 from firstspike._graph.ops.spike import SpikingOperation
@@ -19,6 +20,8 @@ from firstspike.deploy._subgraphs import Subgraph
 
 _STEPS_IN_A_RISE, _STEPS_IN_A_CODE, _LEAST_STEPS_IN_A_CONSTANT = 20, 128, 2
 _STEPS_IN_A_STEADY_RISE = 100
+_STEPS_IN_A_RISE_ON_EVENTS = 100
+"""A rise counts each input once, and events make it quicker."""
 
 
 class StepLimit(NamedTuple):
@@ -43,12 +46,13 @@ def step_limits(simulated: Subgraph, importer: Importer) -> list[StepLimit]:
 
 
 def default_step(
-    trained: float | None, simulated: Subgraph, layers: tuple[Operation, ...], limits: list[StepLimit]
+    legend: Legend, simulated: Subgraph, layers: tuple[Operation, ...], limits: list[StepLimit]
 ) -> float:
     """The step of training, or else a usual one. Where it passes a limit, it is cut into equal parts."""
-    if (step := trained) is None:
+    if (step := legend.time_step) is None:
+        steps = _STEPS_IN_A_RISE_ON_EVENTS if legend.input_kind == "events" else _STEPS_IN_A_RISE
         durations = [layer.duration for layer in layers if isinstance(layer, Latency)]
-        step = min(durations) / _STEPS_IN_A_CODE if durations else _typical_rise(simulated) / _STEPS_IN_A_RISE
+        step = min(durations) / _STEPS_IN_A_CODE if durations else _typical_rise(simulated) / steps
         step = min(step, _shortest_constant(simulated) / _STEPS_IN_A_RISE)
         step = min(step, _shortest_steady_rise(layers) / _STEPS_IN_A_STEADY_RISE)
     longest = min(limits).longest

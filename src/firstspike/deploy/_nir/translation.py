@@ -39,10 +39,12 @@ class SpikeSource:
 class Translation:
     """The input has `shape`, and after it on the first axis a channel for each of some clocks.
 
-    A clock is the spike that enforces a deadline, or that starts a steady current.
+    A clock is the spike that enforces a deadline, or that starts a steady current. An input may spike
+    `repeats` times.
     """
 
-    def __init__(self, shape: Shape, clocks: int, step: float) -> None:
+    def __init__(self, shape: Shape, clocks: int, step: float, repeats: int = 1) -> None:
+        self.repeats = repeats
         self.step, self._channels, self._inputs = step, shape[0], math.prod(shape)
         self.shape = (shape[0] + clocks, *shape[1:])
         self._builder = GraphBuilder(self.shape)
@@ -61,7 +63,8 @@ class Translation:
                 weighted = builder.linear(f"{name}_from_{source}{label}", block, source)
                 drives.append(builder.delay(steps, weighted))
         sources = [one for one in self.sources if np.isin(heard, one.nodes).any()]
-        self._fire(neurons, gains, sources, drives, nodes, onset)
+        most = gains * self.repeats if self.sources[0] in sources else gains
+        self._fire(neurons, most, sources, drives, nodes, onset)
 
     def add_convolution(self, layer: SpikeConvolution, sources: list[SpikeSource], nodes: Indices) -> None:
         name, builder, outputs = self._next_name(), self._builder, len(layer.weight)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,11 +10,13 @@ from torch import Tensor
 
 from firstspike._graph.image_layout import ImageShape, order_of_values, rearranged
 from firstspike._graph.legend import HeldOutRows, Legend, listing
+from firstspike._modules.events import Events
 from firstspike._support.arrays import Indices
 from firstspike.lab._data.splitting import validation_rows
 from firstspike.neuron._precision import as_times
 
 if TYPE_CHECKING:
+    from firstspike.lab._data.events.datasets import TrainingEvents
     from firstspike.lab._data.tables.training_table import TrainingTable
 
 _STEPS_PER_EPOCH = 16
@@ -25,15 +27,16 @@ _NO_LEGEND = Legend()
 class TableRows(NamedTuple):
     """The rows of a table from which some samples were made."""
 
-    table: "TrainingTable"
+    table: "TrainingTable | TrainingEvents"
     rows: Indices
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Samples:
-    x: Tensor
-    """`[samples, features]`. Images are flattened pixels divided by 255, in float32. Text is float64.
+    x: Any
+    """A tensor `[samples, features]`, or `Events`.
 
+    Images are flattened pixels divided by 255, in float32. Text is float64.
     Integers become float32, or float64 where that would merge them.
     """
     labels: Tensor
@@ -43,7 +46,7 @@ class Samples:
     _origin: TableRows | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        if self.x.ndim != 2 or not self.x.numel() or self.labels.shape != self.x.shape[:1]:
+        if len(self.x.shape) != 2 or 0 in self.x.shape or self.labels.shape != self.x.shape[:1]:
             raise ValueError(
                 f"x has shape {list(self.x.shape)} and labels {list(self.labels.shape)}, "
                 "but they need [samples, features] and [samples], with at least one sample"
@@ -52,7 +55,7 @@ class Samples:
             raise ValueError("labels must be int64 and not negative")
         if self.x.dtype in (torch.int32, torch.int64):
             object.__setattr__(self, "x", as_times("x", self.x, torch.float32))
-        if not self.x.is_floating_point() or self.x.max().isnan():
+        if not isinstance(self.x, Events) and (not self.x.is_floating_point() or self.x.max().isnan()):
             raise ValueError("x must hold floats, int32 or int64, and no NaN")
         if self.image_shape is not None and math.prod(self.image_shape) != self.x.shape[1]:
             raise ValueError(
@@ -67,7 +70,11 @@ class Samples:
 
     def subset(self, rows: Tensor | slice) -> "Samples":
         places = torch.arange(len(self), device=self.labels.device)[rows]
-        x = self.x[rows] if isinstance(rows, slice) else self.x.index_select(0, places)
+        x = (
+            self.x[rows]
+            if isinstance(rows, slice) or isinstance(self.x, Events)
+            else self.x.index_select(0, places)
+        )
         chosen = Samples(x, self.labels[rows], self.image_shape)
         if self._origin is None:
             return chosen
@@ -84,7 +91,7 @@ class Samples:
         return self.subset(rest), self.subset(chosen)
 
 
-def with_origin(samples: Samples, table: "TrainingTable", rows: Indices) -> Samples:
+def with_origin(samples: Samples, table: "TrainingTable | TrainingEvents", rows: Indices) -> Samples:
     """Tie new samples to their table. `dataclasses.replace` cuts the tie, as changed samples need."""
     object.__setattr__(samples, "_origin", TableRows(table, rows))
     return samples
@@ -115,6 +122,10 @@ class Dataset:
                 f"{self.name}: training samples have {self.features} features, "
                 f"but test samples have {self.test.x.shape[1]}"
             )
+        if (are_events := isinstance(self.train.x, Events)) != isinstance(self.test.x, Events):
+            raise ValueError(f"{self.name}: either training and test samples are both Events, or neither")
+        if are_events and self.legend.input_kind != "events":
+            vars(self).update(legend=replace(self.legend, input_kind="events"))
         self.legend.check_sizes(self.features, self.classes)
         shape = self.sample_shape or self.train.image_shape
         train, test = in_layout(self.train, shape), in_layout(self.test, shape)
@@ -129,6 +140,8 @@ class Dataset:
         legend = self.legend
         noun = {"pixels": "pixel", "times": "spike time"}.get(legend.input_kind or "", "feature")
         inputs = noun + "s" * (self.features > 1)
+        if isinstance(x := self.train.x, Events):
+            inputs = f"inputs with {len(x.times) / len(x):,.0f} events a sample"
         features, classes = (
             f" ({listing(names, 5)})" if names else "" for names in (legend.feature_names, legend.class_names)
         )
@@ -206,8 +219,8 @@ class Inputs:
     """Samples to give to a network, with or without labels."""
 
     name: str
-    x: Tensor
-    """`[samples, inputs]`, in the order of the network's inputs."""
+    x: Any
+    """A tensor `[samples, inputs]` in the order of the network's inputs, or `Events`."""
     labels: Tensor | None = None
     """The output that stands for each sample's class, or -1 where its label is empty."""
     lines: Tensor | None = None
@@ -220,6 +233,8 @@ class Inputs:
     """If the rows begin with the network's training table, whether training held out each of that table's."""
     files: list[str] | None = None
     """The image file behind each sample, relative to its folder."""
+    sample_names: list[str] | None = None
+    """What a table of events calls each sample."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -242,8 +257,10 @@ class Inputs:
             )
         rows = self.is_held_out.nonzero()[:, 0]
         labels, lines = (None if values is None else values[rows] for values in (self.labels, self.lines))
-        files = self.files and [self.files[row] for row in rows.tolist()]
-        return Inputs(self.name, self.x[rows], labels, lines, True, self.image_shape, files=files)
+        files, names = (
+            one and [one[row] for row in rows.tolist()] for one in (self.files, self.sample_names)
+        )
+        return Inputs(self.name, self.x[rows], labels, lines, True, self.image_shape, None, files, names)
 
     def labelled(self) -> Samples:
         if self.labels is None or self.labels.min() < 0:

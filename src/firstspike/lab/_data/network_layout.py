@@ -14,6 +14,7 @@ from firstspike._graph.legend import legend_of
 from firstspike._modules.box import boxes_unchecked
 from firstspike._modules.chains import chain_of
 from firstspike._modules.convolution import SpikeConvNd
+from firstspike._modules.events import Events
 from firstspike._modules.sequence import Network
 from firstspike.lab._data.image_files import CIFAR_SHAPE
 from firstspike.lab._training.devices import batch_for
@@ -49,9 +50,15 @@ def shape_taken(network: nn.Module, x: Tensor, layout: ImageShape | None) -> Ima
     """The shape in which a module in eval mode takes the samples `x`: as they are, or else as images."""
     given = tuple(x.shape[1:])
     is_lazy = any(map(nn.parameter.is_lazy, network.parameters()))
+    layout = None if isinstance(x, Events) else layout
     if layout is None or is_lazy or isinstance(network, Network) or chain_of(network) is not None:
         return given
     return next((one for one in (given, layout, (1, *layout)) if takes(network, x[0].reshape(one))), given)
+
+
+def in_shape(x: Any, shape: ImageShape) -> Any:
+    """A batch whose samples have this shape. Events stay as they are."""
+    return x if isinstance(x, Events) else x.reshape(len(x), *shape)
 
 
 def takes(network: nn.Module, sample: Tensor) -> bool:

@@ -1,11 +1,14 @@
 """What a user says about their data."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 Source: TypeAlias = Any
-"""A name, a path, a data frame, an array, or a pair of inputs and labels."""
+"""A name, a path, a data frame, an array, a pair of inputs and labels, or one or two of torch's data sets."""
+SensorSize = tuple[int, int, int]
+"""The width, the height and the number of polarities."""
 
 _SIZE = re.compile(r"([1-9][0-9]{0,2})(?: *[xX×,] *([1-9][0-9]{0,2}))?")
 
@@ -34,6 +37,8 @@ class Reading:
     """The name of a sheet, for a workbook that has several."""
     resize: str | int | None = None
     """The height and width to which image files are resized, such as `"32x48"`, or one number for both."""
+    sensor_size: Any = None
+    """For events, `(width, height, polarities)` or the number of inputs, where the data do not show it."""
 
     def __post_init__(self) -> None:
         for key in ("ignore", "keep", "group"):
@@ -47,8 +52,24 @@ class Reading:
                 f"resize must be a height and a width below 1,000, such as 32x48, not {self.resize!r}"
             )
 
+        if self.sensor_size is not None:
+            object.__setattr__(self, "sensor_size", sensor_size_of(self.sensor_size))
+
     @property
     def image_size(self) -> tuple[int, int] | None:
         """The height and the width that `resize` states."""
         size = _SIZE.fullmatch(str(self.resize))
         return size and (int(size[1]), int(size[2] or size[1]))
+
+
+def sensor_size_of(given: Any) -> SensorSize:
+    """Three sizes, such as `(34, 34, 2)` or `"34x34x2"`, or else one number of inputs."""
+    parts = given if isinstance(given, tuple | list) else re.split("[xX×,]", str(given))
+    sizes = [int(text) if (text := str(one).strip()).isdecimal() else 0 for one in parts]
+    if len(sizes) not in (1, 3) or not 0 < math.prod(sizes) < 2**31:
+        raise ValueError(
+            "sensor_size must be a number of inputs, or a width, a height and polarities such as 34x34x2, "
+            f"with under 2**31 inputs in all, not {given!r}"
+        )
+    width, height, polarities, *_ = *sizes, 1, 1
+    return width, height, polarities

@@ -31,6 +31,10 @@ def load_data(source: Source, reading: Reading | None = None) -> Dataset:
     fifth of each class is held out. Rows that share an identifier such as `patient_id`, and copies of a row,
     stay on one side of that split.
 
+    The source may also be any `Dataset` of torch, torchvision or tonic, or a pair of them for training and
+    test. Each item is read once. tonic's structured arrays become `Events`, and so do a table's columns or a
+    file's arrays that are named `sample`, `time` and `input`.
+
     A missing number becomes the median of its column, and a column of words gets an input for each of
     them. Both are learned from the training rows alone, kept in the `legend` and told in the `notes`.
     """
@@ -57,18 +61,25 @@ def load_inputs(source: Source, network: nn.Module, reading: Reading | None = No
     reading = reading or Reading()
     if not (sources := _tables(source, reading)):
         return _image_inputs(load_data(source, reading), network)
+    from firstspike.lab._data.events.datasets import event_inputs
     from firstspike.lab._data.tables.inputs import naming, read_tables, table_inputs
 
     *training, (file, table) = read_tables(sources[-1:], reading, legend_of(network))
-    legend, description = _described(network, table.sample_shape)
-    spiking = description.layers[0].spikes
-    if reading.spike_times and not spiking:
-        raise ValueError("--spike-times needs a network that starts with a spiking layer, and this does not")
-    if spiking and legend.input_kind in (None, "times"):
-        reading = replace(reading, spike_times=True)
-    classes = legend.names_of_classes(description.decider.class_count)
-    with naming(file):
-        inputs = table_inputs(table, _name(source), reading, legend, description.inputs, classes)
+    if table.recordings or legend_of(network).input_kind == "events":
+        with naming(file):
+            inputs = event_inputs(table, _name(source), reading, network)
+    else:
+        legend, description = _described(network, table.sample_shape)
+        spiking = description.layers[0].spikes
+        if reading.spike_times and not spiking:
+            raise ValueError(
+                "--spike-times needs a network that starts with a spiking layer, and this does not"
+            )
+        if spiking and legend.input_kind in (None, "times"):
+            reading = replace(reading, spike_times=True)
+        classes = legend.names_of_classes(description.decider.class_count)
+        with naming(file):
+            inputs = table_inputs(table, _name(source), reading, legend, description.inputs, classes)
     # A network may have been trained on what is now passed as the test set.
     is_test_set = (bool(training) or len(sources) > 1) and inputs.is_held_out is None
     return replace(inputs, is_test_set=is_test_set)
@@ -134,6 +145,10 @@ def _tables(source: Source, reading: Reading) -> list[Source]:
         if path.suffix.lower() not in SUFFIXES and path.is_file():
             refuse_pickled_cifar(path)
         tables = [*_tables_in(path)] if path.is_dir() else [path]
+    else:
+        from firstspike.lab._data.torch_datasets import datasets_in
+
+        tables = datasets_in(source) or tables
     if reading.split is not None and (tables or known):
         raise ValueError("--split chooses among the data sets in a folder of IDX files, and this is none")
     return tables

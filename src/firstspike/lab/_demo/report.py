@@ -13,10 +13,10 @@ from firstspike.lab._demo.planes import DIGITS, WIDTHS, DemoPlanes
 from firstspike.network import DecisionCost, SpikeLayer, build, causal_sets, save, with_hidden_spikes
 from firstspike.report._line import line_figure
 from firstspike.report._page import PageSection, image_html, link_html, page_html, png_bytes, table_html
-from firstspike.report._spikes import raster_figure
 from firstspike.report.explorer import save_explorer
 from firstspike.report.partition import partition_figure
 from firstspike.report.potential import potential_figure
+from firstspike.report.spikes import raster_figure
 
 _TITLE = "A first-spike network and its ReLU twin"
 _LEAD = (

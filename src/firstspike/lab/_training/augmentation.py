@@ -4,11 +4,13 @@ import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from firstspike._graph.image_layout import has_channels_last, order_of_values
+from firstspike._modules.events import Events, flat_events
 from firstspike._runtime.random_stream import Stream
 from firstspike._settings.training import Architecture, Recipe
 from firstspike.lab._data.dataset import Dataset
@@ -18,6 +20,8 @@ Augment = Callable[[Tensor], Tensor]
 
 def thinned(x: Tensor, share: float, nothing: float | None) -> Tensor:
     """Set a share of the inputs to `nothing`. With None they become zero, and the others make up for them."""
+    if isinstance(x, Events):
+        return x.where(torch.rand(len(x.times)) >= share)
     return (
         nn.functional.dropout(x, share)
         if nothing is None
@@ -87,6 +91,8 @@ class Augmentation:
         return cls(shape, blank, shift, recipe.flip, recipe.cutout, augment)
 
     def __call__(self, x: Tensor) -> Tensor:
+        if isinstance(x, Events):
+            return self._changed_events(x)
         batch = x if self.shape is None else _as_images(x, self.shape)
         if self.shift:
             batch = _shifted(batch, self.shift, self.blank)
@@ -98,6 +104,19 @@ class Augmentation:
             batch = _checked_call(self.function, batch)
         return batch if self.shape is None else _as_rows(batch, self.shape)
 
+    def _changed_events(self, events: Events) -> Events:
+        """Each event follows its input, which moves as a pixel of the sensor's image would."""
+        if self.shift or self.flip or self.cutout:
+            numbers = torch.arange(events.inputs).expand(events.shape)
+            origins = replace(self, blank=-1, function=None)(numbers)
+            places = torch.full((len(events), events.inputs + 1), -1).scatter_(1, origins + 1, numbers)
+            senders = places[events.samples(), events.senders + 1]
+            events = flat_events(events.times, senders, events.lengths, events.inputs).where(senders >= 0)
+        changed: Any = events if self.function is None else self.function(events)  # type: ignore[arg-type]
+        if not isinstance(changed, Events) or changed.shape != events.shape:
+            raise ValueError(f"augment got {events} and must return Events of as many samples and inputs")
+        return changed
+
     def name(self, x: Tensor) -> str:
         """Say what a checkpoint's name must hold beside the recipe. `x` is a fixed batch.
 
@@ -107,7 +126,13 @@ class Augmentation:
         if self.function is None:
             return name
         with Stream.of(0).drawing():
-            return name + hashlib.sha256(self(x.clone()).double().numpy(force=True).tobytes()).hexdigest()
+            changed = self(x.clone())
+        values = (
+            torch.stack([one.double() for one in changed.padded()])
+            if isinstance(changed, Events)
+            else changed
+        )
+        return name + hashlib.sha256(values.double().numpy(force=True).tobytes()).hexdigest()
 
 
 def _size(shape: tuple[int, ...]) -> tuple[int, ...]:

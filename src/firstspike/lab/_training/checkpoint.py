@@ -19,6 +19,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from firstspike._modules.events import Events
 from firstspike._modules.recorded_settings import settings_keys
 from firstspike._settings.migration import recipe_in_a_name
 from firstspike._settings.training import Recipe
@@ -48,7 +49,9 @@ def run_name(network: nn.Module, data: Dataset, recipe: Recipe, augmentation: st
     # A layer's settings show in its repr already.
     settings = settings_keys(network)
     values = [tensor for name, tensor in network.state_dict().items() if name not in settings]
-    for tensor in [*values, data.train.x, data.train.labels, data.test.x, data.test.labels]:
+    for x, labels in ((data.train.x, data.train.labels), (data.test.x, data.test.labels)):
+        values += [x.times, x.senders, x.lengths, labels] if isinstance(x, Events) else [x, labels]
+    for tensor in values:
         digest.update(str(tensor.shape).encode())
         digest.update(tensor.detach().cpu().contiguous().numpy().data)
     return digest.hexdigest()[:16]

@@ -8,6 +8,7 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
+from firstspike._modules.events import Events, first_and_last
 from firstspike._modules.sequence import network_dtype
 from firstspike._modules.wide_times import network_input
 
@@ -97,6 +98,8 @@ def _has_float64(device: torch.device) -> bool:
 
 def _float32_holds(x: Tensor) -> bool:
     """Whether rounding is small beside the spread of each column that varies."""
+    if isinstance(x, Events):
+        x = first_and_last(x).T
     fired = x.isfinite()
     varies = x.where(fired, -torch.inf).amax(0) > x.where(fired, torch.inf).amin(0)
     x = x.where(fired, torch.nan)

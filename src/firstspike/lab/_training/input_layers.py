@@ -9,15 +9,23 @@ from torch.nn.utils import parametrize
 
 from firstspike._graph.image_layout import has_channels, layout_of, rearranged
 from firstspike._graph.legend import legend_of
+from firstspike._modules.events import Events, first_and_last
 from firstspike._modules.time_unit import InUnit
-from firstspike._settings.training import Architecture
+from firstspike._settings.training import Architecture, Model
 from firstspike.lab._data.dataset import Dataset, held_out_rows
 from firstspike.lab._data.network_layout import network_layout
 from firstspike.network import Network, Rescale, SpikeLayer, classifier, set_legend
+from firstspike.network._all_spiking import time_unit
 from firstspike.network._initialization import NEEDS_DATA, calibrate_normalization
 
 _MOST_DEVIATIONS = 10
 _DEVIATIONS_TO_DEADLINE = 4
+_MOST_DURATIONS_APART = 10
+
+
+def usual_model(data: Dataset) -> Model:
+    """The model of a user who names none. No encoder can take events, and they need negative weights."""
+    return "all-spiking" if data.legend.input_kind == "events" else Architecture.model
 
 
 def classifier_for(data: Dataset, architecture: Architecture, calibration: Tensor) -> Network:
@@ -29,7 +37,7 @@ def classifier_for(data: Dataset, architecture: Architecture, calibration: Tenso
     if architecture.model == "all-spiking":
         given: dict[str, Any] = {"calibration": calibration, "input_kind": data.legend.input_kind}
         network = classifier(data.features, classes=data.classes, **asdict(architecture), **given)
-    elif data.legend.input_kind == "times":
+    elif data.legend.input_kind in ("times", "events"):
         network = _spike_time_classifier(data, architecture, calibration)
     else:
         table = data.legend.input_kind == "features"
@@ -59,6 +67,8 @@ def data_for_training(network: nn.Module, data: Dataset) -> Dataset:
         held_out = None
     if (layout, held_out) != (legend.image_shape, legend.held_out):
         set_legend(network, replace(data.legend if is_new else legend, image_shape=layout, held_out=held_out))
+    if data.legend.input_kind == "events":
+        set_legend(network, replace(legend_of(network), input_kind="events"))
     return data
 
 
@@ -89,7 +99,13 @@ def _spike_time_classifier(data: Dataset, architecture: Architecture, calibratio
         raise ValueError(
             "spike times go straight into a spiking layer, so they rule out the ReLU model, "
             "an encoder and the calibrated inits"
+            + "; a ReLU network can take events.counts()"
+            * isinstance(calibration, Events)
         )
+    given, ends = calibration, data.train.x
+    if isinstance(given, Events):
+        calibration, ends = given.padded()[0], first_and_last(ends)
+        _check_one_clock(ends)
     fired = calibration.isfinite()
     if not fired.any():
         raise ValueError("the training samples hold no spike")
@@ -105,11 +121,11 @@ def _spike_time_classifier(data: Dataset, architecture: Architecture, calibratio
     first.assign(
         threshold=first.threshold
         * (first.response.reach(unit) / first.response.reach())
-        * fired.double().mean()
+        * (fired.double().sum() / (len(fired) * data.features))
     )
     first.deadline = architecture.deadline
     if first.deadline is None:
-        latest = data.train.x.nan_to_num(posinf=-torch.inf).max()
+        latest = ends.nan_to_num(posinf=-torch.inf).max()
         first.deadline = float(latest) + _DEVIATIONS_TO_DEADLINE * overall
     if first.delay is not None:
         drawn = first.delay.detach().clone()
@@ -117,5 +133,15 @@ def _spike_time_classifier(data: Dataset, architecture: Architecture, calibratio
         first.get_parameter("parametrizations.mirrored_delay.original").detach().copy_(drawn)
     scale = times.new_full((first.out_features,), 1 / overall)
     network = Network(first, Rescale(scale, -times.mean() * scale), *layers[start + 1 :])
-    calibrate_normalization(network, calibration)
+    calibrate_normalization(network, given)
     return network
+
+
+def _check_one_clock(ends: Tensor) -> None:
+    """A decoder reads times as they are, so it could learn nothing but when each recording was made."""
+    starts = ends[ends[:, 0].isfinite(), 0]
+    if len(starts) and starts.max() - starts.min() > _MOST_DURATIONS_APART * time_unit(ends):
+        raise ValueError(
+            f"the samples start at times from {starts.min():.6g} to {starts.max():.6g}, and the spiking "
+            "model needs one clock; count each sample's times from its start, or use the all-spiking model"
+        )

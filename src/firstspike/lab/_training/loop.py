@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from firstspike._modules.coding import LatencyCode
+from firstspike._modules.events import Events
 from firstspike._modules.hardware import Hardware, quantize, while_quantized
 from firstspike._modules.sequence import network_dtype
 from firstspike._modules.steady import normalizes_times
@@ -19,7 +20,7 @@ from firstspike._runtime.thread_mode import uncompiled
 from firstspike._settings.training import Architecture, Recipe
 from firstspike._support.progress import progress
 from firstspike.lab._data.dataset import Dataset, Samples, in_layout
-from firstspike.lab._data.network_layout import network_layout, shape_taken
+from firstspike.lab._data.network_layout import in_shape, network_layout, shape_taken
 from firstspike.lab._training.augmentation import Augment, Augmentation, thinned, with_image_shape
 from firstspike.lab._training.checkpoint import Checkpointer, Epoch, run_name
 from firstspike.lab._training.devices import (
@@ -31,7 +32,7 @@ from firstspike.lab._training.devices import (
     network_device,
     on_device,
 )
-from firstspike.lab._training.input_layers import classifier_for, data_for_training
+from firstspike.lab._training.input_layers import classifier_for, data_for_training, usual_model
 from firstspike.lab._training.optimization import Stepper
 from firstspike.lab._training.randomness import draws_in_backward, may_draw
 from firstspike.lab._training.ranks import Ranks
@@ -101,7 +102,7 @@ def train(
     Args:
         augment: Any function from a batch to a batch of the same shape. It gets each training batch after the
             recipe's shift, flip and cutout, and images as `[batch, channels, height, width]`. A run resumes
-            only if the function takes its random numbers from torch.
+            only if the function takes its random numbers from torch. Events come and go as `Events`.
         checkpoint: The start of a file name. The state is written there after each epoch, and a
             run with the same network, data and recipe resumes from it. A module that was edited, and so
             computes something else, starts afresh.
@@ -121,7 +122,9 @@ def train(
     if isinstance(model, nn.Module):
         network = model
     else:
-        network = new_network(data, (model or Architecture()).suited_to(recipe), recipe.seed)
+        network = new_network(
+            data, (model or Architecture(model=usual_model(data))).suited_to(recipe), recipe.seed
+        )
     data = data_for_training(network, data)
     augmentation = Augmentation.of(data, recipe, augment)
     # A function that does not suit the data fails here, and is not taken for a diverged run.
@@ -180,7 +183,8 @@ class _TrainingRun:
             )
         # The samples that fill no batch differ from epoch to epoch, and are left out.
         self.steps = len(data.train) // self.batch_size
-        unit = time_unit(_calibration_batch(data.train)) if data.legend.input_kind == "times" else 1.0
+        are_times = data.legend.input_kind in ("times", "events")
+        unit = time_unit(_calibration_batch(data.train)) if are_times else 1.0
         self.stepper = Stepper(network, recipe, self.steps * recipe.epochs, ranks, unit)
         self.draws, self.must_borrow = may_draw(network) or Hardware.of(recipe).is_random, False
 
@@ -193,7 +197,8 @@ class _TrainingRun:
             network.eval()(x)
             accuracy(network, first)
         self.dropped_value = 0.0 if _codes_zero_as_silence(network, data) else None
-        if self.dropped_value is None and recipe.input_dropout and inputs_are_times(network, x):
+        may_be_times = self.dropped_value is None and not isinstance(x, Events)
+        if may_be_times and recipe.input_dropout and inputs_are_times(network, x):
             self.dropped_value = math.inf
         network.train()
         self.must_borrow = self.draws and draws_in_backward(network, x)
@@ -233,17 +238,15 @@ class _TrainingRun:
 
     def _inputs(self, rows: Tensor, stream: Stream) -> Tensor:
         """These training samples, augmented and thinned out, on the network's device."""
-        x, dropped = (
-            network_input(self.data.train.x.index_select(0, rows), self.dtype),
-            self.recipe.input_dropout,
-        )
+        x, dropped = self.data.train.x, self.recipe.input_dropout
+        x = x[rows] if isinstance(x, Events) else network_input(x.index_select(0, rows), self.dtype)
         if self.augment or dropped:
             with stream.drawing():
                 x = thinned(self.augment(x) if self.augment else x, dropped or 0.0, self.dropped_value)
-        return on_device(x, self.device).reshape(-1, *self.shape)
+        return in_shape(on_device(x, self.device), self.shape)
 
     def _as_taken(self, x: Tensor) -> Tensor:
-        return batch_for(self.network, x).reshape(-1, *self.shape)
+        return in_shape(batch_for(self.network, x), self.shape)
 
     def _stream(self, *keys: int) -> Stream:
         return Stream.of(self.recipe.seed, *keys, device=self.device, must_borrow=self.must_borrow)
@@ -257,7 +260,7 @@ def accuracy(network: nn.Module, samples: Samples) -> float:
     A single logit names class 1 above zero, and a tie is wrong. Each batch goes to the network's device.
     """
     samples = in_layout(samples, network_layout(network, samples.image_shape) or samples.image_shape)
-    given = samples.x.reshape(len(samples), *shape_taken(network, samples.x, samples.image_shape))
+    given = in_shape(samples.x, shape_taken(network, samples.x, samples.image_shape))
     # First, so that what a hook keeps last comes from the real pass.
     decider = decider_of(network, given)
     outputs = torch.cat([network(batch_for(network, x)) for x in given.split(_EVALUATION_BATCH)])
@@ -289,7 +292,9 @@ def _codes_zero_as_silence(network: nn.Module, data: Dataset) -> bool:
 
 
 def _calibration_batch(samples: Samples) -> Tensor:
-    return samples.x[_calibration_rows(samples)]
+    x = samples.x[_calibration_rows(samples)]
+    # Padded, so many samples of events could fill the memory.
+    return max(x.split(len(x)), key=len) if isinstance(x, Events) else x
 
 
 def _calibration_rows(samples: Samples) -> Tensor:

@@ -13,6 +13,7 @@ from firstspike._graph.image_layout import ImageShape, rearranged
 from firstspike._graph.legend import legend_of
 from firstspike._graph.reading import read_at
 from firstspike._modules.chains import chain_of
+from firstspike._modules.events import Events
 from firstspike._modules.parameters import SpikeParameters
 from firstspike._modules.sequence import Network
 from firstspike._modules.time_norm import TimingRule
@@ -70,9 +71,9 @@ class Predictions:
 
     def records(self) -> Iterator[dict[str, Any]]:
         """For each sample: `sample`, `line` or `file`, `prediction`, `label`, `outputs` (None: no spike)."""
-        names = (*self.class_names, None)
+        names, own_names = (*self.class_names, None), self.inputs.sample_names or range(len(self.inputs))
         for sample, (chosen, outputs) in enumerate(zip(self.classes.tolist(), self.outputs, strict=True)):
-            record: dict[str, Any] = {"sample": sample}
+            record: dict[str, Any] = {"sample": own_names[sample]}
             if self.inputs.lines is not None:
                 record["line"] = int(self.inputs.lines[sample])
             if self.inputs.files is not None:
@@ -128,6 +129,8 @@ def predict(network: nn.Module, inputs: Inputs) -> Predictions:
 
 def _as_taken(network: nn.Module, x: Tensor, layout: ImageShape | None) -> Tensor:
     """Flat samples as they are, or as images for a module that takes only those."""
+    if isinstance(x, Events):
+        return x
     if x.ndim != 2 or isinstance(network, Network) or chain_of(network) is not None or takes(network, x[0]):
         return x
     return x.reshape(len(x), *read_at(network, layout or x.shape[1:]).input_shape)

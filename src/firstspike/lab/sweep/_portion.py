@@ -23,6 +23,8 @@ class Portion:
         check_settings(self)
 
     def of(self, data: Dataset) -> Dataset:
+        if data.legend.input_kind == "events":
+            raise ValueError(f"{data.name} holds events, between which a sweep can draw no lines or planes")
         if self.validation >= len(data.train):
             raise ValueError(
                 f"validation is {self.validation:,}, but {data.name} has {len(data.train):,} training samples"

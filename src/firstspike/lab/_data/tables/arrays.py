@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firstspike._graph.legend import listing
+from firstspike.lab._data.events.long_table import event_columns, with_a_row_for_each_event
 from firstspike.lab._data.reading import Reading
 from firstspike.lab._data.tables.files import PARTS
 from firstspike.lab._data.tables.npy import load_arrays
@@ -91,11 +92,13 @@ def with_labels(table: Table, labels: Any, name: str = "") -> Table:
 
 def _joined(arrays: Arrays, dropped: Arrays, names: dict[str, list[str]], reading: Reading) -> Table:
     """The array of inputs with that of labels, or else vectors as named columns."""
-    arrays = {name: array for name, array in arrays.items() if array.shape}
+    arrays = with_a_row_for_each_event({name: array for name, array in arrays.items() if array.shape})
     if len(arrays) > 1 and all(array.ndim == 1 for array in arrays.values()):
         if len(set(map(len, arrays.values()))) > 1:
             raise ValueError(f"its arrays {listing(list(arrays))} differ in length")
         table, unused = Table([_plain(arrays, name) for name in arrays], list(map(tidy, arrays))), Arrays()
+        if event_columns(arrays) and "class_names" in names:
+            table.class_names = tuple(names["class_names"])
     else:
         table, unused = _inputs_with_labels(arrays, names, reading)
     vectors = {

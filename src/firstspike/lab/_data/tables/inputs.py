@@ -13,6 +13,7 @@ from torch import Tensor
 from firstspike._graph.image_layout import ImageShape, order_of_values
 from firstspike._graph.legend import InputKind, Legend, listing
 from firstspike.lab._data.dataset import Inputs
+from firstspike.lab._data.events.long_table import by_sample
 from firstspike.lab._data.held_out import recognise
 from firstspike.lab._data.reading import Reading, Source
 from firstspike.lab._data.tables import arrays, files, frames, pictures, text, workbook
@@ -21,6 +22,7 @@ from firstspike.lab._data.tables.decimal_mark import decimal_mark
 from firstspike.lab._data.tables.features import encode
 from firstspike.lab._data.tables.labels import NO_LABEL, class_numbers
 from firstspike.lab._data.tables.table import LABEL_NAMES, Table
+from firstspike.lab._data.torch_datasets import dataset_table, is_dataset
 
 
 def read_tables(sources: list[Source], reading: Reading, legend: Legend) -> list[tuple[Source, Table]]:
@@ -37,6 +39,10 @@ def read_tables(sources: list[Source], reading: Reading, legend: Legend) -> list
                 raise ValueError("it has a training and a test part of its own; pass this file alone")
             if reading.resize is not None and not found[0].files:
                 raise ValueError("--resize applies only to PNG and JPEG files")
+            are_events = legend.input_kind == "events" or any(one.recordings for _, one in tables)
+            found = [by_sample(table, reading, are_events or bool(reading.sensor_size)) for table in found]
+            if reading.sensor_size is not None and not found[0].recordings:
+                raise ValueError("--sensor-size applies only to events")
             tables += [(source, table) for table in found]
     return tables
 
@@ -46,7 +52,7 @@ def _read(source: Source, reading: Reading, known: set[str], like: ImageShape | 
     if reading.sheet is not None and suffix != ".xlsx":
         raise ValueError("--sheet applies only to an .xlsx file")
     if suffix is None:
-        return [frames.memory_table(source)]
+        return [dataset_table(source) if is_dataset(source) else frames.memory_table(source)]
     if files.table_files(source) if source.is_dir() else suffix in files.ARRAYS:
         return arrays.read_arrays(source, reading)
     if source.is_dir() or pictures.has_pictures(source):

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
@@ -85,6 +86,9 @@ def find_classes(table: Table, column: int, kept: bool) -> tuple[str, ...]:
 
 def class_numbers(table: Table, column: int, classes: tuple[str, ...], required: bool) -> Indices:
     """The place of each label in `classes`. Unless labels are `required`, a missing one is `NO_LABEL`."""
+    if table.class_names and set(map(folded, table.class_names)).isdisjoint(map(folded, classes)):
+        # A network may know the classes by their numbers alone.
+        table = replace(table, class_names=None)
     names, places = label_texts(table, column)
     numbers = known_numbers(names, classes)
     for place, name in enumerate(names):

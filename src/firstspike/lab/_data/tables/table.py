@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,9 @@ from firstspike._graph.legend import listing
 from firstspike._support.arrays import Indices
 from firstspike.lab._data.tables import numerals
 from firstspike.lab._data.tables.times import without_time_unit
+
+if TYPE_CHECKING:
+    from firstspike.lab._data.events.recordings import Recording
 
 MAX_ROWS = 2**24
 MAX_COLUMNS = 2**18
@@ -55,6 +58,10 @@ class Table:
     sample_shape: tuple[int, ...] | None = None
     images: bool = False
     """Each row was an image of bytes."""
+    recordings: "list[Recording] | None" = None
+    """The events of each row, which are then its inputs."""
+    sample_names: list[str] | None = None
+    """What a table of events calls each sample."""
     _parsed: dict[tuple[int, str], NDArray[Any]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:

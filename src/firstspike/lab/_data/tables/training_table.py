@@ -16,6 +16,7 @@ from firstspike._graph.legend import Column, HeldOutRows, InputKind, Legend, lis
 from firstspike._runtime.threads import in_chunks
 from firstspike._support.arrays import Indices
 from firstspike.lab._data.dataset import Dataset, Samples, with_origin
+from firstspike.lab._data.events.datasets import event_dataset
 from firstspike.lab._data.held_out import remember
 from firstspike.lab._data.reading import Reading, Source
 from firstspike.lab._data.splitting import stratified_test_rows
@@ -33,7 +34,9 @@ Result = TypeVar("Result")
 
 
 def read_dataset(sources: list[Source], name: str, reading: Reading) -> Dataset:
-    (source, table), *others = read_tables(sources, reading, Legend())
+    (source, table), *others = tables = read_tables(sources, reading, Legend())
+    if any(one.recordings for _, one in tables):
+        return event_dataset(tables, name, reading)
     with naming(source):
         training = TrainingTable(name, table, reading, has_test_set=bool(others))
         rows = np.flatnonzero(~training.is_test)

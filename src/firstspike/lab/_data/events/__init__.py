@@ -1,0 +1,1 @@
+"""Samples of events, from sensors, tables and arrays."""
