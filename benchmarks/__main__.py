@@ -11,7 +11,7 @@ import torch
 from scipy.optimize import brentq
 
 import firstspike as fs
-from benchmarks import all_spiking, convolutions, geometry, space, trained_lines, training
+from benchmarks import all_spiking, convolutions, events, geometry, space, trained_lines, training
 from benchmarks.measure import Pair, extra_megabytes, side_by_side
 from benchmarks.rows import print_rows
 
@@ -63,6 +63,7 @@ def more_regions(function: Callable[..., object]) -> Pair:
 
 DENSE, CONVOLUTION, REFERENCE = "dense ReLU layer", "Conv2d with ReLU", "torch reference"
 PROGRAMS, FORWARD = "a HiGHS program per region", "a forward pass per region"
+PLAIN = "the plain layer, for as many arrivals"
 ROWS = {
     "layer": Row("Layer, forward and backward", DENSE, training.layer_against_dense),
     "layer-reference": Row("The same", REFERENCE, training.layer_against_reference),
@@ -78,6 +79,9 @@ ROWS = {
     "leaky": Row("Leaky layer with negative weights", DENSE, training.leaky_against_dense),
     "leaky-snntorch": Row("The same", "Synaptic, 25 steps", training.leaky_against_snntorch),
     "leaky-delays": Row("The same with delays", "the ramp with delays", training.leaky_delays_against_ramp),
+    "events": Row("8,000 events of 700 inputs → 256", PLAIN, events.layer_against_plain),
+    "leaky-events": Row("With a leak", PLAIN, partial(events.layer_against_plain, tau_mem=2.0, tau_syn=1.0)),
+    "delayed-events": Row("With delays", PLAIN, partial(events.layer_against_plain, delays=True)),
     "convolution": Row("Convolution, 64 → 64, 16 × 16", CONVOLUTION, training.convolution_against_dense),
     "large-convolution": Row("On 32 × 32", CONVOLUTION, partial(training.convolution_against_dense, size=32)),
     "leaky-convolution": Row(

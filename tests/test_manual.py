@@ -29,6 +29,10 @@ TUTORIAL = ROOT / "docs" / "tutorial.md"
         ("regions_during_training", r"accuracy: [89]\d\.\d%\npatterns by layer: \[\d+, \d+\] before"),
         ("to_a_simulator", r"snnTorch: (8[5-9]|9\d)\.\d%"),
         ("residual_to_a_simulator", r"(?s)exact times: 9[5-9]\.\d%.*snnTorch: (19|20) of 20"),
+        (
+            "events_from_a_signal",
+            r"accuracy: (9\d|100)\.\d%",
+        ),
         ("send_by_spike_order", r"received: The order is the message\."),
     ],
 )

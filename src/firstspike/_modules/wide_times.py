@@ -55,7 +55,7 @@ def _keep_statistics(x: Tensor, eps: float, stored: tuple[Tensor, ...], updated:
         old.copy_(new)
 
 
-def network_input(x: Tensor, dtype: torch.dtype) -> Tensor:
+def network_input(x: Tensor | Events, dtype: torch.dtype) -> Any:
     """`x` for a network of this dtype: converted to it, unless that would merge times."""
     if isinstance(x, Events):
         # The layer that takes them converts their times.

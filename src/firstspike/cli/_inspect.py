@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 
 _COLUMNS_SHOWN = 30
 _INPUTS = {
-    "events": "that send events",
     "pixels": "pixels divided by 255",
     "features": "features in their own units",
     "times": "spike times",
+    "events": "inputs that send events",
     None: "",
 }
 

@@ -249,13 +249,12 @@ def _check_sizes(groups: dict[str, list[int]], least_depth: int, more_weights: i
 
 def _calibration_inputs(
     calibration: Any, inputs: int, as_they_are: bool, image_shape: Sequence[int] | None
-) -> Tensor:
+) -> Any:
     """An all-spiking network takes spikes that never come, and float64 for times or time stamps."""
     if isinstance(calibration, Events):
         check_fit(calibration, inputs)
-        return (
-            calibration if calibration.dtype == torch.float64 else calibration.to(torch.get_default_dtype())
-        )  # type: ignore[return-value]
+        is_wide = calibration.dtype == torch.float64
+        return calibration.to(torch.float64 if is_wide else torch.get_default_dtype())
     is_wide = as_they_are and getattr(calibration, "dtype", None) == torch.float64
     x = as_floats("calibration", calibration, torch.float64 if is_wide else torch.get_default_dtype())
     if x.ndim > 2 and x.shape[1:].numel() == inputs:

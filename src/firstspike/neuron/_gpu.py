@@ -93,7 +93,7 @@ def fire_backward(
                     min(max(next_power_of_2(layout.channels), 16), width),
                 )
                 grid = (cdiv(rows, height) * cdiv(layout.channels, columns),)
-                sizes = (
+                sizes: tuple[object, ...] = (
                     rows,
                     inputs,
                     outputs,

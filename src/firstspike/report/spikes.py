@@ -53,8 +53,11 @@ def spike_figure(network: nn.Module, sample: Any) -> Figure:
     if decision == math.inf:
         verdict = "no output fires"
     else:
-        winners = [names[one][:24] for one in np.flatnonzero(outputs == decision)]
-        verdict = f"{winners[0]} fires first" if len(winners) == 1 else f"{len(winners)} outputs tie"
+        winners = np.flatnonzero(outputs == decision)
+        figure.axes[-1].plot(outputs[winners], winners, "o", color=_DECIDING)
+        verdict = (
+            f"{names[winners[0]][:24]} fires first" if len(winners) == 1 else f"{len(winners)} outputs tie"
+        )
         verdict += f", at {decision:.6g}"
     figure.axes[-1].set_title(verdict, loc="right", color=_DECIDING, parse_math=False)
     return figure
@@ -117,7 +120,7 @@ def raster_figure(layers: Mapping[str, ArrayLike | Events], decision: float = ma
         axes.set(ylabel="input" if name == "input" else "neuron", ylim=(-0.5, count - 0.5))
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         if decision < math.inf:
-            axes.axvline(decision, color=_DECIDING, linewidth=0.8)
+            axes.axvline(decision, color=_DECIDING, linewidth=0.8, zorder=0)
     if 0 < (span := decision - first) < math.inf:
         panels[-1].set_xlim(first - 0.03 * span, decision + 0.3 * span)
     panels[-1].set_xlabel("time")

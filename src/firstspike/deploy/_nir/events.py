@@ -1,7 +1,7 @@
 """Events as the input of an exported graph, in which a channel then spikes as often as its input does."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -37,7 +37,7 @@ class EventStimulus(Stimulus):
 
 def fired_by(events: Events, neurons: Spiking) -> Tensor:
     """The exact times `[samples, neurons]` of the first layer."""
-    values = neurons.weight, neurons.threshold, neurons.delay, neurons.deadline
+    values: tuple[Any, ...] = neurons.weight, neurons.threshold, neurons.delay, neurons.deadline
     batches = (batch.padded() for batch in events.split(len(events)))
     return torch.cat(
         [spike_times(t, *values, index=index, **neurons.response.constants) for t, index in batches]

@@ -1,5 +1,6 @@
 """Any `Dataset` of torch, torchvision or tonic, as a table with a row for each sample."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import replace
@@ -81,7 +82,7 @@ def _holds_only_events(source: Source) -> bool:
 
 def _items(dataset: Any) -> Iterable[Any]:
     is_stream = isinstance(dataset, data.IterableDataset | Events)
-    count = len(dataset) if isinstance(dataset, Sized) else None
+    count = len(dataset) if isinstance(dataset, Sized) else math.inf
     items, row = iter(dataset) if is_stream else map(dataset.__getitem__, range(len(dataset))), 0
     with progress("reading samples", count, "sample") as bar:
         while True:
@@ -102,7 +103,7 @@ def _sample_and_label(item: Any, row: int) -> tuple[Any, Any]:
         is_label = {key: folded(str(key)) in (*LABEL_NAMES, "y") for key in item}
         samples, labels = ([item[key] for key in item if is_label[key] == wanted] for wanted in (False, True))
     else:
-        samples, labels = (item[:1], item[1:]) if isinstance(item, tuple | list) else ([item], [])
+        samples, labels = ([*item[:1]], [*item[1:]]) if isinstance(item, tuple | list) else ([item], [])
     if len(samples) != 1 or len(labels) > 1:
         raise ValueError(f"item {row} has {len(item)} parts, but must be a sample and its label")
     return samples[0], labels[0] if labels else None

@@ -24,7 +24,7 @@ _MOST_DURATIONS_APART = 10
 
 
 def usual_model(data: Dataset) -> Model:
-    """The model of a user who names none. No encoder can take events, and they need negative weights."""
+    """The model of a user who names none. On events it must not matter when a recording's clock began."""
     return "all-spiking" if data.legend.input_kind == "events" else Architecture.model
 
 

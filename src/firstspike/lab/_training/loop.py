@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -239,7 +240,7 @@ class _TrainingRun:
     def _inputs(self, rows: Tensor, stream: Stream) -> Tensor:
         """These training samples, augmented and thinned out, on the network's device."""
         x, dropped = self.data.train.x, self.recipe.input_dropout
-        x = x[rows] if isinstance(x, Events) else network_input(x.index_select(0, rows), self.dtype)
+        x = network_input(x[rows] if isinstance(x, Events) else x.index_select(0, rows), self.dtype)
         if self.augment or dropped:
             with stream.drawing():
                 x = thinned(self.augment(x) if self.augment else x, dropped or 0.0, self.dropped_value)
@@ -291,7 +292,7 @@ def _codes_zero_as_silence(network: nn.Module, data: Dataset) -> bool:
     return is_code and data.legend.input_kind != "features"
 
 
-def _calibration_batch(samples: Samples) -> Tensor:
+def _calibration_batch(samples: Samples) -> Any:
     x = samples.x[_calibration_rows(samples)]
     # Padded, so many samples of events could fill the memory.
     return max(x.split(len(x)), key=len) if isinstance(x, Events) else x

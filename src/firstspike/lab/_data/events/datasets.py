@@ -126,7 +126,7 @@ def event_inputs(table: Table, name: str, reading: Reading, network: nn.Module) 
     found = Inputs(name, events, None, lines, image_shape=shape, sample_names=table.sample_names)
     if (label := _label(table, reading, legend)) is None:
         return found
-    classes = legend.names_of_classes(decider_of(network, events).class_count)
+    classes = legend.names_of_classes(decider_of(network, found.x).class_count)
     if ((labels := class_numbers(table, label, classes, required=False)) == NO_LABEL).all():
         return found
     held_out = legend.held_out and recognise(_digests(events), labels, legend.held_out)
