@@ -12,7 +12,7 @@ from torch import nn
 
 import firstspike as fs
 from firstspike import lab
-from firstspike.network import build, describe
+from firstspike.network import Legend, build, describe, set_legend
 
 STEP = 1 / 32
 RNG = np.random.default_rng(0)
@@ -96,9 +96,27 @@ def test_classifiers_with_steady_currents_load_back(options, tmp_path):
     data = lab.load_data("digits")
     network = lab.new_network(data, lab.Architecture(model="all-spiking", **options), 0).eval()
     loaded = assert_loads_back(network, tmp_path / "a.nir", None)
+    assert loaded.legend == network.legend != Legend()
     assert [one.kind for one in describe(loaded).layers if one.spikes] == [
         one.kind for one in describe(network).layers if one.spikes
     ]
+
+
+@pytest.mark.parametrize("name", ["coded", "pooled first", "images"])
+def test_a_file_of_version_0_3_states_neither_its_inputs_nor_its_legend(name, tmp_path):
+    export = fs.to_nir(NETWORKS[name], STEP)
+    del export.graph.metadata["inputs"], export.graph.metadata["legend"]
+    export.save(tmp_path / "a.nir")
+    assert fs.load(tmp_path / "a.nir").inputs == describe(NETWORKS[name]).inputs
+
+
+def test_a_network_for_events_loads_back(tmp_path):
+    network = chain(layer(5, 8, delays=True, deadline=0.9), layer(8, 3))
+    set_legend(network, Legend("events", class_names=("a", "b", "c")))
+    loaded = assert_loads_back(network, tmp_path / "a.nir")
+    events = fs.Events(torch.rand(4, 30).double(), torch.randint(5, (4, 30)), 5)
+    assert loaded.legend == network.legend
+    torch.testing.assert_close(loaded(events), network(events), rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize("simulator", ["snntorch", "norse", "rockpool"])

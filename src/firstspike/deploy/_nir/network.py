@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -211,6 +212,10 @@ def network_to_nir(
         "clocks": {str(number): time for number, time in enumerate(translation.clocks, channel)},
         "encoder": _stored(whole.layers[:first]),
         "decoder": _stored(whole.layers[end:]),
+        "inputs": whole.inputs,
+        "legend": msgspec.json.encode(
+            replace(legend_of(network), decision=reading.description.decision)
+        ).decode(),
     }
     return NirNetwork(
         made_for(translation.finish(_outputs(simulated), metadata), simulator),

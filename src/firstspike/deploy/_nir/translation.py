@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from firstspike._graph.files.nir.conventions import CLOCK, CURRENT, NO_LEAK
 from firstspike._graph.operation import Shape
 from firstspike._graph.ops import SpikeConvolution
 from firstspike._graph.ops.spike_pool import SpikePool
 from firstspike._graph.primitives import Spiking
 from firstspike._support.arrays import Floats, Indices
 from firstspike.deploy._nir.export import MAX_STEPS, Population
-from firstspike.deploy._nir.graph import DT, INPUT, NO_LEAK, ConvolutionLayout, GraphBuilder
+from firstspike.deploy._nir.graph import DT, INPUT, ConvolutionLayout, GraphBuilder
 
 HELD_CONSTANTS = 40
 """An inhibition that decays keeps its neuron from firing again for this many of the longer time constant."""
@@ -177,11 +178,11 @@ class Translation:
         """A drive of exactly these gains from the next clock's channel."""
         builder, shape = self._builder, self._builder.shapes[like]
         if len(shape) == 1:
-            return self._clock(f"{name}_current", gains, like)[0]
+            return self._clock(name + CURRENT, gains, like)[0]
         # One channel is brought to the population's size first, which is quicker to simulate than all.
-        counts, area = self._clock(f"{name}_current", np.ones(1), like, is_exact=True)
+        counts, area = self._clock(name + CURRENT, np.ones(1), like, is_exact=True)
         weight = (gains / area)[:, None, None, None]
-        return builder.convolution(f"{name}_current", weight, ConvolutionLayout(), counts)
+        return builder.convolution(name + CURRENT, weight, ConvolutionLayout(), counts)
 
     def _clock(self, name: str, strength: Floats, like: str, is_exact: bool = False) -> tuple[str, Floats]:
         """A drive of at least this strength from the next clock's channel, and the most that it gives.
@@ -192,7 +193,7 @@ class Translation:
         if len(shape) == 1:
             weight = np.zeros((len(strength), math.prod(self.shape)))
             weight[:, channel * math.prod(self.shape[1:])] = strength
-            return builder.linear(f"{name}_clock", weight, INPUT), strength
+            return builder.linear(name + CLOCK, weight, INPUT), strength
         weight = np.zeros((len(strength), self.shape[0], 1, 1))
         weight[:, channel, 0, 0] = strength
         # Windows bring the input's size to the population's, and each holds some of the channel's pixels.
@@ -202,13 +203,13 @@ class Translation:
             for size, given in zip(shape[1:], self.shape[1:], strict=True)
         )
         planes = builder.convolution(
-            f"{name}_clock_planes", weight, ConvolutionLayout(padding=padding), INPUT
+            f"{name}{CLOCK}_planes", weight, ConvolutionLayout(padding=padding), INPUT
         )
         window = tuple(
             given + 1 - own for own, given in zip(shape[1:], builder.shapes[planes][1:], strict=True)
         )
         pixels = math.prod(map(min, window, self.shape[1:]))
-        return builder.window_sums(f"{name}_clock", window, (1, 1), planes), strength * pixels
+        return builder.window_sums(name + CLOCK, window, (1, 1), planes), strength * pixels
 
     def _overpowering(self, tau_mem: float, tau_syn: float) -> float:
         """How many times its excitation keeps a neuron from firing again. The constants are in steps.
