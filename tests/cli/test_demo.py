@@ -34,6 +34,9 @@ def test_the_demo_reports_what_its_saved_networks_give(run, tmp_path, monkeypatc
     assert '"report":"report.html"' in explorer
     (lead,) = re.findall(r'</h1>\s*<p class="lead">(.*?)</p>', page)
     assert lead.count(".") == 2
+    assert page.index("causal set") == page.index("causal set is the spikes")
+    assert "Axis a runs from" in page
+    assert page.count("<source ") == page.count("<img ")
     assert test.labels[plane["samples"]].tolist() == list(planes.DIGITS)
     for model, counts in plane["counts"].items():
         network = load(f"firstspike-demo/small-{model}.json")

@@ -10,7 +10,8 @@ from selenium.webdriver.common.actions.action_builder import ActionBuilder
 from firstspike import regions
 from firstspike._graph.description import Description
 from firstspike._graph.ops import Affine, Spike
-from firstspike.report._page import PageSection, page_html, table_html
+from firstspike.report._page import PageSection, image_html, page_html, phone_png, png_bytes, table_html
+from firstspike.report.partition import partition_figure
 
 
 def pixel_of(page, point):
@@ -275,7 +276,13 @@ def test_nothing_is_cut_off_and_the_controls_stay_with_each_map(show, page, widt
 def test_a_report_fits_a_phone(page, tmp_path, width):
     header = ["network", "test accuracy", "exact regions", "sampled (lower bound)"]
     table = table_html(header, [["all-spiking", "98.1%", "16,890", "15,806"]])
-    (tmp_path / "report.html").write_text(page_html("Title", "Lead.", [PageSection("A", "b" * 99, table)]))
+    figure = partition_figure(regions.plane(classifier(), *SQUARE))
+    image = image_html(png_bytes(figure), "A plane", phone_png([figure]))
+    sections = [PageSection("A", "b" * 99, table + image)]
+    (tmp_path / "report.html").write_text(page_html("Title", "Lead.", sections))
     page.resize(width, 768)
     page.browser.get((tmp_path / "report.html").as_uri())
     assert page.run(CUT_OFF) == []
+    assert page.find("img").get_property("currentSrc") == page.find("source").get_attribute("srcset")
+    inches = figure.legends[0].get_texts()[0].get_fontsize() / 72
+    assert inches / figure.get_figwidth() * page.find("img").rect["width"] > width / 45

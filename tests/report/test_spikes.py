@@ -25,6 +25,7 @@ def test_events_are_drawn_up_to_the_decision():
         [[[1.75, 1]], [[5, 0]]],
     ]
     assert figure.axes[-1].get_title("right") == "up fires first, at 1.75"
+    assert figure.axes[-1].lines[-1].get_xydata().tolist() == [[1.75, 1]]
     assert 1.75 < figure.axes[-1].get_xlim()[1] < 3
     assert network[1].training
     figure.draw_without_rendering()

@@ -10,10 +10,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 
 from firstspike._support.atomic import write_bytes
 
+_PHONE_INCHES = 4.2
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 52rem; margin: 2rem auto; padding: 0 1rem; }
 h1 { font-size: clamp(1.5rem, 6vw, 2rem); line-height: 1.25; }
@@ -21,8 +24,8 @@ h1, h2, p { overflow-wrap: anywhere; }
 img { max-width: 100%; }
 .lead { font-size: 1.1rem; }
 .table { overflow-x: auto; }
-table { border-collapse: collapse; font-size: clamp(0.8rem, 3.6vw, 1rem); }
-th, td { padding: 0.3rem min(0.9rem, 1.4vw); text-align: right; border-bottom: 1px solid #ccc; }
+table { border-collapse: collapse; font-size: clamp(0.75rem, 3.6vw, 1rem); }
+th, td { padding: 0.3rem min(0.9rem, 1vw); text-align: right; border-bottom: 1px solid #ccc; }
 th:first-child, td:first-child { text-align: left; }
 """
 
@@ -56,8 +59,14 @@ def table_html(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return f'<div class="table"><table>\n{lines}\n</table></div>'
 
 
-def image_html(png: bytes, description: str) -> str:
-    return f'<img alt="{escape(description)}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+def image_html(png: bytes, description: str, on_phones: bytes | None = None) -> str:
+    """An image, which a narrow screen replaces by `on_phones`."""
+    narrow = f'<source media="(max-width: 34rem)" srcset="{_data_url(on_phones)}">' if on_phones else ""
+    return f'<picture>{narrow}<img alt="{escape(description)}" src="{_data_url(png)}"></picture>'
+
+
+def _data_url(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
 def link_html(file_name: str, text: str) -> str:
@@ -67,6 +76,16 @@ def link_html(file_name: str, text: str) -> str:
 
 def png_bytes(figure: Figure) -> bytes:
     return _drawn(figure, "png", dpi=130)
+
+
+def phone_png(figures: Sequence[Figure]) -> bytes:
+    """Lay figures out anew, one below the other and so narrow that their text is legible on a phone."""
+    parts = []
+    for figure in figures:
+        figure.set_figwidth(_PHONE_INCHES)
+        parts.append(np.asarray(Image.open(io.BytesIO(_drawn(figure, "png", dpi=170)))))
+    Image.fromarray(np.concatenate(parts)).save(buffer := io.BytesIO(), "png")
+    return buffer.getvalue()
 
 
 def write_figure(figure: Figure, path: str | os.PathLike[str], **options: Any) -> None:

@@ -28,8 +28,8 @@ _LATE, _DECIDING = "0.75", "C3"
 def spike_figure(network: nn.Module, sample: Any) -> Figure:
     """A sample's spikes, with a panel for the inputs and one for each spiking layer.
 
-    If the network's outputs are spikes, a line marks the first, which is the decision. Spikes after it are
-    grey, since they could not change it, and the picture ends soon after. A silent neuron has no tick.
+    If the network's outputs are spikes, a line and a ring mark the first, which is the decision. Spikes after
+    it are grey, since they could not change it, and the picture ends soon after. A silent neuron has no tick.
 
     Args:
         network: Any module that calls spiking layers. It runs in eval mode, and is left as it was.
@@ -121,6 +121,18 @@ def raster_figure(layers: Mapping[str, ArrayLike | Events], decision: float = ma
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         if decision < math.inf:
             axes.axvline(decision, color=_DECIDING, linewidth=0.8, zorder=0)
+    if decision < math.inf:
+        # A tick would hardly show on the line.
+        (winners,) = np.nonzero(times == decision)
+        panels[-1].plot(
+            times[winners],
+            senders[winners],
+            "o",
+            color=_DECIDING,
+            fillstyle="none",
+            markersize=10,
+            clip_on=False,
+        )
     if 0 < (span := decision - first) < math.inf:
         panels[-1].set_xlim(first - 0.03 * span, decision + 0.3 * span)
     panels[-1].set_xlabel("time")

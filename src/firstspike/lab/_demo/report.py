@@ -12,8 +12,17 @@ from firstspike.lab._demo.experiment import LINES, MODEL_NAMES, WIDTH, Demo
 from firstspike.lab._demo.planes import DIGITS, WIDTHS, DemoPlanes
 from firstspike.network import DecisionCost, SpikeLayer, build, causal_sets, save, with_hidden_spikes
 from firstspike.report._line import line_figure
-from firstspike.report._page import PageSection, image_html, link_html, page_html, png_bytes, table_html
+from firstspike.report._page import (
+    PageSection,
+    image_html,
+    link_html,
+    page_html,
+    phone_png,
+    png_bytes,
+    table_html,
+)
 from firstspike.report.explorer import save_explorer
+from firstspike.report.explorer._wording import axes_text
 from firstspike.report.partition import partition_figure
 from firstspike.report.potential import potential_figure
 from firstspike.report.spikes import raster_figure
@@ -37,16 +46,17 @@ def write_demo(demo: Demo, planes: DemoPlanes, report: Path, explorer: Path) -> 
         f"The spiking network and its ReLU twin have an affine encoder, one layer of {WIDTH} neurons and an "
         "affine decoder. The all-spiking one has no affine layer: pixels become spikes, and the first of its "
         "ten outputs to fire names the digit. All are "
-        "trained on the 8 × 8 digits that come with scikit-learn (Alpaydin and Kaynak). A region is a set "
-        "of inputs on which every neuron keeps its causal set, or every ReLU unit its state. The counts are "
+        "trained on the 8 × 8 digits that come with scikit-learn (Alpaydin and Kaynak). A neuron's causal "
+        "set is the spikes that reach it before it fires. A region is a set of inputs on which every neuron "
+        "keeps its causal set, or every ReLU unit its state. The counts are "
         f"means over {LINES} lines between test images. Sampling looks at 20,001 points on each line, and "
         "misses the regions that fall between them."
     )
     sections = [PageSection("Accuracy and regions", summary, table_html(*demo.table()))]
-    for name, title, text, figure in [*_figures(demo), _race(demo), _partition(planes)]:
+    for name, title, text, figure, *in_parts in [*_figures(demo), _race(demo), _partition(planes)]:
         png = png_bytes(figure)
         write_bytes(folder / name, png)
-        sections.append(PageSection(title, text, image_html(png, title)))
+        sections.append(PageSection(title, text, image_html(png, title, phone_png(in_parts or [figure]))))
     for entrant in demo.entrants:
         save(entrant.description, folder / f"demo-{entrant.model}.json")
     for model, series in planes.by_model.items():
@@ -65,14 +75,17 @@ def write_demo(demo: Demo, planes: DemoPlanes, report: Path, explorer: Path) -> 
         temporary.write_text(page_html(_TITLE, _LEAD, sections), encoding="utf-8")
 
 
-def _partition(planes: DemoPlanes) -> tuple[str, str, str, Figure]:
+def _partition(planes: DemoPlanes) -> tuple[str, str, str, Figure, *tuple[Figure, ...]]:
+    """The figure of both planes is followed by one of each, for phones."""
     last = {MODEL_NAMES[model]: series[-1] for model, series in planes.by_model.items()}
     return (
         "partition.png",
         "Regions on a plane",
         f"Two smaller networks, of {len(WIDTHS)} layers of {WIDTHS[0]} neurons each, on the plane through "
-        "three test images. Each polygon is one region, and its colour is the digit that the network names.",
+        "three test images. Each polygon is one region, and its colour is the digit that the network names. "
+        + axes_text(list(last.values()), _NAMES["sample_names"]),
         partition_figure(last, **_NAMES),
+        *(partition_figure({name: plane}, **_NAMES) for name, plane in last.items()),
     )
 
 
@@ -89,7 +102,7 @@ def _race(demo: Demo) -> tuple[str, str, str, Figure]:
         "all-spiking.png",
         "Spikes from input to output",
         f"The all-spiking network on the image of the digit {test.labels[sample]}. Bright pixels spike early "
-        "and blank ones never. The line marks the first output spike, after which nothing matters. "
+        "and blank ones never. A ring marks the first output spike, and nothing after its line matters. "
         f"{DecisionCost.of(times, hidden_times)}, over all test images.",
         raster_figure(layers, float(times[sample].min())),
     )
