@@ -32,6 +32,7 @@ def test_every_form_gives_the_same_data(tmp_path):
     np.savez(tmp_path / "c.npz", sample=SAMPLE, time=TIME, input=INPUT, labels=LABELS[SAMPLE])
     write(tmp_path / "d.csv", shuffled)
     write(tmp_path / "e.csv", european, "Sample;Time;Input;direction", ";")
+    write(tmp_path / "f.csv", [[line, *row] for line, row in enumerate(ROWS)], f",{HEADER}")
     for path in sorted(tmp_path.iterdir()):
         assert contents(lab.load_data(path)) == expected, path.name
 

@@ -146,6 +146,14 @@ def test_a_bad_sample_is_named(change, message):
         lab.load_data(dataset)
 
 
+def test_training_and_test_sets_pair_in_any_form():
+    train, test = sweeps().train, sweeps().test
+    arrays = np.array(Sweeps(16, seed=1).samples, object)
+    for pair in ((train.x, train.labels), (test.x, test.labels)), [Sweeps(64), (arrays, test.labels)]:
+        assert lists(lab.load_data(pair).test.x) == lists(test.x)
+    assert lab.load_inputs([(None, 1.0), (2.0, 3.0)], fs.SpikeLayer(2, 2)).x.shape == (2, 2)
+
+
 def test_events_with_labels_and_copies():
     events = fs.Events(*sweeps().train.x[[*range(20), *range(20)]].padded(), 48)
     found = lab.load_data((events, ["a", "b"] * 20))

@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -83,8 +84,9 @@ def test_what_takes_no_events_says_so():
             network(events)
     with pytest.raises(ValueError, match="events have 3 inputs, but the network takes 4"):
         fs.SpikeLayer(4, 2)(events)
-    with pytest.raises(ValueError, match="see for_events"):
-        fs.causal_sets(fs.SpikeLayer(3, 2), events)
+    for function in (partial(fs.causal_sets, fs.SpikeLayer(3, 2)), nn.Linear(3, 2)):
+        with pytest.raises(ValueError, match="Events go only into a plain SpikeLayer"):
+            function(events)
 
 
 @pytest.mark.parametrize("leak", [{}, {"tau_mem": 3.0, "tau_syn": 2.0}], ids=str)

@@ -55,7 +55,7 @@ def assert_equals_the_plain_layer(arguments, index, leak, dtype=torch.float64, p
 @each_leak
 @settings(max_examples=12)
 @given(
-    st.tuples(st.integers(1, 4), st.integers(1, 150), st.integers(1, 20), st.integers(1, 70)),
+    st.tuples(st.integers(1, 4), st.integers(1, 150), st.integers(1, 80), st.integers(1, 70)),
     st.integers(0, 2**32),
     *[st.booleans()] * 4,
 )
@@ -69,14 +69,23 @@ def test_times_and_gradients_are_the_plain_layers(dtype, leak, sizes, seed, dela
     [({}, False, (131, 500, 9, 66)), (LEAKS[1], False, (4, 16_000, 9, 66)), ({}, True, (4, 16_000, 9, 66))],
 )
 def test_threads_and_blocks_of_samples(leak, delayed, sizes):
-    before = torch.get_num_threads()
     torch.set_num_threads(2)
-    try:
-        times, *_ = assert_equals_the_plain_layer(*event_layer(sizes, delayed), leak)
-    finally:
-        torch.set_num_threads(before)
+    times, *_ = assert_equals_the_plain_layer(*event_layer(sizes, delayed), leak)
     assert times[0].isposinf().all()
     assert times[1:].isfinite().float().mean() > 0.3
+
+
+@each_dtype
+@each_leak
+@pytest.mark.parametrize("sizes", [(35, 20, 130, 70), (35, 200, 130, 70)], ids=["few", "many"])
+def test_both_backward_passes_keep_late_gaps_and_ignore_the_threads(dtype, leak, sizes):
+    (t, *layer), index = event_layer(sizes, delayed=False, tied=True)
+    arguments = t + 2**20, *layer
+    alone = assert_equals_the_plain_layer(arguments, index, leak, dtype)
+    torch.set_num_threads(2)
+    shared = times_and_gradients(partial(fs.spike_times, index=index, **leak), arguments, dtype)
+    assert all(map(torch.equal, alone, shared))
+    assert all(one.any() for one in alone)
 
 
 @each_leak

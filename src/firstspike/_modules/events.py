@@ -15,6 +15,10 @@ from firstspike.neuron._function import as_index
 from firstspike.neuron._precision import as_times
 
 _PADDED_AT_ONCE = 1 << 22
+_NO_ARRAY = (
+    "Events go only into a plain SpikeLayer. Their padded() and counts() are tensors, and for a network in "
+    "the times of one sample's events, see for_events"
+)
 
 
 class Events:
@@ -83,7 +87,11 @@ class Events:
         return f"Events({len(self):,} samples, {self.inputs:,} inputs, {len(self.times):,} events)"
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        raise ValueError("events are no array, since an input may spike many times; see for_events")
+        raise ValueError(_NO_ARRAY)
+
+    @classmethod
+    def __torch_function__(cls, *_: Any, **__: Any) -> NoReturn:
+        raise ValueError(_NO_ARRAY)
 
     @property
     def shape(self) -> tuple[int, int]:

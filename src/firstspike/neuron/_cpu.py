@@ -11,6 +11,7 @@ from torch import Tensor
 from firstspike._runtime.compiled import IS_COMPILED, kernel
 from firstspike._runtime.threads import in_turns, pieces, split
 from firstspike.neuron import _chunked as chunked
+from firstspike.neuron import _cpu_events as events
 from firstspike.neuron import _cpu_patches as patches
 from firstspike.neuron._checks import empty_results, gradient_shapes
 from firstspike.neuron._response import Response
@@ -61,9 +62,9 @@ def _fire_gathered(
 
     def work(samples: range) -> None:
         for b in samples:
-            events = np.flatnonzero(t[b] < np.inf)
+            sent = np.flatnonzero(t[b] < np.inf)
             # A sample without events keeps one that never comes.
-            times, senders = (t[b, events], index[b, events]) if len(events) else (t[b, :1], np.zeros(1, int))
+            times, senders = (t[b, sent], index[b, sent]) if len(sent) else (t[b, :1], np.zeros(1, int))
             for neurons in pieces(range(len(weight)), max(1, _GATHERED_AT_ONCE // len(times))):
                 own = weight[neurons].take(senders, 1), threshold[neurons], delay[neurons].take(senders, 1)
                 parts = tuple(result[b, neurons][None] for result in results)
@@ -98,11 +99,12 @@ def fire_backward(
         grad_t, grad_weight, grad_threshold, grad_delay = arrays
         saved, scaled = by_spike[1:], np.empty_like(by_spike[0])
         _over_slope(by_spike[0], saved[2], scaled, grad_threshold)
-        rest = *layer, scaled, saved, response, grad_t, grad_weight, grad_delay
+        wanted = grad_t, grad_weight, grad_delay
         if index is None:
-            kernels.fire_backward(times, *rest)
+            kernels.fire_backward(times, *layer, scaled, saved, response, *wanted)
         else:
-            kernels.events_backward(times, _array(index), *rest)
+            own, spikes = kernels.event_kernels(response, times.dtype), (scaled, *saved[:2])
+            events.backward(own, times, _array(index), layer[0], layer[2], spikes, *wanted)
 
     grads = tuple(t.new_empty(shape) for shape in gradient_shapes(t, weight, delay, for_times, for_synapses))
     by_spike, arrays = (grad, last, lag, slope), tuple(x.numpy() for x in grads)

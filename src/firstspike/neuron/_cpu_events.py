@@ -1,14 +1,15 @@
 """What the CPU kernels of every response need for events.
 
 A forward walk reads one row of weights for each sorted arrival, so it takes events as it is: only the order
-names inputs in place of columns. In the backward pass the lanes are neurons, and each event adds to the sums
-of its input. Threads take different neurons.
+names inputs in place of columns. The backward pass is that of `_cpu_sweeps`, unless there are delays or few
+events. Then the lanes are neurons, and each event adds to the sums of its input.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from firstspike._runtime.compiled import lean_kernel, subroutine
 from firstspike._runtime.simd import (
@@ -25,13 +26,17 @@ from firstspike._runtime.simd import (
 )
 from firstspike._runtime.simd_layout import empty_tiles, load_first, pack_tile, transpose
 from firstspike._runtime.sorting import sort
-from firstspike._runtime.threads import run_together, split
+from firstspike._runtime.threads import in_turns, pieces
+from firstspike.neuron._cpu_sweeps import Decays, sweep
 
 _WEIGHTS, _DELAYS, _WEIGHT_SUMS, _DELAY_SUMS = range(4)
+_SAMPLES_IN_A_SHARE = 32
+_MOST_INPUTS_PER_EVENT = 2
+"""With more, a sweep's passes over all inputs take longer than the events themselves."""
 
 
 class EventPass(NamedTuple):
-    """One thread's backward pass. An array that is absent or not wanted is empty."""
+    """The backward pass of some samples. An array that is absent or not wanted is empty."""
 
     t: np.ndarray
     senders: np.ndarray
@@ -65,32 +70,52 @@ def _look_up(ordered: np.ndarray, index: np.ndarray, order: np.ndarray) -> None:
             own[k] = senders[own[k]]
 
 
+class EventKernels(NamedTuple):
+    """What a response supplies for the backward pass."""
+
+    for_tile: Callable[[EventPass, int], None]
+    """A kernel that takes a pass and the first neuron of a tile."""
+    decays: Callable[[np.ndarray], Decays]
+    slow: float
+    """These two are as in `_cpu_sweeps`."""
+
+
 def backward(
-    kernel: Callable[[EventPass, int], None],
+    kernels: EventKernels,
     t: np.ndarray,
     index: np.ndarray,
     weight: np.ndarray,
     delay: np.ndarray | None,
-    scaled: np.ndarray,
-    saved: tuple[np.ndarray, ...],
+    spikes: tuple[np.ndarray, ...],
     grad_t: np.ndarray,
-    *grads: np.ndarray,
+    *totals: np.ndarray,
 ) -> None:
-    """Share a response's `kernel` among threads. It takes a pass and the first neuron of a tile."""
-    if not (grad_t.size or grads[0].size):
-        return
-    (outputs, inputs), lanes = weight.shape, LANES[t.itemsize]
-    delays = np.empty((0, 0), t.dtype) if delay is None else delay
+    """`spikes` are the scaled gradients, last arrivals and lags. `totals` are for the weights and delays."""
+    (outputs, inputs), delays = weight.shape, np.empty((0, 0), t.dtype) if delay is None else delay
 
-    def work(share: range) -> np.ndarray:
-        part, tiles = np.zeros_like(grad_t), empty_tiles(t.dtype, 4, inputs)
-        own = EventPass(t, index, weight, delays, scaled, saved[0], saved[1], tiles, part, *grads)
-        for tile in share:
-            kernel(own, tile * lanes)
-        return part
+    def work(rows: slice) -> list[np.ndarray]:
+        events, own = (t[rows], index[rows]), tuple(one[rows] for one in spikes)
+        sums = [np.zeros_like(one) for one in totals]
+        if delay is None and inputs <= _MOST_INPUTS_PER_EVENT * t.shape[1]:
+            sweep(*events, weight, own, kernels.decays, kernels.slow, grad_t[rows], sums[0])
+            return sums
+        scaled, last, lag = own
+        tiles = empty_tiles(t.dtype, 4, inputs)
+        whole = EventPass(*events, weight, delays, scaled, last, lag, tiles, grad_t[rows], *sums)
+        for first in range(0, outputs, LANES[t.itemsize]):
+            kernels.for_tile(whole, first)
+        return sums
 
-    first, *others = run_together(work, split(-(-outputs // lanes), t.size * outputs))
-    grad_t[:] = sum(others, first)
+    for gradient in (grad_t, *totals):
+        gradient.fill(0)
+    # Neither the shares nor the order of their sums follows the number of threads, so no bit does.
+    shares = list(pieces(range(len(t) if grad_t.size or totals[0].size else 0), _SAMPLES_IN_A_SHARE))
+    for together in pieces(range(len(shares)), torch.get_num_threads()):
+        for sums in in_turns(work, shares[together]):
+            for whole, part in zip(totals, sums, strict=True):
+                whole += part
+    if totals[0].size:
+        np.putmask(totals[0], weight == 0, 0)
 
 
 @subroutine
@@ -138,9 +163,7 @@ def add_event(own: EventPass, b: int, k: int, push: Any, pull: Any) -> None:
 def finish_tile(own: EventPass, first: int) -> None:
     tiles, lanes = own.tiles, lane_count(own.t)
     for at in range(0, tiles[_WEIGHTS].size, lanes):
-        synapse = load(tiles[_WEIGHTS], at)
-        store(tiles[_WEIGHT_SUMS], at, where_equal(synapse, 0, 0, load(tiles[_WEIGHT_SUMS], at)))
-        store(tiles[_DELAY_SUMS], at, synapse * load(tiles[_DELAY_SUMS], at))
+        store(tiles[_DELAY_SUMS], at, load(tiles[_WEIGHTS], at) * load(tiles[_DELAY_SUMS], at))
     used = min(lanes, len(own.weight) - first)
     if own.grad_weight.size:
         transpose(tiles[_WEIGHT_SUMS], 0, used, own.grad_weight[first:])

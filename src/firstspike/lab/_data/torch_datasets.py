@@ -31,8 +31,10 @@ def datasets_in(source: Source) -> list[Source]:
         if len(source[0]) != len(source[1]):
             raise ValueError(f"there are {len(source[1]):,} labels for {len(source[0]):,} samples of events")
         return [list(zip(*source, strict=True))]
-    if isinstance(source, tuple) and len(source) in (2, 3) and all(map(is_dataset, source)):
-        return list(source)
+    if isinstance(source, tuple | list) and len(source) in (2, 3) and not is_dataset(source):
+        parts = [datasets_in(part) for part in source]
+        if all(len(part) == 1 for part in parts):
+            return [part[0] for part in parts]
     return [source] * is_dataset(source)
 
 
@@ -44,7 +46,8 @@ def is_dataset(source: Source) -> bool:
         return True
     if isinstance(source, list):
         first = source[0] if source else None
-        return isinstance(first, tuple) and bool(first) and not np.isscalar(first[0])
+        sample = first[0] if isinstance(first, tuple) and first else None
+        return isinstance(sample, Image.Image) or is_recording(sample) or getattr(sample, "ndim", 0) > 0
     is_other = isinstance(source, str | bytes | os.PathLike | tuple | range | Mapping)
     is_other = is_other or any(hasattr(source, name) for name in ("__array__", "columns"))
     return not is_other and hasattr(source, "__getitem__") and hasattr(source, "__len__")
@@ -76,7 +79,10 @@ def dataset_table(dataset: Any) -> Table:
 
 
 def _holds_only_events(source: Source) -> bool:
-    first = source[0] if isinstance(source, list) and source else None
+    is_list = isinstance(source, list) or (
+        isinstance(source, np.ndarray) and source.dtype == object and source.ndim
+    )
+    first = source[0] if is_list and len(source) else None
     return isinstance(source, Events) or (not isinstance(first, tuple) and is_recording(first))
 
 
@@ -105,7 +111,9 @@ def _sample_and_label(item: Any, row: int) -> tuple[Any, Any]:
     else:
         samples, labels = ([*item[:1]], [*item[1:]]) if isinstance(item, tuple | list) else ([item], [])
     if len(samples) != 1 or len(labels) > 1:
-        raise ValueError(f"item {row} has {len(item)} parts, but must be a sample and its label")
+        raise ValueError(
+            f"item {row} has {len(item)} parts, and not a sample and its label, as in ((t, index), label)"
+        )
     return samples[0], labels[0] if labels else None
 
 

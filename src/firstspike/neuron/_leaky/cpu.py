@@ -9,7 +9,7 @@ import torch
 from firstspike._runtime.simd import LANES
 from firstspike._runtime.simd_layout import empty_tiles
 from firstspike._runtime.threads import pieces, run_together, split
-from firstspike.neuron._cpu_events import backward, sort_arrivals
+from firstspike.neuron._cpu_events import EventKernels, sort_arrivals
 from firstspike.neuron._leaky import cpu_backward, cpu_events, cpu_forward
 from firstspike.neuron._leaky.cpu_forward import BLOCK, Arrivals, WalkScratch
 from firstspike.neuron._leaky.rates import Rates
@@ -89,19 +89,9 @@ def fire_backward(
         run_together(work, split(-(-t.shape[1] // lanes), len(t) * weight.size))
 
 
-def events_backward(
-    t: np.ndarray,
-    index: np.ndarray,
-    weight: np.ndarray,
-    threshold: np.ndarray,
-    delay: np.ndarray | None,
-    scaled: np.ndarray,
-    saved: tuple[np.ndarray, ...],
-    leak: "Leaky",
-    *grads: np.ndarray,
-) -> None:
-    kernel = partial(cpu_events.for_tile, _rates(leak, t.dtype))
-    backward(kernel, t, index, weight, delay, scaled, saved, *grads)
+def event_kernels(leak: "Leaky", dtype: np.dtype) -> EventKernels:
+    rates = _rates(leak, dtype)
+    return EventKernels(partial(cpu_events.for_tile, rates), partial(cpu_events.decays, rates), rates.slow)
 
 
 @lru_cache

@@ -1,8 +1,10 @@
-"""The backward kernel for events."""
+"""The leak's part in the backward pass for events."""
 
 import numpy as np
 
 from firstspike._runtime.compiled import lean_kernel
+from firstspike._runtime.simd import lane_count
+from firstspike._runtime.simd_layout import load_first, store_first
 from firstspike.neuron._cpu_events import (
     EventPass,
     add_event,
@@ -11,6 +13,7 @@ from firstspike.neuron._cpu_events import (
     output_spikes,
     start_tile,
 )
+from firstspike.neuron._cpu_sweeps import Decays
 from firstspike.neuron._leaky.cpu_response import response
 from firstspike.neuron._leaky.rates import Rates
 
@@ -26,3 +29,17 @@ def for_tile(rates: Rates, own: EventPass, first: int) -> None:
                 _, fast_decay, unit = response(lead, rates)
                 add_event(own, b, k, factor * unit, factor * (fast_decay - rates.slow * unit))
     finish_tile(own, first)
+
+
+def decays(rates: Rates, s: np.ndarray) -> Decays:
+    tables = np.empty_like(s), np.empty_like(s), np.empty_like(s)
+    _tabulate(s, rates, tables)
+    return tables
+
+
+@lean_kernel
+def _tabulate(s: np.ndarray, rates: Rates, tables: Decays) -> None:
+    for at in range(0, s.size, lane_count(s)):
+        values = response(load_first(s, at, s.size - at), rates)
+        for which in range(3):
+            store_first(tables[which], at, s.size - at, values[which])

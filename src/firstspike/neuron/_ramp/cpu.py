@@ -7,7 +7,7 @@ import numpy as np
 from firstspike._runtime.simd import LANES
 from firstspike._runtime.simd_layout import empty_tiles
 from firstspike._runtime.threads import pieces, run_together, split
-from firstspike.neuron._cpu_events import backward, sort_arrivals
+from firstspike.neuron._cpu_events import EventKernels, sort_arrivals
 from firstspike.neuron._ramp import cpu_backward, cpu_delayed, cpu_events, cpu_sorted, cpu_sparse
 from firstspike.neuron._response import Response
 from firstspike.neuron._touching import touching_margin
@@ -86,32 +86,8 @@ def fire_backward(
         run_together(work, range(len(shares)))
 
 
-def events_backward(
-    t: np.ndarray,
-    index: np.ndarray,
-    weight: np.ndarray,
-    threshold: np.ndarray,
-    delay: np.ndarray | None,
-    scaled: np.ndarray,
-    saved: tuple[np.ndarray, ...],
-    response: Response,
-    grad_t: np.ndarray,
-    grad_weight: np.ndarray,
-    grad_delay: np.ndarray,
-) -> None:
-    (outputs, inputs), lanes = weight.shape, LANES[t.itemsize]
-    if delay is None and grad_weight.size and len(t):
-        # Listed by their inputs, events are summed in registers.
-        spikes = _room_for_spikes(t, inputs)
-        cpu_events.list_events(t, index, saved[0].max(1), spikes)
-
-        def work(tiles: range) -> None:
-            own = (tiles.start, tiles.stop), empty_tiles(t.dtype, 4 * cpu_backward.ROWS + inputs)
-            cpu_sparse.for_weights(spikes, weight, threshold, scaled, saved, *own, grad_weight)
-
-        run_together(work, split(-(-outputs // lanes), t.size * outputs))
-        grad_weight = grad_weight[:0]
-    backward(cpu_events.for_tile, t, index, weight, delay, scaled, saved, grad_t, grad_weight, grad_delay)
+def event_kernels(response: Response, dtype: np.dtype) -> EventKernels:
+    return EventKernels(cpu_events.for_tile, cpu_events.decays, 0.0)
 
 
 def _if_few_spikes(t: np.ndarray, scaled: np.ndarray) -> cpu_sparse.InputSpikes | None:
@@ -122,14 +98,11 @@ def _if_few_spikes(t: np.ndarray, scaled: np.ndarray) -> cpu_sparse.InputSpikes 
     input_tiles = -(-inputs // lanes)
     if cost >= scaled.size * input_tiles or cost >= np.count_nonzero(scaled != 0) * input_tiles:
         return None
-    cpu_sparse.list_spikes(t, spikes := _room_for_spikes(t, inputs))
-    return spikes
-
-
-def _room_for_spikes(t: np.ndarray, inputs: int) -> cpu_sparse.InputSpikes:
-    starts = np.empty((-(-len(t) // cpu_backward.ROWS), inputs + 1), np.intp)
+    starts = np.empty((blocks, inputs + 1), np.intp)
     # What is never touched takes no memory.
-    return cpu_sparse.InputSpikes(np.empty(t.size, t.dtype), np.empty(t.size, np.uint32), starts)
+    spikes = cpu_sparse.InputSpikes(np.empty(t.size, t.dtype), np.empty(t.size, np.uint32), starts)
+    cpu_sparse.list_spikes(t, spikes)
+    return spikes
 
 
 def _lists(dtype: np.dtype, count: int) -> cpu_backward.Lists:

@@ -1,9 +1,8 @@
-"""Backward kernels for events."""
+"""The ramp's part in the backward pass for events."""
 
 import numpy as np
 
-from firstspike._runtime.compiled import kernel, lean_kernel
-from firstspike._runtime.simd import lane_count
+from firstspike._runtime.compiled import lean_kernel
 from firstspike.neuron._cpu_events import (
     EventPass,
     add_event,
@@ -12,8 +11,7 @@ from firstspike.neuron._cpu_events import (
     output_spikes,
     start_tile,
 )
-from firstspike.neuron._ramp.cpu_backward import ROWS
-from firstspike.neuron._ramp.cpu_sparse import InputSpikes
+from firstspike.neuron._cpu_sweeps import Decays
 
 
 @lean_kernel
@@ -28,26 +26,6 @@ def for_tile(own: EventPass, first: int) -> None:
     finish_tile(own, first)
 
 
-@kernel
-def list_events(t: np.ndarray, index: np.ndarray, latest: np.ndarray, spikes: InputSpikes) -> None:
-    """List each sample's events up to its `latest` causal arrival by their inputs, for `cpu_sparse`."""
-    inputs, events, lanes, listed = spikes.starts.shape[1] - 1, t.shape[1], lane_count(t), 0
-    ends = np.empty(inputs, np.uintp)
-    for block, starts in enumerate(spikes.starts):
-        rows = range(block * ROWS, min((block + 1) * ROWS, len(t)))
-        ends[:] = 0
-        for b in rows:
-            times, senders, end = t[b], index[b], latest[b]
-            for k in range(events):
-                if times[k] <= end:
-                    ends[np.uintp(senders[k])] += np.uintp(1)
-        for i in range(inputs):
-            starts[i], ends[i], listed = listed, listed, listed + int(np.intp(ends[i]))
-        starts[inputs] = listed
-        for b in rows:
-            times, senders, end, place = t[b], index[b], latest[b], b % ROWS * lanes
-            for k in range(events):
-                if times[k] <= end:
-                    own = np.uintp(senders[k])
-                    at = ends[own]
-                    spikes.times[at], spikes.places[at], ends[own] = times[k], place, at + np.uintp(1)
+def decays(s: np.ndarray) -> Decays:
+    ones = np.broadcast_to(s.dtype.type(1), s.shape)
+    return ones, ones, s

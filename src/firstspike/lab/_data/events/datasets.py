@@ -15,7 +15,7 @@ from firstspike._modules.layer import SpikeLayer
 from firstspike._modules.sequence import Network, event_layer
 from firstspike._support.arrays import Floats, Indices
 from firstspike.lab._data.dataset import Dataset, Inputs, Samples, with_origin
-from firstspike.lab._data.events.long_table import event_columns
+from firstspike.lab._data.events.long_table import further_columns
 from firstspike.lab._data.events.recordings import numbered, size_shown
 from firstspike.lab._data.held_out import mixed, recognise, remember
 from firstspike.lab._data.reading import Reading, SensorSize, Source
@@ -67,7 +67,7 @@ class TrainingEvents:
         self.labels = class_numbers(table, self.label, self.classes, required=True)
         self.digests = _digests(self.events)
         owners = [column for _, column in columns.grouped]
-        self.others = [column for column in _further_columns(table, columns) if column != self.label]
+        self.others = [column for column in further_columns(table, columns) if column != self.label]
         if not reading.group:
             owners = [
                 column for column in self.others if identifiers.names_owners(table, column, self.labels)
@@ -144,17 +144,12 @@ def _events(table: Table, size: SensorSize) -> Events:
     return numbered(table.recordings, size, lambda row: f"sample {listing([names[row]]) if names else row}")
 
 
-def _further_columns(table: Table, columns: Columns) -> list[int]:
-    own = event_columns(table.names) or range(table.width)
-    return [column for column in columns.free if column not in own]
-
-
 def _label(table: Table, reading: Reading, legend: Legend | None) -> int | None:
     """The column of classes, by option or name. In training it may also be the only further column."""
     columns = Columns(table, reading)
     if columns.label is not None:
         return columns.label
-    rest, known = _further_columns(table, columns), legend and legend.label_name
+    rest, known = further_columns(table, columns), legend and legend.label_name
     wanted = [folded(known)] if known else LABEL_NAMES
     named = [column for column in rest if folded(table.title(column)) in wanted]
     named = named or [column for column in rest if folded(table.title(column)) in LABEL_NAMES]

@@ -26,6 +26,14 @@ def event_columns(names: Iterable[str] | None) -> list[int] | None:
     )
 
 
+def further_columns(table: Table, columns: Columns) -> list[int]:
+    """The columns beside the events, but for those that are ignored, and for pandas' unnamed row numbers."""
+    own = event_columns(table.names) or range(table.width)
+    return [
+        j for j in columns.free if j not in own and table.names and table.names[j] not in ("", "Unnamed: 0")
+    ]
+
+
 def by_sample(table: Table, reading: Reading, expects_events: bool) -> Table:
     """Give a table of events one row and one recording for each sample. Any other table stays as it is."""
     if (found := event_columns(table.names)) is None or table.recordings is not None:
@@ -41,9 +49,8 @@ def by_sample(table: Table, reading: Reading, expects_events: bool) -> Table:
     order = samples.argsort(kind="stable")
     rows = np.split(order, np.bincount(samples).cumsum()[:-1])
     firsts = np.array([own[0] for own in rows])
-    for column in sorted(
-        {*range(table.width)} - {*found, *Columns(table, replace(reading, group=())).ignored}
-    ):
+    columns = Columns(table, replace(reading, group=()))
+    for column in further_columns(table, columns) + ([] if columns.label is None else [columns.label]):
         codes = table.codes(column)
         for row in np.flatnonzero(codes != codes[firsts][samples])[:1]:
             raise table.error(

@@ -43,6 +43,8 @@ def read_tables(sources: list[Source], reading: Reading, legend: Legend) -> list
             found = [by_sample(table, reading, are_events or bool(reading.sensor_size)) for table in found]
             if reading.sensor_size is not None and not found[0].recordings:
                 raise ValueError("--sensor-size applies only to events")
+            if tables and found[0].class_names is None and is_dataset(source):
+                found[0].class_names = tables[0][1].class_names
             tables += [(source, table) for table in found]
     return tables
 
