@@ -151,7 +151,7 @@ def test_training_and_test_sets_pair_in_any_form():
     arrays = np.array(Sweeps(16, seed=1).samples, object)
     for pair in ((train.x, train.labels), (test.x, test.labels)), [Sweeps(64), (arrays, test.labels)]:
         assert lists(lab.load_data(pair).test.x) == lists(test.x)
-    assert lab.load_inputs([(None, 1.0), (2.0, 3.0)], fs.SpikeLayer(2, 2)).x.shape == (2, 2)
+    assert lab.load_inputs([(np.array(0.5), 1.0), (2.0, 3.0)], fs.SpikeLayer(2, 2)).x.shape == (2, 2)
 
 
 def test_events_with_labels_and_copies():
