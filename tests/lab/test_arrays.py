@@ -92,6 +92,12 @@ def test_a_folder_of_arrays(tmp_path, names):
     assert len(load_data(tmp_path).train) == (7 if "validation" in names else 5)
 
 
+@pytest.mark.parametrize("first", [0, 1])
+def test_class_names_that_are_numbers(saved, first):
+    path = saved({"x": X, "y": np.arange(10) % 3 + first, "class_names": [1, 2, 3]})
+    assert load_data(path).train.labels.bincount().tolist() == [3, 2, 2]
+
+
 def test_feature_names_and_spike_times(saved):
     data = load_data(saved({"x": X, "y": Y, "feature_names": list("abc")}), Reading(ignore="b"))
     assert data.legend.feature_names == ("a", "c")

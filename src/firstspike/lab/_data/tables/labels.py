@@ -24,14 +24,16 @@ def label_texts(table: Table, column: int) -> tuple[list[str], Indices]:
     """The different labels, and each row's place among them. 3.0 becomes 3, or the file's name for 3."""
     cells, places = table.texts(column)
     names = list(map(_plain, cells))
+    # The names may be numbers too, so all labels are taken for names or none.
+    are_names = {*names} <= {*(table.class_names or ()), ""}
     for place, name in enumerate(names):
         problem = None
         if CONTROL_CHARACTER.search(name):
             problem = f"{listing([name])} has a line break or control code"
-        elif table.class_names is not None and name and name not in table.class_names:
+        elif table.class_names is not None and name and not are_names:
             if name.isdecimal() and int(name) < len(table.class_names):
                 names[place] = table.class_names[int(name)]
-            else:
+            elif name not in table.class_names:
                 problem = f"class_names has no name for {listing([name])}"
         if problem:
             raise table.error(int(np.argmax(places == place)), column, problem)
