@@ -54,11 +54,13 @@ def test_certify_brackets_the_accuracy_and_draws_it(run, models, tmp_path):
     assert certified == sorted(certified, reverse=True)
     assert all(low <= high for low, high in zip(certified, attacked, strict=True))
     assert (tmp_path / "jitter.png").read_bytes().startswith(b"\x89PNG")
-    everywhere = document(run, *arguments, "--every-neuron", "--no-search", "--jitter", 0.01)
+    by_intervals = document(run, *arguments, "--no-linear", "--no-search")
+    assert by_intervals["median_certified_radius"] < result["median_certified_radius"]
+    everywhere = document(run, *arguments, "--every-neuron", "--no-linear", "--no-search", "--jitter", 0.01)
     assert everywhere["jitter"] == [0.01]
-    assert everywhere["median_certified_radius"] == pytest.approx(result["median_certified_radius"] / 2)
+    assert everywhere["median_certified_radius"] == pytest.approx(by_intervals["median_certified_radius"] / 2)
     assert document(run, *arguments, "--no-search", "--decision", "smallest")["certified_accuracy"][0] < 0.2
-    assert "certified accuracy" in run(*arguments, "--no-search")[1]
+    assert "proved right" in run(*arguments, "--no-search")[1]
 
 
 def test_export_checks_a_network_in_snntorch(run, models, tmp_path):
@@ -102,7 +104,7 @@ def test_from_training_for_hardware_to_a_simulator(run, tmp_path):
     assert "time step" in run("tolerance", *arguments, "--samples", 5)[1]
 
     searched = document(run, "certify", *arguments, "--samples", 10, "--plot", tmp_path / "b.png")
-    assert (searched["certified_radius"], len(searched["broken_radius"])) == (None, 10)
+    assert 0 < searched["median_certified_radius"] < searched["median_broken_radius"]
 
     assert "pass --data" in run("export", network, "--out", out)[1]
     result = document(run, "export", *arguments, "--out", out, "--step", 0.02, "--simulator", "Norse")

@@ -174,11 +174,9 @@ def test_the_search_takes_signed_and_leaky_networks(digits, taus):
     changed = network[1:](times + found.shifts.float()).argmin(1) != network(x).argmin(1)
     assert torch.equal(changed, found.radius.isfinite())
     result = certify(network, x, digits.test.labels[:20])
-    assert (result.certified, "negative weights" in result.unprovable) == (None, True)
     assert result.attacked_accuracy(0) > result.attacked_accuracy(0.3)
-    for proof in (lambda: fs.jitter_radius(network, x), lambda: certify(network, x, [0] * 20, search=False)):
-        with pytest.raises(ValueError, match="negative weights"):
-            proof()
+    assert result.certified_accuracy(0.001) == result.accuracy > 0.7
+    assert (result.certified <= result.broken).all()
 
 
 def test_a_sweep_measures_and_keeps_quantised_networks(tmp_path):

@@ -179,7 +179,7 @@ def test_batches_of_any_shape_and_any_grad_mode():
 @pytest.mark.parametrize(
     ("network", "x", "options", "cause"),
     [
-        (fs.SpikeLayer.from_values([[2, -1], [1, 1]], [1, 1]), [0, 1], {}, "layer 0 has negative weights"),
+        (RACE, [0, 1, 2], {"mismatch": 1}, "mismatch"),
         (nn.Linear(2, 2), [0, 1], {}, "no spiking layer"),
         (RACE, [0, 1], {}, "shape"),
         (RACE, [0, 1, np.nan], {}, "NaN"),

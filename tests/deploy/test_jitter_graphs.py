@@ -185,10 +185,6 @@ def test_a_large_last_convolution_stays_a_convolution():
     ("network", "cause"),
     [
         (
-            chain(RACE, torch.abs, fs.SpikeLayer.from_values([[2, -1, 1]], [1])),
-            "layer 2 has negative weights",
-        ),
-        (
             chain(RACE, lambda t: t.repeat(1, 2).view(-1, 3, 2).softmax(1)),
             r"\(softmax\) takes .* groups of 3",
         ),

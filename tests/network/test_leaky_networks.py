@@ -206,18 +206,6 @@ def test_a_certificate_for_one_time_constant_holds_and_is_tight(dtype, seed):
     assert float(fs.jitter_radius(race, [0, 0.1 + seed])) == pytest.approx(0.05 + seed / 2, rel=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("layer", "message"),
-    [
-        (fs.SpikeLayer.from_values([[1, 1]], [0.1], **TWO), "two finite time constants"),
-        (fs.SpikeLayer.from_values([[1, -0.1]], [0.1], **ONE), "negative weights"),
-    ],
-)
-def test_a_certificate_without_a_proof_is_refused(layer, message):
-    with pytest.raises(ValueError, match=f"layer 0 has .*{message}"):
-        fs.jitter_radius(layer, [0, 1])
-
-
 def test_spikes_are_counted():
     layer = fs.SpikeLayer.from_values([[1], [0.1]], [0.3, 0.3], deadline=5, **TWO)
     count = deploy.count_spikes(layer, [[0.0]])

@@ -23,7 +23,7 @@ class Pulse(Response):
     """An arrival switches on a current for `tau_syn`, so `K(s) = min(s, tau_syn)`."""
 
     title = "a pulse of current"
-    decay = 0.0
+    rise_time = math.inf
 
     @classmethod
     def takes(cls, tau_mem, tau_syn):
@@ -66,7 +66,8 @@ def test_a_response_keeps_what_it_states(response):
     torch.testing.assert_close(torch.autograd.grad(value.sum(), s)[0], rate)
     s, value = s.detach(), value.detach()
     assert value[0] == 0 <= value.min()
-    assert ((value * (response.decay * s).exp()).diff() > -1e-12).all()
+    assert (value[s <= response.rise_time].diff() > -1e-12).all()
+    assert (value[s >= response.rise_time].diff() < 1e-12).all()
     assert not response.saturates or float(value.max()) == pytest.approx(response.peak, rel=1e-4)
     assert response.is_linear == torch.equal(value, s)
     if tau := response.exponential_tau:

@@ -59,12 +59,12 @@ def every_node(network: Staged) -> Gather:
     return Gather(tuple(range(len(network.stages) + 1)), None)
 
 
-def bounds(stage: Stage, ends: Tensor, arithmetic: Arithmetic) -> Tensor:
+def bounds(stage: Stage, ends: Tensor, arithmetic: Arithmetic, **options: Any) -> Tensor:
     """Compute the interval `[2, rows, units]` of a stage's units from the interval of its inputs."""
     if stage.primitive.is_affine:
         silent = ends.isposinf().all(0) & ~Interval(*ends).unknown()
         check_affine_input(ends[0].where(silent, 0), stage.layer)
-    return torch.stack(stage.primitive.bounds(Interval(*ends), arithmetic))
+    return torch.stack(stage.primitive.bounds(Interval(*ends), arithmetic, **options))
 
 
 def rows_at_once(network: Staged, by_synapse: bool = False) -> int:

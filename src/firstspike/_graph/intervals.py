@@ -9,8 +9,12 @@ import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from firstspike._runtime.compiled import portable_kernel
+from firstspike._support.arrays import Floats
 
 EPS = torch.finfo(torch.float64).eps
 _FULL = "highest", "ieee", "none", "strict"
@@ -69,6 +73,11 @@ class Arithmetic:
         """The limits of the float in which sums are accumulated."""
         return torch.finfo(torch.float64 if self.dtypes == {torch.float64} else torch.float32)
 
+    def of_storing(self, magnitude: Tensor) -> Tensor:
+        """Bound the error of rounding values of this magnitude once, in the module and in float64."""
+        spacing = max(torch.finfo(dtype).tiny * _eps(dtype) for dtype in self.dtypes)
+        return (self.unit + EPS) * magnitude + spacing
+
     def of_sum(self, terms: int) -> float:
         """Bound the relative error of a sum of products, in the module and in the float64 used here."""
         return math.expm1((terms + 8) * (self.accumulator.eps + 3 * EPS) / 2)
@@ -105,7 +114,10 @@ class Interval(NamedTuple):
     low: Tensor
     high: Tensor
 
-    def widened(self, amount: Tensor) -> "Interval":
+    def at(self, rows: Tensor) -> "Interval":
+        return Interval(self.low[rows], self.high[rows])
+
+    def widened(self, amount: Tensor | float) -> "Interval":
         return Interval(self.low - amount, self.high + amount)
 
     def magnitude(self) -> Tensor:
@@ -114,18 +126,65 @@ class Interval(NamedTuple):
 
     def unknown(self) -> Tensor:
         """Mark the rows about which nothing is known, as a mask `[rows, 1]`."""
-        return self.low.isneginf().any(1, keepdim=True)
+        if not self.low.shape[1]:
+            return self.low.new_zeros(len(self.low), 1, dtype=torch.bool)
+        return self.low.amin(1, keepdim=True).isneginf()
 
     def masked(self, rows: Tensor, low: float = -math.inf, high: float = math.inf) -> "Interval":
-        return Interval(self.low.masked_fill(rows, low), self.high.masked_fill(rows, high))
+        return (
+            Interval(self.low.masked_fill(rows, low), self.high.masked_fill(rows, high))
+            if rows.any()
+            else self
+        )
 
-    def rounded(self, arithmetic: Arithmetic) -> "Interval":
+    def rounded(
+        self,
+        arithmetic: Arithmetic,
+        share: float = 0.0,
+        by_row: Tensor | None = None,
+        by_unit: Tensor | None = None,
+    ) -> "Interval":
         """Widen the interval to hold what its values become when the module stores them.
 
-        Rounding keeps values in order, so it is enough to round the two ends.
+        Rounding keeps values in order, so it is enough to round the two ends. Before that, each end moves
+        outwards by the `share` of its magnitude, and by `by_row [rows]` times `by_unit [units]`.
         """
-        low, high = self
-        for dtype in arithmetic.dtypes - {torch.float64}:
-            low, high = low.minimum(self.low.to(dtype)), high.maximum(self.high.to(dtype))
-        overflow = (high.isinf() & self.high.isfinite()) | low.isneginf()
-        return Interval(low, high).masked(overflow.any(1, keepdim=True))
+        (rows, units), wide = self.low.shape, Interval(*torch.empty(2, *self.low.shape, dtype=torch.float64))
+        factors = (
+            torch.zeros(rows) if by_row is None else by_row,
+            torch.ones(units) if by_unit is None else by_unit,
+        )
+        arrays = (one.double().contiguous().numpy(force=True) for one in (*self, *factors, *wide))
+        _move_outwards(share, torch.float32 in arithmetic.dtypes, *arrays)
+        for dtype in arithmetic.dtypes - {torch.float64, torch.float32}:
+            low, high = wide.low.minimum(wide.low.to(dtype)), wide.high.maximum(wide.high.to(dtype))
+            overflow = (high.isinf() & wide.high.isfinite()) | low.isneginf()
+            wide = Interval(low, high).masked(overflow.any(1, keepdim=True))
+        return wide
+
+
+@portable_kernel
+def _move_outwards(
+    share: float,
+    is_single: bool,
+    lows: Floats,
+    highs: Floats,
+    by_row: Floats,
+    by_unit: Floats,
+    new_lows: Floats,
+    new_highs: Floats,
+) -> None:
+    """Do in one pass what would take torch longer than the neurons take."""
+    for row in range(len(lows)):
+        overflows = 0
+        for unit in range(len(by_unit)):
+            low, high, amount = lows[row, unit], highs[row, unit], by_row[row] * by_unit[unit]
+            low -= amount + share * (abs(low) if abs(low) < math.inf else 0.0)
+            high += amount + share * (abs(high) if abs(high) < math.inf else 0.0)
+            if is_single:
+                overflows += (high < math.inf) & (np.float32(high) == math.inf)
+                low, high = min(low, np.float64(np.float32(low))), max(high, np.float64(np.float32(high)))
+            overflows += low == -math.inf
+            new_lows[row, unit], new_highs[row, unit] = low, high
+        if overflows:
+            new_lows[row], new_highs[row] = -math.inf, math.inf

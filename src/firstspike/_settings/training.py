@@ -83,12 +83,13 @@ class Architecture:
     def suited_to(self, recipe: "Recipe") -> "Architecture":
         """Settle the default of `normalize` where it depends on the recipe.
 
-        The spikes of steady layers draw together, so a time step or a mismatch of thresholds costs them more.
+        The spikes of steady layers draw together, so a time step, a mismatch of thresholds or the worst case
+        of jitter costs them more.
         """
         is_open = self.model == "all-spiking" and self.normalize is None
         if (
             is_open
-            and (recipe.time_step or recipe.mismatch)
+            and (recipe.time_step or recipe.mismatch or recipe.certified_jitter)
             and "res" not in (self.convolutions or "res").lower()
         ):
             return replace(self, normalize=False)
@@ -160,7 +161,8 @@ class Recipe:
     temperature: float | None = setting(
         None,
         "The temperature of the first-spike loss. By default 0.05, in the unit of the data "
-        "if they are spike times. With steady layers it is relative to the spread of the outputs.",
+        "if they are spike times, or up to twice the certified jitter. With steady layers it is relative to "
+        "the spread of the outputs.",
         POSITIVE,
     )
     spike_cost: float = setting(
@@ -194,6 +196,11 @@ class Recipe:
         "Steady convolutions, and those of their ReLU twin, learn by Muon. At the peak, a step moves their "
         "weights by this times the learning rate, as a share of their length. With 0 they learn by AdamW.",
         at_least(0),
+    )
+    certified_jitter: float = setting(
+        0.0,
+        "Train on the worst case of input spikes that move by up to this radius, so that it can be proved.",
+        Limit(lambda radius: 0 <= radius < math.inf, "finite, and at least 0"),
     )
 
     def __post_init__(self) -> None:

@@ -12,11 +12,6 @@ from firstspike.cli._output import AsJson, print_json, print_table
 from firstspike.cli._regions_options import NetworkFile
 
 _ROWS = 10
-_HEADERS = {
-    "jitter": "jitter",
-    "certified_accuracy": "certified accuracy",
-    "attacked_accuracy": "no counter-example",
-}
 
 
 @with_data_options
@@ -34,6 +29,17 @@ def certify(
     every_neuron: Annotated[
         bool, Option("--every-neuron", help="Jitter every neuron's spike, not only the input spikes.")
     ] = False,
+    mismatch: Annotated[
+        float, Option(help="Let each threshold be off by up to this share too, such as 0.02.")
+    ] = 0.0,
+    linear: Annotated[
+        bool | None,
+        Option(
+            help="Tighten the intervals with linear bounds, which take longer.  "
+            "[default: up to two million synapses]",
+            show_default=False,
+        ),
+    ] = None,
     jitter: Annotated[
         list[float] | None, Option(min=0, help="A jitter at which to print the accuracy. May be repeated.")
     ] = None,
@@ -44,7 +50,8 @@ def certify(
 ) -> None:
     """Prove how much timing jitter the decisions withstand, and search for jitter that changes them.
 
-    Negative weights, or two time constants, rule out a proof and leave the search.
+    For each jitter it prints the shares of the samples that are right without it, that are proved right
+    under it, and that are right with no counter-example found.
     """
     if not all(map(math.isfinite, jitter or ())):
         raise ValueError("--jitter must be finite")
@@ -62,20 +69,18 @@ def certify(
     inputs = table.test_samples(data, model)
     rows = drawn_rows(len(inputs), samples, seed)
     chosen = inputs.labelled().subset(rows)
+    options: dict[str, Any] = {"every_neuron": every_neuron, "mismatch": mismatch, "linear": linear}
     result = deploy.certify(
-        model, chosen.x, chosen.labels, decision, every_neuron=every_neuron, search=search, seed=seed
+        model, chosen.x, chosen.labels, decision, **options, jitter=jitter or (), search=search, seed=seed
     )
     where = "every spike" if every_neuron else "the input spikes"
+    where += f", thresholds off by up to {100 * mismatch:g}%" if mismatch else ""
     title = f"{len(rows):,} of {len(inputs):,} samples of {inputs.name}, jitter on {where}"
     if plot is not None:
         save_figure(robustness_figure(result, f"{network.name}: {title}"), plot)
 
     levels = sorted(jitter) if jitter else MaxNLocator(_ROWS).tick_values(0, result.jitter_range())
-    columns = {"jitter": np.array(levels)}
-    if result.certified is None:
-        typer.echo(f"There are only counter-examples and no certificates: {result.unprovable}", err=True)
-    else:
-        columns["certified_accuracy"] = result.certified_accuracy(levels)
+    columns = {"jitter": np.array(levels), "certified_accuracy": result.certified_accuracy(levels)}
     if search:
         columns["attacked_accuracy"] = result.attacked_accuracy(levels)
     certified, broken = result.median_radii()
@@ -85,6 +90,8 @@ def certify(
                 "data": inputs.name,
                 "decision": result.decision,
                 "every_neuron": every_neuron,
+                "mismatch": mismatch,
+                "accuracy": result.accuracy,
                 "plot": None if plot is None else str(plot),
                 **{name: values.tolist() for name, values in columns.items()},
                 "median_certified_radius": _finite(certified),
@@ -96,9 +103,9 @@ def certify(
         )
         return
     print_table(
-        [_HEADERS[name] for name in columns],
+        ["jitter", "right", "proved right", "right, no counter-example"][: len(columns) + 1],
         [
-            [f"{level:.4g}", *(f"{share:.1%}" for share in shares)]
+            [f"{level:.4g}", *(f"{share:.2%}" for share in (result.accuracy, *shares))]
             for level, *shares in zip(*columns.values(), strict=True)
         ],
         title,

@@ -85,6 +85,7 @@ class _TrainingJob:
         from firstspike._graph.files.network_file import check_destination
         from firstspike.lab._training.augmentation import with_image_shape
         from firstspike.lab._training.input_layers import usual_model
+        from firstspike.lab._training.loop import network_for
 
         data = lab.load_data(self.source, self.reading)
         found = "\n  ".join([f"Read {data}", *data.notes])
@@ -94,7 +95,7 @@ class _TrainingJob:
         recipe = self.recipe
         if self.fits_batch_to_data:
             recipe = replace(recipe, batch_size=data.batch_size(recipe.batch_size))
-        network = lab.new_network(data, self.architecture.suited_to(recipe), recipe.seed)
+        network = network_for(data, self.architecture, recipe)
         check_destination(self.out, network)
         if ranks.leads:
             typer.echo(found, err=True)

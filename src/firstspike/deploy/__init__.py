@@ -2,7 +2,7 @@
 
 from firstspike.deploy._activity import SpikeCount, count_spikes
 from firstspike.deploy._conversion.relu import Conversion, box_around, convert, from_relu
-from firstspike.deploy._jitter.certificates import jitter_radius
+from firstspike.deploy._jitter.certificates import jitter_radius, withstands
 from firstspike.deploy._jitter.counterexamples import Counterexamples, find_counterexamples
 from firstspike.deploy._jitter.robustness import Robustness, certify
 from firstspike.deploy._nir.export import NirExport, Population, Replay, Stimulus
@@ -35,4 +35,5 @@ __all__ = [
     "jitter_radius",
     "to_nir",
     "tolerance",
+    "withstands",
 ]

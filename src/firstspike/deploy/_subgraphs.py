@@ -1,7 +1,7 @@
 """Some stages of a graph as a network of their own, so that the others need not run again."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from firstspike._graph.description import Description
 from firstspike._graph.evaluation import evaluate, forward
 from firstspike._graph.ops import Affine
+from firstspike._graph.primitives import Repeated, Spiking
 from firstspike._graph.stages import Gather, Lowering, Stage
 from firstspike._support.arrays import Floats, Indices
 
@@ -33,6 +34,26 @@ def subgraph(whole: Description, stages: Iterable[Stage], given: Indices, wanted
             stage.primitive, node_of[stage.sources], stage.rows, stage.columns
         )
     return Subgraph(len(given), tuple(lowering.stages), lowering.gather(node_of[wanted]), node_of)
+
+
+def with_patches_joined(stages: Iterable[Stage]) -> list[Stage]:
+    """Join the stages in which a layer puts the same neurons on different inputs, for `subgraph`."""
+    groups: dict[object, list[Stage]] = {}
+    for stage in stages:
+        groups.setdefault(stage.primitive if isinstance(stage.primitive, Spiking) else stage, []).append(
+            stage
+        )
+
+    def joined(first: Stage, *others: Stage) -> Stage:
+        if not (others and isinstance(first.primitive, Spiking)):
+            return first
+        fields = {
+            name: np.concatenate([getattr(one, name) for one in (first, *others)])
+            for name in ("sources", "nodes", "rows", "columns")
+        }
+        return replace(first, primitive=Repeated(first.primitive, 1 + len(others)), **fields)
+
+    return [joined(*group) for group in groups.values()]
 
 
 @torch.inference_mode(False)

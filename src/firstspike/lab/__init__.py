@@ -9,6 +9,7 @@ from firstspike.lab._data.yin_yang import yin_yang
 from firstspike.lab._training.augmentation import Shift
 from firstspike.lab._training.checkpoint import Epoch
 from firstspike.lab._training.loop import DivergedError, Training, accuracy, new_network, train
+from firstspike.lab._training.losses import certified_loss
 from firstspike.lab._training.prediction import Predictions, predict
 from firstspike.lab._training.ranks import Ranks, joined_ranks, run_ranks
 from firstspike.lab._training.yin_yang import train_yin_yang
@@ -27,6 +28,7 @@ __all__ = [
     "Shift",
     "Training",
     "accuracy",
+    "certified_loss",
     "collate_events",
     "joined_ranks",
     "load_data",

@@ -2,7 +2,7 @@
 
 import math
 import operator as python_operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -35,6 +35,25 @@ def spike_convolution(
 
     The other arguments and the result's shape are those of torch's convolutions. Padding never spikes.
     """
+    layer = t, weight, threshold, delay, deadline, stride, padding, dilation
+    return on_patches(operator.times, *layer, tau_mem=tau_mem, tau_syn=tau_syn)
+
+
+def on_patches(
+    fire: Callable[..., Tensor],
+    t: Tensor,
+    weight: Tensor,
+    threshold: Tensor,
+    delay: Tensor | None = None,
+    deadline: float | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    *,
+    tau_mem: float = math.inf,
+    tau_syn: float = math.inf,
+) -> Tensor:
+    """Lay out a convolution for `fire`, which takes the arguments of `operator.times`."""
     dtype, t, weight, threshold, delay = in_one_dtype(t, weight, threshold, delay)
     axes = _checked_axes(t, weight, threshold, delay)
     images = t if t.ndim == weight.ndim else t[None]
@@ -46,7 +65,7 @@ def spike_convolution(
     windows = _windows(images, weight.shape[2:], *settings)
     layer = _by_tap(weight), threshold, None if delay is None else _by_tap(delay)
     pixels, response = images.movedim(1, -1).flatten(1, -2), response_of(tau_mem, tau_syn)
-    times = operator.times(pixels, *layer, end_of(deadline), response, windows.flatten(0, -2))
+    times = fire(pixels, *layer, end_of(deadline), response, windows.flatten(0, -2))
     times = times.unflatten(1, windows.shape[:-1]).movedim(-1, 1).to(dtype)
     times = times if _has_channels_last(images) or _has_channels_last(weight) else times.contiguous()
     return times if t.ndim == weight.ndim else times[0]

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -110,12 +111,40 @@ class Response(ABC):
 
     @property
     @abstractmethod
-    def decay(self) -> float:
-        """A rate for which `K(s) · exp(decay · s)` never falls.
+    def rise_time(self) -> float:
+        """The time until which `K` never falls, and after which it never rises.
 
-        At zero, a neuron without negative weights fires no later when an input comes earlier, and moves no
-        further than its inputs do. Certificates need that.
+        If it is infinite, a neuron without negative weights fires no later when an input comes earlier, and
+        moves no further than its inputs do.
         """
+
+    def extreme_leads(self, shortest: Tensor, longest: Tensor) -> tuple[Tensor, Tensor]:
+        """Where `K` is least and where it is largest, between these finite times from zero."""
+        if self.rise_time == math.inf:
+            return shortest, longest
+        least = shortest.where(self.kernel(shortest)[0] <= self.kernel(longest)[0], longest)
+        return least, shortest.clamp(min=self.rise_time).minimum(longest)
+
+    def extreme_crossings(
+        self, low: Tensor, high: Tensor, weight: Tensor, threshold: Tensor, ends: Tensor
+    ) -> Tensor:
+        """Bound spike times `[rows, neurons]` that come after some input has passed its `rise_time`.
+
+        The arrivals lie from `low` to `high`, `[rows, inputs]` in float64. The first half of the neurons gets
+        the earliest spike that they allow, and the second half the latest. One that is past its row's entry
+        in `ends` may be given as `inf`.
+        """
+        earliest = (low.amin(1, keepdim=True) + self.rise_time).expand(-1, len(weight) // 2)
+        return torch.cat([earliest, torch.full_like(earliest, math.inf)], 1)
+
+    def lines(self, shortest: Tensor, longest: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
+        """A slope and two offsets, with `below ≤ K(s) − slope · s ≤ above` between these times.
+
+        The times may be negative or `-inf`, where `K` is zero. The slope is zero where `shortest` is `-inf`.
+        None stands for a `below` of zero. By default the lines are flat, and tighten no interval.
+        """
+        leads = self.extreme_leads(shortest.clamp(min=0), longest.clamp(min=0))
+        return torch.zeros_like(shortest), self.kernel(leads[0])[0], self.kernel(leads[1])[0]
 
     @abstractmethod
     def roundings(self, inputs: int) -> int:

@@ -20,16 +20,14 @@ __all__ = ["robustness_figure", "tolerance_figure"]
 def robustness_figure(result: Robustness, title: str = "") -> Figure:
     """Certified accuracy, and above it the accuracy that the counter-examples leave."""
     jitter = np.linspace(0, result.jitter_range(), _POINTS)
-    certified = None if result.certified is None else result.certified_accuracy(jitter)
+    certified = result.certified_accuracy(jitter)
     figure = Figure(figsize=(7, 4.2), layout="constrained")
     axes = figure.subplots()
-    if certified is not None:
-        axes.plot(jitter, certified, color="C0", label="certified")
+    axes.plot(jitter, certified, color="C0", label="certified")
     if result.broken is not None:
         attacked = result.attacked_accuracy(jitter)
         axes.plot(jitter, attacked, color="C3", linestyle="--", label="no counter-example found")
-        least = 0 if certified is None else certified
-        axes.fill_between(jitter, least, attacked, color="0.9", label="the true worst case lies here")
+        axes.fill_between(jitter, certified, attacked, color="0.9", label="the true worst case lies here")
     axes.set(xlim=(0, jitter[-1]), ylim=(0, 1.02), ylabel="accuracy")
     axes.set_xlabel("largest shift of any spike, in the network's unit of time")
     axes.yaxis.set_major_formatter(PercentFormatter(1))

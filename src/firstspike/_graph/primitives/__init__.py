@@ -9,6 +9,7 @@ from firstspike._graph.primitives.hinge import Hinge
 from firstspike._graph.primitives.kink import Kink
 from firstspike._graph.primitives.linear import Linear
 from firstspike._graph.primitives.neurons import RampNeurons
+from firstspike._graph.primitives.repeated import Repeated
 from firstspike._graph.primitives.spiking import Causes, Spiking
 
 __all__ = [
@@ -23,5 +24,6 @@ __all__ = [
     "Linear",
     "Primitive",
     "RampNeurons",
+    "Repeated",
     "Spiking",
 ]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from firstspike._graph.intervals import Arithmetic, Interval
+from firstspike._graph.relaxations import Relaxation
 from firstspike._graph.ties import CLOSE
 from firstspike._support.arrays import Floats
 
@@ -66,6 +67,10 @@ class Primitive(ABC):
     @abstractmethod
     def bounds(self, x: Interval, arithmetic: Arithmetic) -> Interval:
         """Bound the values for all inputs `[rows, in]` within `x`, with or without a module's rounding."""
+
+    def relax(self, x: Interval, y: Interval, arithmetic: Arithmetic) -> Relaxation:
+        """Bound the values by lines in the inputs within `x`. Their `bounds` are `y`, and are known."""
+        return Relaxation.flat(y, x.low.shape[1])
 
     @abstractmethod
     def observe(self, x: Tensor) -> Observed: ...

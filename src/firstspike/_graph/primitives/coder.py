@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from firstspike._graph.intervals import EPS, Arithmetic, Interval
@@ -36,6 +37,7 @@ class Coder(Kink):
         return (self.lift * (1 - x)).where(x > 0, self.latest)
 
     def bounds(self, x: Interval, arithmetic: Arithmetic) -> Interval:
-        times = Interval(self.forward(x.high), self.forward(x.low))
-        times = times.widened((2 if self.lift == 1 else 4) * (arithmetic.unit + EPS) * times.magnitude())
-        return times.rounded(arithmetic).masked(x.unknown())
+        earliest = self.forward(x.high)
+        times = Interval(earliest, earliest if torch.equal(*x) else self.forward(x.low))
+        share = (2 if self.lift == 1 else 4) * (arithmetic.unit + EPS)
+        return times.rounded(arithmetic, share).masked(x.unknown())

@@ -1,6 +1,5 @@
 """Neurons with a curved response are not piecewise linear in time, so no engine takes them."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -8,14 +7,11 @@ import numpy as np
 import torch
 from torch.nn.functional import pad
 
-from firstspike._graph.intervals import Arithmetic, Interval
 from firstspike._graph.primitives.base import Measured
-from firstspike._graph.primitives.spiking import Spiking, touching
+from firstspike._graph.primitives.spiking import Spiking
 from firstspike._graph.ties import exceeds, typical
 from firstspike._support.arrays import Floats
 from firstspike.neuron._response import SortedArrivals
-
-_MOST_DOUBT = 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +48,3 @@ class CurvedNeurons(Spiking):
         rate = np.where(fires, slope, 1)
         own = np.where(fires, (threshold + magnitude).numpy() / rate + abs(time), end_size)
         return Measured(time, pull @ errors / rate[:, None] + drawn * own[:, None], causal)
-
-    def _strength_in_doubt(self, x: Interval, arithmetic: Arithmetic) -> float:
-        """`K(s) · exp(decay · s)` never falls, so a later arrival adds at most that factor more."""
-        doubt = arithmetic.of_sum(self.response.roundings(self.weight.shape[1])) + touching(arithmetic)
-        if (decay := self.response.decay) and x.low.numel():
-            doubt += decay * float((x.high - x.low).nan_to_num(nan=0.0).max())
-        return math.exp(doubt) if doubt < _MOST_DOUBT else math.inf

@@ -77,7 +77,7 @@ class ExponentialNeurons(RampNeurons):
             shares if self.factor is None else shares * self.factor, np.where(fired, 0.0, self.end)
         )
 
-    def bounds(self, x: Interval, arithmetic: Arithmetic) -> NoReturn:
+    def bounds(self, x: Interval, arithmetic: Arithmetic, **options: Any) -> NoReturn:
         raise ValueError("intervals of spike times are not taken in exponential coordinates")
 
 

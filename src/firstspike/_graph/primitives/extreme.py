@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from firstspike._graph.intervals import Arithmetic, Interval
 from firstspike._graph.primitives.base import Measured, Observed, Primitive, closeness
 from firstspike._graph.primitives.linear import Linear
+from firstspike._graph.relaxations import Relaxation, under_a_cap
 from firstspike._graph.ties import exceeds, typical
 from firstspike._support.arrays import Floats, Indices
 
@@ -35,6 +37,28 @@ class Extreme(Primitive):
 
     def bounds(self, x: Interval, arithmetic: Arithmetic) -> Interval:
         return Interval(*map(self.forward, x)).masked(x.unknown())
+
+    def relax(self, x: Interval, y: Interval, arithmetic: Arithmetic) -> Relaxation:
+        """The lines follow the input that is likeliest to win, and the others only cap it."""
+
+        def as_minimum(ends: Interval) -> Interval:
+            return ends if self.sign < 0 else Interval(-ends.high, -ends.low)
+
+        low, high = (end.unflatten(1, (self.count, self.window)) for end in as_minimum(x))
+        winners = (low + high).argmin(2, keepdim=True)
+        own, y = Interval(low.gather(2, winners)[..., 0], high.gather(2, winners)[..., 0]), as_minimum(y)
+        # The caller may have capped the values too.
+        slope, offset = under_a_cap(own, low.scatter(2, winners, torch.inf).amin(2).minimum(y.high))
+
+        def pull(factors: Tensor) -> Tensor:
+            return (factors[..., None] * torch.zeros_like(low).scatter(2, winners, 1)[:, None]).flatten(2)
+
+        # A maximum of values that may be silent has an infinite end on the other side.
+        is_finite, ones = (own.low + own.high).isfinite(), torch.ones_like(slope)
+        lines = Relaxation(pull, own.magnitude(), Interval(slope, ones), Interval(offset, 0 * ones))
+        lines = lines.or_flat(y, is_finite, is_finite & (own.low + own.high <= 2 * y.high))
+        slopes = lines.slopes if self.sign < 0 else Interval(*lines.slopes[::-1])
+        return lines._replace(slopes=slopes, offsets=as_minimum(lines.offsets))
 
     def observe(self, x: Tensor) -> Observed:
         scores = self.sign * x.numpy().reshape(len(x), self.count, self.window)

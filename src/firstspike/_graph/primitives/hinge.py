@@ -9,6 +9,7 @@ from torch import Tensor
 from firstspike._graph.intervals import Arithmetic, Interval
 from firstspike._graph.primitives.base import like
 from firstspike._graph.primitives.kink import Kink
+from firstspike._graph.relaxations import Relaxation
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +31,24 @@ class Hinge(Kink):
     def bounds(self, x: Interval, arithmetic: Arithmetic) -> Interval:
         unknown = x.unknown()
         x = x.masked(unknown, 0, 0)
+        if not self.is_leaky:
+            result = Interval(*map(self.forward, x))
+            is_stored = all(
+                torch.tensor(self.knot, dtype=one).item() == self.knot for one in arithmetic.dtypes
+            )
+            return (result if is_stored else result.rounded(arithmetic)).masked(unknown)
         values = self.forward(torch.stack([*x, x.low.clamp(min=self.knot).minimum(x.high)]))
-        result = Interval(values.amin(0), values.amax(0))
-        if self.is_leaky:
-            leaked = self.forward(x.low.clamp(max=0)).abs()
-            result = result.widened(4 * arithmetic.unit * leaked + arithmetic.accumulator.tiny)
-        return (result.rounded(arithmetic) if self.is_leaky or self.knot else result).masked(unknown)
+        error = 4 * arithmetic.unit * self.forward(x.low.clamp(max=0)).abs() + arithmetic.accumulator.tiny
+        return Interval(values.amin(0), values.amax(0)).widened(error).rounded(arithmetic).masked(unknown)
+
+    def relax(self, x: Interval, y: Interval, arithmetic: Arithmetic) -> Relaxation:
+        """Both lines have the slope of the chord. One goes through its ends, and one through the knot."""
+        points = torch.stack([*x, x.low.clamp(min=self.knot).minimum(x.high)])
+        values = self.forward(points)
+        slope = ((values[1] - values[0]) / (x.high - x.low)).nan_to_num(0)
+        left, is_finite = values - slope * points, x.high.isfinite()
+        offsets = Interval(left.amin(0), left.amax(0))
+        if self.is_leaky or self.knot:
+            offsets = offsets.widened(5 * arithmetic.of_storing(y.magnitude()))
+        lines = Relaxation(lambda factors: factors, x.magnitude(), Interval(slope, slope), offsets)
+        return lines.or_flat(y, is_finite, is_finite)

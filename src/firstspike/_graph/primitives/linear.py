@@ -12,6 +12,7 @@ from torch.nn import functional
 from firstspike._graph.intervals import Arithmetic, Interval
 from firstspike._graph.primitives.base import Measured, Observed, Primitive, like
 from firstspike._graph.primitives.fast_convolution import ConvolvedImages
+from firstspike._graph.relaxations import Relaxation
 from firstspike._support.arrays import Floats, Indices
 
 
@@ -131,6 +132,15 @@ class Linear(Primitive):
     def bounds(self, x: Interval, arithmetic: Arithmetic) -> Interval:
         return self.bounds_and_rounding(x, arithmetic)[0]
 
+    def relax(self, x: Interval, y: Interval, arithmetic: Arithmetic) -> Relaxation:
+        def pull(factors: Tensor) -> Tensor:
+            pulled = self.transposed(factors.flatten(0, 1).numpy(), x.low.shape[1])
+            return torch.from_numpy(pulled).unflatten(0, factors.shape[:2])
+
+        bias, ones = torch.from_numpy(self.bias), torch.ones_like(y.low)
+        offsets = Interval(bias, bias).widened(self.bounds_and_rounding(x, arithmetic)[1])
+        return Relaxation(pull, self.amplify(x.magnitude()), Interval(ones, ones), offsets)
+
     def bounds_and_rounding(self, x: Interval, arithmetic: Arithmetic) -> tuple[Interval, Tensor]:
         """Return the units' interval, and how much of its width on each side is this stage's own rounding."""
         unknown = (x.low.isinf() != x.high.isinf()).any(1, keepdim=True) | x.unknown()
@@ -157,7 +167,17 @@ class Linear(Primitive):
             share = self.roundings * floats.eps / 2 * (1 + 2 * floats.eps)
             error = error + share * (results + error + floats.tiny)
             overflow = overflow | (results + error > floats.max)
+        if self.is_unitwise and taps == 1:
+            error = error.masked_fill(self._gives_zero(x, middle), 0)
         return exact.widened(error).masked(unknown | overflow.any(1, keepdim=True)), error
+
+    def _gives_zero(self, x: Interval, values: Tensor) -> Tensor:
+        """Mark the units that scale a zero or take a value from itself, after which a code stays silent."""
+        low, high = (self._gathered(end)[..., 0] for end in x)
+        is_exact = (low == 0) | torch.from_numpy(self.kernels[:, 0, 0] == 1)
+        return (
+            (values == 0) & (low == high) & is_exact & torch.from_numpy(self.constant_sizes == abs(self.bias))
+        )
 
     @property
     def last_added(self) -> Floats:

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from firstspike._graph.intervals import Arithmetic, Interval
 from firstspike._graph.primitives.base import Measured
 from firstspike._graph.primitives.crossing import first_crossings
 from firstspike._graph.primitives.linear import Linear
-from firstspike._graph.primitives.spiking import Spiking, touching
+from firstspike._graph.primitives.spiking import Spiking
 from firstspike._support.arrays import Floats, Mask
 
 
@@ -37,7 +36,3 @@ class RampNeurons(Spiking):
         total = np.where(fired, weight.sum(1), 1)
         charge = self.threshold + (0 if self.delay is None else (weight * self.delay).sum(1))
         return Linear.dense(weight / total[:, None], np.where(fired, charge / total, self.end))
-
-    def _strength_in_doubt(self, x: Interval, arithmetic: Arithmetic) -> float:
-        error = arithmetic.of_sum(self.response.roundings(self.weight.shape[1])) + touching(arithmetic)
-        return 1 / (1 - error) if error < 1 else np.inf

@@ -1,7 +1,6 @@
 """Spiking neurons share this base, whatever their response."""
 
 import math
-from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,8 +10,11 @@ from torch import Tensor
 
 from firstspike._graph.intervals import EPS, Arithmetic, Interval
 from firstspike._graph.primitives.base import Observed, Primitive, closeness, like
+from firstspike._graph.primitives.potentials import excess_within
+from firstspike._graph.relaxations import Relaxation, under_a_cap
 from firstspike._graph.ties import CLOSE
 from firstspike._support.arrays import Floats, Indices, Mask
+from firstspike.neuron._bounds import spike_bounds
 from firstspike.neuron._function import crossings, spike_times
 from firstspike.neuron._response import Response
 from firstspike.neuron._responses import response_of
@@ -20,6 +22,7 @@ from firstspike.neuron._touching import touching_margin
 
 HAIR = 2.0**-30
 _ABOVE_USUAL = 256
+_MOST_DOUBT = 16.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,14 @@ class Spiking(Primitive):
     def is_signed(self) -> bool:
         return bool(self.weight.min() < 0)
 
+    @cached_property
+    def longest_delay(self) -> float:
+        return 0.0 if self.delay is None else float(self.delay.max())
+
+    @cached_property
+    def weight_by_input(self) -> Tensor:
+        return torch.from_numpy(self.weight.T.copy())
+
     @property
     def end(self) -> float:
         """The time of a neuron that does not fire by itself."""
@@ -63,6 +74,9 @@ class Spiking(Primitive):
             None if self.delay is None else like(x, self.delay),
         )
         return spike_times(x, *values, self.deadline, **self.response.constants)
+
+    def with_thresholds_times(self, factor: float) -> "Spiking":
+        return replace(self, threshold=self.threshold * factor)
 
     def observe(self, x: Tensor) -> Observed:
         values, last, slope = crossings(
@@ -89,62 +103,110 @@ class Spiking(Primitive):
         moved = offset and self.deadline is not None
         return replace(self, deadline=self.end - offset) if moved else self, offset
 
-    def bounds(self, x: Interval, arithmetic: Arithmetic) -> Interval:
-        unknown = x.unknown()
-        x = x.masked(unknown, 0, 0)
+    def bounds(
+        self, x: Interval, arithmetic: Arithmetic, *, mismatch: float = 0.0, quick: bool = False
+    ) -> Interval:
+        """Bound the spikes, with each threshold off by up to the share `mismatch`.
+
+        `quick` bounds are wider. They are computed in the module's precision, so that its rounding counts
+        twice, and they let a spike come at any time once an input's response has peaked.
+        """
+        earliest = x.low.amin(1, keepdim=True)
+        x, unknown = x.masked(earliest.isneginf(), 0, 0), earliest.isneginf()
+        is_single = quick and self.may_jump and arithmetic.accumulator.bits == 32
+        dtype, passes = (torch.float32, 2) if is_single else (torch.float64, 1)
+        if self.may_jump:
+            share = passes * _last_place(arithmetic)
+            x = x.rounded(Arithmetic(), share, x.low.new_full((len(x.low),), share * self.longest_delay))
+            earliest = x.low.amin(1, keepdim=True)
+        doubt = self.doubt(arithmetic) ** passes if self.may_jump else 1.0
+        if doubt > _MOST_DOUBT:
+            times = Interval(
+                earliest.expand(-1, self.units), x.low.new_full((len(x.low), self.units), math.inf)
+            )
+        else:
+            low, high = (end.to(dtype) for end in x)
+            delay = None if self.delay is None else like(low, self.delay)
+            layer = like(low, self.weight), like(low, self.threshold), delay, math.inf, self.response
+            found = spike_bounds(
+                low, high, *layer, mismatch=mismatch, doubt=doubt, until=-math.inf if quick else self.end
+            )
+            times = Interval(*(end.double() for end in found))
+        if self.response.rise_time < math.inf:
+            known = earliest + self.response.rise_time if quick else torch.full_like(earliest, self.end)
+            times = Interval(times.low.minimum(known), times.high.masked_fill(times.high > known, math.inf))
+        # A potential that only touches its threshold makes the spike earlier, and never later.
+        low = times.low.sub(self.blur_of_spikes(times.low, earliest, arithmetic, touches=True), alpha=passes)
+        high = times.high.add(self.blur_of_spikes(times.high, earliest, arithmetic, is_single), alpha=passes)
+        return (
+            Interval(low.clamp_(max=self.end), high.clamp_(max=self.end)).rounded(arithmetic).masked(unknown)
+        )
+
+    def relax(
+        self,
+        x: Interval,
+        y: Interval,
+        arithmetic: Arithmetic,
+        *,
+        mismatch: float = 0.0,
+        cap: Tensor | None = None,
+    ) -> Relaxation:
+        """Bound the spikes by lines, or with a `cap [rows, 1]`, the earlier of each spike and the cap.
+
+        A potential is at its threshold when the neuron fires, and not above it before. So each line around
+        the potential gives one for the time.
+        """
+        end = y.low.new_tensor(self.end) if cap is None else cap.clamp(max=self.end)
+        is_bounded = y.high.isfinite()
+        window = Interval(*(one.minimum(end).where(is_bounded, 0) for one in y))
+        excess = excess_within(self, x, window, arithmetic, mismatch)
+        rate = excess.rate.where(is_bounded & (excess.rate > 0), math.nan)
+        early, late = (
+            Interval(*((heard - offset) / rate for heard in excess.heard)) for offset in excess.offsets[::-1]
+        )
+        # The lower line need not hold for a spike that the cap has taken, so it must stay below the cap.
+        share = under_a_cap(Interval(window.low, early.high), end)[0].where(window.high >= end, 1)
+        slopes = Interval(share / rate, 1 / rate)
+        low = (1 - share) * window.low - slopes.low * excess.offsets.high
+        blur = self.blur_of_lines(window, x, arithmetic)
+        offsets = Interval(low, -slopes.high * excess.offsets.low).widened(blur)
+        is_early = (window.high >= end) | (early.low + early.high > 2 * window.low)
+        lines = Relaxation(excess.pull, excess.sizes, slopes, offsets)
+        return lines.or_flat(y, is_early & (window.low < end), late.low + late.high < 2 * window.high)
+
+    def doubt(self, arithmetic: Arithmetic) -> float:
+        """Bound the factor by which rounding, and the margin for a touch, change each term of a potential."""
+        error = arithmetic.of_sum(self.response.roundings(2 * self.weight.shape[1]))
+        error += touching_margin(arithmetic.accumulator.bits // 8) + touching_margin(8)
+        return 1 / (1 - error) if error < 1 else math.inf
+
+    def blur_of_arrivals(self, x: Interval, arithmetic: Arithmetic) -> Tensor:
+        """Bound how far rounding moves the arrivals of each input."""
+        return _last_place(arithmetic) * (x.magnitude() + self.longest_delay)
+
+    def blur_of_spikes(
+        self, times: Tensor, earliest: Tensor, arithmetic: Arithmetic, touches: bool
+    ) -> Tensor:
+        """Bound how far rounding moves a crossing.
+
+        A crossing is a weighted mean of its causal arrivals plus a lag, all counted from the earliest.
+        """
         floats, count = arithmetic.accumulator, self.weight.shape[1]
-        error, last_place = arithmetic.of_sum(2 * count), floats.eps + 3 * EPS
         # Products below the smallest normal float lose digits.
         underflow = count * floats.tiny * floats.eps / torch.from_numpy(self.threshold)
-        if self.may_jump:
-            longest = 0.0 if self.delay is None else self.delay.max()
-            times = self._extremes(x.widened(last_place * (x.magnitude() + longest)), arithmetic)
-        else:
-            # Such a neuron fires earliest when all its inputs do, and latest likewise.
-            times = Interval(*replace(self, deadline=None).forward(torch.stack(x)))
-        # A crossing is a weighted mean of its causal arrivals plus a lag, all counted from the earliest.
-        earliest = x.low.amin(1, keepdim=True)
-        # A potential that only touches its threshold makes the spike earlier, and never later.
-        shares = error + underflow + touching_margin(floats.bits // 8), error + underflow
-        low, high = (
-            (share * (end - earliest) + last_place * end.abs()).where(end < math.inf, 0)
-            for share, end in zip(shares, times, strict=True)
-        )
-        times = Interval((times.low - low).clamp(max=self.end), (times.high + high).clamp(max=self.end))
-        return times.rounded(arithmetic).masked(unknown)
+        share = arithmetic.of_sum(2 * count) + underflow + touches * touching_margin(floats.bits // 8)
+        blur = (times - earliest).abs_().mul_(share).add_(times.abs(), alpha=_last_place(arithmetic))
+        return blur.nan_to_num_(0, 0)
 
-    def _extremes(self, x: Interval, arithmetic: Arithmetic) -> Interval:
-        """Bound the spike times.
-
-        The earliest comes of early and strong excitation, with late and weak inhibition.
-        """
-        excitation, inhibition = self.weight.clip(min=0), self.weight.clip(max=0)
-
-        def spikes(exciting: Tensor, inhibiting: Tensor, favour: float) -> Tensor:
-            weight, delay, inputs = excitation * favour, self.delay, exciting
-            if self.is_signed:
-                weight, inputs = (
-                    np.hstack([weight, inhibition / favour]),
-                    torch.cat([exciting, inhibiting], 1),
-                )
-                delay = None if delay is None else np.tile(delay, 2)
-            return type(self)(weight, self.threshold / favour, delay, None, self.response).forward(inputs)
-
-        if (favour := self._strength_in_doubt(x, arithmetic)) == math.inf:
-            return Interval(x.low.amin(1, keepdim=True), torch.full((len(x.low), self.units), math.inf))
-        return Interval(spikes(x.low, x.high, favour), spikes(x.high, x.low, 1 / favour))
-
-    @abstractmethod
-    def _strength_in_doubt(self, x: Interval, arithmetic: Arithmetic) -> float:
-        """Bound how much more an input can add to the potential than it does at its interval's better end.
-
-        The bound is a factor.
-        """
+    def blur_of_lines(self, window: Interval, x: Interval, arithmetic: Arithmetic) -> Tensor:
+        """Bound how far a stored spike lies from its crossing, for any crossing within the window."""
+        earliest = x.low.amin(1, keepdim=True).minimum(window.low)
+        blurs = (self.blur_of_spikes(end, earliest, arithmetic, touches=True) for end in window)
+        return 2 * (torch.maximum(*blurs) + arithmetic.of_storing(window.magnitude()))
 
 
-def touching(arithmetic: Arithmetic) -> float:
-    """Give the share of its threshold by which a potential may fall short and still count as firing."""
-    return touching_margin(arithmetic.accumulator.bits // 8) + touching_margin(8)
+def _last_place(arithmetic: Arithmetic) -> float:
+    return arithmetic.accumulator.eps + 3 * EPS
 
 
 def _is_close_to_what_it_hears(inputs: Floats, times: Floats, last: Floats) -> Mask:

@@ -1,7 +1,7 @@
 """A search for the least jitter that really changes a decision."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -36,6 +36,8 @@ class Counterexamples:
     """What to add to the input spikes, `[..., spikes]`: the first spiking layer's, flat, then any others."""
     neuron_shifts: tuple[Tensor, ...]
     """What to add to the spikes of each spiking layer, `[..., neurons]`. Zero without `every_neuron`."""
+    threshold_factors: tuple[Tensor, ...]
+    """By what to multiply the threshold of each of those neurons. One without a `mismatch`."""
 
     def __repr__(self) -> str:
         found = self.radius[self.radius.isfinite()]
@@ -49,14 +51,15 @@ def find_counterexamples(
     decision: Decision | None = None,
     *,
     every_neuron: bool = False,
+    mismatch: float = 0.0,
     steps: int = STEPS,
     seed: int = 0,
 ) -> Counterexamples:
     """Search for the least jitter that changes each decision, to bracket the true radius from above.
 
-    The arguments are those of `jitter_radius`, but the network may be signed or leaky too. It takes `steps`
-    gradient steps against each of the three closest rivals. Every counter-example has been run through the
-    network in its own dtype, which holds the shifts exactly; of tied outputs, the lower index wins.
+    The arguments are those of `jitter_radius`. The search takes `steps` gradient steps against each of the
+    three closest rivals. Every counter-example has been run through the network in its own dtype, which holds
+    the shifts exactly; of tied outputs, the lower index wins.
 
     The first of two racing neurons loses its lead of 0.5 if each input moves by half of that:
 
@@ -68,27 +71,27 @@ def find_counterexamples(
     """
     if steps < 1:
         raise ValueError(f"steps must be at least 1, not {steps}")
-    question = ask(network, x, decision, every_neuron)
+    question = ask(network, x, decision, every_neuron, mismatch)
     rows, batch = as_rows(question.reading, x)
-    radius, shifts = least_shifts(question.about(x), rows, steps, seed)
-    shifts, spikes = shifts.reshape(*batch, shifts.shape[1]), question.spikes
-    by_layer = tuple(shifts[..., columns] for columns in spikes.neurons)
-    return Counterexamples(radius.reshape(batch), shifts[..., spikes.inputs], by_layer)
+    radius, shifts, raised = least_shifts(question.about(x), rows, steps, seed)
+    factors = (1 + question.mismatch * (2 * raised - 1)).where(radius.isfinite()[:, None], 1)
+    shifts, factors = (one.reshape(*batch, one.shape[1]) for one in (shifts, factors))
+    by_layer = (tuple(one[..., columns] for columns in question.spikes.neurons) for one in (shifts, factors))
+    return Counterexamples(radius.reshape(batch), shifts[..., question.spikes.inputs], *by_layer)
 
 
 @torch.inference_mode(False)
-def least_shifts(question: Question, rows: Tensor, steps: int, seed: int) -> tuple[Tensor, Tensor]:
-    """For each row, the radius of a counter-example and its shifts."""
+def least_shifts(question: Question, rows: Tensor, steps: int, seed: int) -> tuple[Tensor, ...]:
+    """For each row, the radius of a counter-example, its shifts, and which thresholds it raises."""
     spikes, generator = question.spikes, torch.Generator().manual_seed(seed)
     room, found = max(8, question.reading.description.outputs) * len(spikes.jittered), []
     with progress("searching", len(rows), "sample") as bar:
         for chunk in question.chunks(rows.clone(), room):
             search = _GradientSearch(question, evaluate(spikes.still, chunk), generator)
             search.run(steps)
-            found.append(_confirmed(question, chunk, search))
+            found.append((*_confirmed(question, chunk, search), search.raised))
             bar.update(len(chunk))
-    radius, shifts = (torch.cat(column) for column in zip(*found, strict=True))
-    return radius, shifts
+    return tuple(torch.cat(column) for column in zip(*found, strict=True))
 
 
 def _confirmed(question: Question, rows: Tensor, search: "_GradientSearch") -> tuple[Tensor, Tensor]:
@@ -96,12 +99,13 @@ def _confirmed(question: Question, rows: Tensor, search: "_GradientSearch") -> t
 
     A network rounds differently in another batch or on another processor. So the stretching goes on until
     no rounding could undo the change. Where that never comes, as in a tie, the first change counts.
+    So it does with a mismatch, since the intervals then hold all thresholds and not only those found.
     """
     radius, shifts = torch.full_like(search.radius, math.inf), torch.zeros_like(search.shifts)
     readout, times = Readout(question), entering(question, rows)
 
     def outputs_within(chosen: Tensor, moved: Tensor) -> Interval:
-        return enclose(question, Interval(times.low[chosen], times.high[chosen]), Interval(moved, moved))
+        return enclose(replace(question, mismatch=0.0), times.at(chosen), moved.abs().amax(1), moved)
 
     chosen = search.radius.isfinite().nonzero()[:, 0]
     chosen = chosen[readout.knows(outputs_within(chosen, shifts[chosen]))]
@@ -119,9 +123,12 @@ def _confirmed(question: Question, rows: Tensor, search: "_GradientSearch") -> t
         moved = moved.to(question.reading.dtype).double()
         ends = outputs_within(chosen, moved)
         known = readout.knows(ends)
-        certain = (readout.least_gaps(reversed_pairs[chosen], ends) > 0).any(1)[known]
+        certain = (readout.least_gaps(reversed_pairs[chosen], ends) > 0).any(1)[known] | bool(
+            question.mismatch
+        )
         chosen, moved = chosen[known], moved[known]
-        changed = (question.decide(question.run_as_module(rows[chosen], moved)) != decided[chosen]).any(1)
+        outputs = question.run_as_module(rows[chosen], moved, search.raised[chosen])
+        changed = (question.decide(outputs) != decided[chosen]).any(1)
         kept = changed & (certain | radius[chosen].isinf())
         radius[chosen[kept]], shifts[chosen[kept]] = moved[kept].abs().amax(1), moved[kept]
         chosen = chosen[~(changed & certain)]
@@ -137,6 +144,7 @@ class _GradientSearch:
         self.decided = question.decide(self.clean)
         self.radius = times.new_full((len(times),), math.inf)
         self.shifts = times.new_zeros(len(times), len(question.spikes.jittered))
+        self.raised = torch.zeros_like(self.shifts)
         sizes = question.spikes.values(times).abs().nan_to_num(posinf=0).amax(1)
         self.scale = sizes.where(sizes > 0, 1)
 
@@ -149,17 +157,21 @@ class _GradientSearch:
 
     def _descend(self, pair: Tensor, steps: int) -> None:
         direction, radius = torch.zeros_like(self.shifts), torch.zeros_like(self.radius)
-        succeeded = torch.zeros_like(radius, dtype=torch.bool)
+        succeeded, raised = torch.zeros_like(radius, dtype=torch.bool), torch.zeros_like(self.raised)
         for step in range(steps + 1):
             with torch.enable_grad():
                 shifts = (radius[:, None] * direction).requires_grad_()
-                outputs = self.question.spikes.outputs(self.times, shifts)
+                outputs = self.question.spikes.outputs(
+                    self.times, shifts, raised.requires_grad_(), self.question.mismatch
+                )
                 gap = gaps(outputs, outputs, pair)[:, 0]
                 # The gradient of a tie is wanted too, which `gaps` hides.
                 ends = outputs.gather(1, pair[:, 0]).nan_to_num(posinf=0)
-                (slope,) = torch.autograd.grad((ends[:, 1] - ends[:, 0]).sum(), shifts)
+                lead = (ends[:, 1] - ends[:, 0]).sum()
+                slope, by_spike = torch.autograd.grad(lead, (shifts, raised), materialize_grads=True)
             gap, slope = gap.detach(), slope * self.question.spikes.jittered
-            changed = self._keep(shifts.detach(), outputs.detach())
+            changed = self._keep(shifts.detach(), raised.detach(), outputs.detach())
+            raised = (by_spike < 0).to(raised.dtype).where(by_spike != 0, raised.detach())
             succeeded |= changed
             cooling = 1 - step / (steps + 1)
 
@@ -177,16 +189,19 @@ class _GradientSearch:
     def _shorten(self) -> None:
         """Bisect along each counter-example."""
         longest, low, high = self.shifts.clone(), torch.zeros_like(self.radius), torch.ones_like(self.radius)
-        for _ in range(_HALVINGS):
-            middle = (low + high) / 2
+        for halving in range(_HALVINGS + 1):
+            # A mismatch of thresholds may need no jitter at all.
+            middle = (low + high) / 2 if halving else low
             shifts = middle[:, None] * longest
-            changed = self._keep(shifts, self.question.spikes.outputs(self.times, shifts))
+            outputs = self.question.spikes.outputs(self.times, shifts, self.raised, self.question.mismatch)
+            changed = self._keep(shifts, self.raised, outputs)
             low, high = low.where(changed, middle), middle.where(changed, high)
 
-    def _keep(self, shifts: Tensor, outputs: Tensor) -> Tensor:
+    def _keep(self, shifts: Tensor, raised: Tensor, outputs: Tensor) -> Tensor:
         """Which rows changed their decision. Those that did so with the least jitter yet are recorded."""
         changed = (self.question.decide(outputs) != self.decided).any(1)
         radius = shifts.abs().amax(1)
         better = changed & (radius < self.radius)
         self.radius[better], self.shifts[better] = radius[better], shifts[better]
+        self.raised[better] = raised[better]
         return changed

@@ -1,6 +1,8 @@
 """What a network decides, as pairs of outputs of which one must stay below the other."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, get_args
 
 import torch
@@ -11,10 +13,11 @@ from firstspike._graph.description import Description
 from firstspike._graph.evaluation import evaluate
 from firstspike._graph.intervals import Arithmetic
 from firstspike._graph.ops.softmax import Softmax
+from firstspike._graph.primitives import Coder, Repeated, Spiking
 from firstspike._graph.reading import TracedNetwork, read_for
+from firstspike._graph.stages import Stage
 from firstspike._support.coercion import as_floats
 from firstspike.deploy._jitter.spikes import JitteredSpikes
-from firstspike.deploy._samples import spiking_stages
 from firstspike.neuron._precision import as_times
 
 Decision = Literal["largest", "smallest", "first", "order"]
@@ -30,6 +33,8 @@ class Question:
     spikes: JitteredSpikes
     decision: Decision
     arithmetic: Arithmetic
+    mismatch: float = 0.0
+    """The share by which each threshold may be off."""
     wide: bool = False
     """Whether the module computes in float64, as it does for times that its own dtype would merge."""
 
@@ -37,6 +42,27 @@ class Question:
         given = as_floats("x", x, None)
         wide = as_times("x", given, self.reading.dtype).dtype == torch.float64
         return replace(self, wide=wide and "float16" not in str(getattr(x, "dtype", "")))
+
+    @property
+    def is_monotone(self) -> bool:
+        """Whether no spike can jump, and none moves further than its inputs do."""
+        units = [stage.primitive for stage in self.reading.stages]
+        neurons = (one for one in units if isinstance(one, Spiking))
+        coders = (one.primitive for one in self.spikes.moving.stages if isinstance(one.primitive, Coder))
+        is_signed = any(one.is_signed for one in neurons)
+        return not (is_signed or self.has_peaks or any(one.may_jump for one in coders))
+
+    @cached_property
+    def has_peaks(self) -> bool:
+        """Whether some response falls again."""
+        units = (stage.primitive for stage in self.reading.stages)
+        return any(isinstance(one, Spiking) and one.response.rise_time < math.inf for one in units)
+
+    def options_for(self, stage: Stage, **options: Any) -> dict[str, Any]:
+        """The keywords for the bounds of a stage. Only neurons take any."""
+        return (
+            {"mismatch": self.mismatch, **options} if isinstance(stage.primitive, Spiking | Repeated) else {}
+        )
 
     @property
     def decider(self) -> Decider:
@@ -62,45 +88,48 @@ class Question:
         return pairs.flip(2) if self.decision == "largest" else pairs
 
     def chunks(self, rows: Tensor, values_per_row: int = 0) -> tuple[Tensor, ...]:
-        rooms = (stage.primitive.room for stage in self.reading.stages)
+        rooms = (stage.primitive.room for stage in (*self.reading.stages, *self.spikes.moving.stages))
         room = max(rows.shape[1], len(self.spikes.jittered), values_per_row, *rooms)
         return rows.split(max(1, _VALUES_AT_ONCE // room))
 
-    def run_as_module(self, rows: Tensor, shifts: Tensor | None = None) -> Tensor:
+    def run_as_module(
+        self, rows: Tensor, shifts: Tensor | None = None, raised: Tensor | None = None
+    ) -> Tensor:
         """The outputs for the network's inputs, computed in its own dtype and on its own device."""
 
         def own(values: Tensor) -> Tensor:
             return values if self.wide else values.to(self.reading.dtype).to(self.reading.device)
 
         given = evaluate(self.spikes.still, own(rows))
-        return self.spikes.outputs(given, None if shifts is None else own(shifts)).cpu().double()
+        shifts, raised = (None if one is None else own(one) for one in (shifts, raised))
+        return self.spikes.outputs(given, shifts, raised, self.mismatch).cpu().double()
 
 
-def ask(network: nn.Module | Description, x: Any, decision: Decision | None, every_neuron: bool) -> Question:
+def ask(
+    network: nn.Module | Description,
+    x: Any,
+    decision: Decision | None,
+    every_neuron: bool,
+    mismatch: float = 0.0,
+) -> Question:
+    check_mismatch(mismatch)
     reading = read_for(network, x)
     _check_softmax(reading)
     decision = _usual_decision(reading.description) if decision is None else decision
     if decision not in get_args(Decision):
         raise ValueError(f"decision must be one of {', '.join(get_args(Decision))}, not {decision!r}")
-    return Question(reading, JitteredSpikes.of(reading, every_neuron), decision, reading.arithmetic())
+    spikes = JitteredSpikes.of(reading, every_neuron)
+    return Question(reading, spikes, decision, reading.arithmetic(), float(mismatch))
 
 
-def obstacle_to_proof(reading: TracedNetwork) -> ValueError | None:
-    """Why no radius can be certified. The search needs no proof."""
-    for stage, neurons in spiking_stages(reading.stages):
-        if neurons.is_signed:
-            return reading.refusal(
-                stage.layer,
-                f"layer {stage.layer} has negative weights, so the least jitter can move one of its spikes "
-                "by any amount; only spiking layers without negative weights can be certified",
-            )
-        if neurons.response.decay:
-            return reading.refusal(
-                stage.layer,
-                f"layer {stage.layer} has {neurons.response.title}, so its potential falls again and the "
-                "least jitter can remove a spike; a certificate needs tau_mem or tau_syn to be infinite",
-            )
-    return None
+def check_radius(radius: float) -> None:
+    if not 0 <= radius < math.inf:
+        raise ValueError(f"the radius of jitter must be finite and at least 0, not {radius}")
+
+
+def check_mismatch(mismatch: float) -> None:
+    if not 0 <= mismatch < 1:
+        raise ValueError(f"mismatch must be a share of each threshold, from 0 to below 1, not {mismatch}")
 
 
 def _check_softmax(reading: TracedNetwork) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from firstspike._graph.evaluation import bounds, evaluate
 from firstspike._graph.intervals import EPS, Arithmetic, Interval
-from firstspike._graph.primitives import Coder, Extreme, Hinge, Linear, Spiking
+from firstspike._graph.primitives import Coder, Extreme, Hinge, Linear, Repeated, Spiking
 from firstspike._graph.stages import Stage
 from firstspike.deploy._jitter.decisions import Question, gaps
 from firstspike.deploy._subgraphs import composed
@@ -24,24 +24,34 @@ def entering(question: Question, rows: Tensor) -> Interval:
     return Interval(*evaluate(question.spikes.still, inputs, partial(bounds, arithmetic=arithmetic)))
 
 
-def enclose(question: Question, times: Interval, shifts: Interval) -> Interval:
-    """What the readout takes, with each spike moved by an amount within `shifts [rows, columns]`."""
-    arithmetic = question.arithmetic
+def enclose(
+    question: Question,
+    times: Interval,
+    radius: Tensor,
+    shifts: Tensor | None = None,
+    *,
+    quick: bool = False,
+    seen: list[tuple[Tensor, Tensor]] | None = None,
+) -> Interval:
+    """What the readout takes, with each spike moved by up to `radius [rows]`.
+
+    With `shifts [rows, columns]`, which are no larger, each moves by just that much.
+    """
+    arithmetic, spikes = question.arithmetic, question.spikes
+    share = arithmetic.accumulator.eps / 2 + 4 * EPS
+    reach = Interval(-radius[:, None], radius[:, None]).rounded(arithmetic)
+    by_row = reach.masked(reach.unknown(), 0, 0).high[:, 0] * (share + (shifts is None))
+
+    def step(stage: Stage, ends: Tensor) -> Tensor:
+        return bounds(stage, ends, arithmetic, **question.options_for(stage, quick=quick))
 
     def shift(ends: Tensor, columns: slice) -> Tensor:
-        values = Interval(*ends)
-        own = Interval(shifts.low[:, columns], shifts.high[:, columns]).rounded(arithmetic)
-        error = (arithmetic.accumulator.eps / 2 + 4 * EPS) * (values.magnitude() + own.magnitude())
-        moved = Interval(values.low + own.low, values.high + own.high).masked(own.unknown())
-        return torch.stack(moved.widened(error).rounded(arithmetic))
+        values = Interval(*(ends if shifts is None else ends + shifts[:, columns]))
+        return torch.stack(
+            values.rounded(arithmetic, share, by_row, spikes.jittered[columns]).masked(reach.unknown())
+        )
 
-    return Interval(*question.spikes.carry(torch.stack(times), partial(bounds, arithmetic=arithmetic), shift))
-
-
-def up_to(question: Question, radius: Tensor) -> Interval:
-    """All jitter within `radius [rows]`."""
-    reach = radius[:, None] * question.spikes.jittered
-    return Interval(-reach, reach)
+    return Interval(*spikes.carry(torch.stack(times), step, shift, seen))
 
 
 class Readout:
@@ -65,11 +75,20 @@ class Readout:
         if self._weight is None:
             low, high = map(self._per_class, ends)
             return gaps(high, low, pairs).masked_fill(ends.unknown(), math.nan)
+        weight, constant = self.factors(pairs, ends)
+        return (weight * torch.where(weight > 0, ends.low[:, None], ends.high[:, None])).sum(2) + constant
+
+    def factors(self, pairs: Tensor, ends: Interval) -> tuple[Tensor, Tensor]:
+        """Each gap is at least a sum of what the readout takes, with these factors, plus a constant."""
         first, second = pairs.unbind(2)
-        weight = self._weight[second] - self._weight[first]
-        least = (weight * torch.where(weight > 0, ends.low[:, None], ends.high[:, None])).sum(2)
+        if self._weight is None:
+            outputs = self._per_class(torch.arange(1, ends.low.shape[1] + 1)) - 1
+            is_second, is_first = (
+                outputs[one, None] == torch.arange(ends.low.shape[1]) for one in (second, first)
+            )
+            return is_second.double() - is_first.double(), ends.low.new_zeros(first.shape)
         error = self._error(ends) + self._rounding * self._terms.forward(ends.magnitude())
-        return least + gaps(self._bias + error, self._bias - error, pairs)
+        return self._weight[second] - self._weight[first], gaps(self._bias + error, self._bias - error, pairs)
 
     def knows(self, ends: Interval) -> Tensor:
         """The rows in which nothing can overflow."""
@@ -93,18 +112,24 @@ class Readout:
 
 
 def lipschitz_slopes(question: Question) -> Tensor:
-    """For each value that the readout takes, the most that it moves per unit of jitter."""
+    """For each value that the readout takes, the most that it moves per unit of jitter.
+
+    Unless the question `is_monotone`, that is only a guess, but a slope of zero still holds.
+    """
     spikes = question.spikes
 
     def step(stage: Stage, moved: Tensor) -> Tensor:
         match unit := stage.primitive:
             case Spiking():
-                return (torch.from_numpy(unit.weight > 0) * moved).amax(1)
+                return (torch.from_numpy(unit.weight != 0) * moved).amax(1)
+            case Repeated():
+                heard = torch.from_numpy(unit.neurons.weight != 0)
+                return (heard * moved.view(unit.count, 1, -1)).amax(2).flatten()
             case Linear():
                 return unit.amplify(moved) * (1 + float64_rounding(unit.kernels.shape[2]))
             case Hinge():
                 return moved * torch.from_numpy(abs(unit.off_slopes).clip(min=unit.on_slope))
-            case Coder() if not unit.may_jump:
+            case Coder():
                 return moved * unit.lift
             case Extreme():
                 return moved.reshape(unit.count, unit.window).amax(1)

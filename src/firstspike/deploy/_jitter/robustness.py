@@ -1,5 +1,6 @@
 """Accuracy against timing jitter, bracketed by certificates and counter-examples."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,12 @@ from torch import nn
 
 from firstspike._graph.description import Description
 from firstspike._support.arrays import Floats
-from firstspike.deploy._jitter.certificates import certified_radii
+from firstspike.deploy._jitter.certificates import certified_radii, proved_at
 from firstspike.deploy._jitter.counterexamples import STEPS, least_shifts
-from firstspike.deploy._jitter.decisions import Decision, ask, obstacle_to_proof
+from firstspike.deploy._jitter.decisions import Decision, ask, check_radius
 from firstspike.deploy._samples import as_rows, checked_labels
+
+_NEAR = 1.25
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,17 +23,14 @@ class Robustness:
     """Each sample's true radius lies from `certified` to `broken`. Both are zero for a wrong answer."""
 
     decision: Decision
-    certified: Floats | None
-    """`None` if the network is `unprovable`."""
+    certified: Floats
     broken: Floats | None
     """`None` without a search, and `inf` for a sample on which it found nothing."""
-    unprovable: str | None = None
-    """Why the network has no certificates."""
+    accuracy: float
+    """The share of samples that are right without jitter."""
 
     def certified_accuracy(self, jitter: Any) -> Floats:
         """The share of samples that are proved right under any jitter up to this size."""
-        if self.certified is None:
-            raise ValueError(self.unprovable)
         radii = np.sort(self.certified[self.certified > 0])
         return (len(radii) - np.searchsorted(radii, jitter)) / len(self.certified)
 
@@ -41,8 +41,8 @@ class Robustness:
         return (len(self.broken) - np.searchsorted(np.sort(self.broken), jitter, "right")) / len(self.broken)
 
     def median_radii(self) -> tuple[float | None, float | None]:
-        """The medians of `certified` and `broken` over the samples that have a certificate, or are right."""
-        held = self._tightest() > 0
+        """The medians of `certified` and `broken` over the samples that have a certificate."""
+        held = self.certified > 0
         certified, broken = (
             float(np.median(radii[held])) if radii is not None and held.any() else None
             for radii in (self.certified, self.broken)
@@ -57,16 +57,12 @@ class Robustness:
             if radii is not None
         )
         # Where spikes jump, the search leaves a long tail.
-        share = 0.9 if self.certified is None else 0.99
-        return 1.1 * max((float(np.quantile(radii, share)) for radii in known if len(radii)), default=1.0)
-
-    def _tightest(self) -> Floats:
-        return next(radii for radii in (self.certified, self.broken) if radii is not None)
+        return 1.1 * max((float(np.quantile(radii, 0.95)) for radii in known if len(radii)), default=1.0)
 
     def __repr__(self) -> str:
-        median, radii = self.median_radii()[0], self._tightest()
+        median = self.median_radii()[0]
         radius = "" if median is None else f", median certified radius {median:.3g}"
-        return f"Robustness({len(radii):,} samples, {(radii > 0).mean():.2%} right{radius})"
+        return f"Robustness({len(self.certified):,} samples, {self.accuracy:.2%} right{radius})"
 
 
 def certify(
@@ -76,14 +72,17 @@ def certify(
     decision: Decision | None = None,
     *,
     every_neuron: bool = False,
+    mismatch: float = 0.0,
+    linear: bool | None = None,
+    jitter: Sequence[float] = (),
     search: bool = True,
     seed: int = 0,
 ) -> Robustness:
     """Accuracy under jitter on the samples `x [..., inputs]`, with `labels [...]` counted from 0.
 
-    `decision` and `every_neuron` are as in `jitter_radius`. Under `"order"` a sample counts while its whole
-    order stays and its label wins by the network's default decision. A network that `jitter_radius` refuses
-    for its signs or its leak gets only the search.
+    `decision`, `every_neuron`, `mismatch` and `linear` are as in `jitter_radius`. Under `"order"` a sample
+    counts while its whole order stays and its label wins by the network's default decision. Radii are found
+    to within 3%, so name in `jitter` those at which the accuracy is wanted, and they are tried as well.
 
     These two samples are right, with leads of 0.5 and 0.1, so they withstand jitter of 0.25 and 0.05:
 
@@ -93,10 +92,9 @@ def certify(
     >>> robustness.certified_accuracy([0.01, 0.1, 0.3]).tolist()
     [1.0, 0.5, 0.0]
     """
-    question = ask(network, x, decision, every_neuron)
-    obstacle = obstacle_to_proof(question.reading)
-    if obstacle and not search:
-        raise obstacle
+    for level in jitter:
+        check_radius(level)
+    question = ask(network, x, decision, every_neuron, mismatch)
     rows, batch = as_rows(question.reading, x)
     question = question.about(x)
     labels = checked_labels(labels, batch, question.decider.class_count)
@@ -104,10 +102,10 @@ def certify(
     right = (question.decider.scores(outputs).argmax(1) == labels).numpy()
 
     certified, broken = np.zeros(len(rows)), np.zeros(len(rows))
-    if not obstacle:
-        certified[right] = certified_radii(question, rows[right]).numpy()
+    certified[right] = certified_radii(question, rows[right], linear).numpy()
+    for level in jitter:
+        near = np.flatnonzero((certified < level) & (level < _NEAR * certified))
+        certified[near[proved_at(question, rows[near], level, linear).numpy()]] = level
     if search:
         broken[right] = least_shifts(question, rows[right], STEPS, seed)[0].numpy()
-    if obstacle:
-        return Robustness(question.decision, None, broken, str(obstacle))
-    return Robustness(question.decision, certified, broken if search else None)
+    return Robustness(question.decision, certified, broken if search else None, float(right.mean()))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ from torch import Tensor
 from firstspike._graph.decider import Decider
 from firstspike._graph.evaluation import evaluate, forward
 from firstspike._graph.ops import SpikeConvolution
+from firstspike._graph.primitives import Repeated, Spiking
 from firstspike._graph.reading import TracedNetwork
 from firstspike._graph.stages import Gather, Stage
 from firstspike._support.arrays import Indices, Mask
 from firstspike.deploy._samples import spiking_stages
-from firstspike.deploy._subgraphs import Subgraph, subgraph
+from firstspike.deploy._subgraphs import Subgraph, subgraph, with_patches_joined
 
 _LARGEST_READOUT = 1 << 24
 
@@ -50,7 +52,7 @@ class JitteredSpikes:
         middle = [stage for stage in stages if stage in moves and stage not in last]
         ends = _taken(last, outputs) if last else outputs
         given = _taken(middle, np.concatenate([inputs, ends]))
-        moving = subgraph(steps, middle, given, ends)
+        moving = subgraph(steps, with_patches_joined(middle), given, ends)
 
         final = {stage.layer: stage for stage in moving.stages}
         shown = [one for one in moving.stages if not one.primitive.is_affine or final[one.layer] is one]
@@ -75,18 +77,60 @@ class JitteredSpikes:
             reading.description.decider,
         )
 
-    def carry(self, given: Any, step: Callable[[Stage, Any], Any], shift: Callable[[Any, slice], Any]) -> Any:
-        """Evaluate `moving`, where `shift` moves the values of some columns."""
+    @cached_property
+    def jittered_nodes(self) -> Tensor:
+        """The same as `jittered`, for each node of `moving`."""
+        sizes = self.moving.inputs, *(len(stage.nodes) for stage in self.moving.stages)
+        blocks = (
+            self.jittered[self.columns[block]] if block in self.columns else self.jittered.new_zeros(size)
+            for block, size in enumerate(sizes)
+        )
+        return torch.cat(list(blocks))
+
+    @cached_property
+    def end_nodes(self) -> Indices:
+        """The nodes of `moving` that it returns."""
+        blocks = enumerate([np.arange(self.moving.inputs), *(stage.nodes for stage in self.moving.stages)])
+        return self.moving.result.of(dict(blocks))
+
+    def carry(
+        self,
+        given: Any,
+        step: Callable[[Stage, Any], Any],
+        shift: Callable[[Any, slice], Any],
+        seen: list[tuple[Any, Any]] | None = None,
+    ) -> Any:
+        """Evaluate `moving`, where `shift` moves the values of some columns.
+
+        `seen` collects the values of each block, before and after their shift.
+        """
 
         def shifted(values: Any, block: int) -> Any:
             columns = self.columns.get(block)
-            return values if columns is None or not self.jittered[columns].any() else shift(values, columns)
+            moved = values if columns is None or not self.jittered[columns].any() else shift(values, columns)
+            if seen is not None:
+                seen.append((values, moved))
+            return moved
 
         return evaluate(self.moving, shifted(given, 0), lambda one, x: shifted(step(one, x), one.index + 1))
 
-    def outputs(self, given: Tensor, shifts: Tensor | None = None) -> Tensor:
-        """The network's output for each class, from the values of `still` and in their dtype."""
-        ends = self.carry(given, forward, lambda x, columns: x if shifts is None else x + shifts[:, columns])
+    def outputs(
+        self, given: Tensor, shifts: Tensor | None = None, raised: Tensor | None = None, mismatch: float = 0.0
+    ) -> Tensor:
+        """The network's output for each class, from the values of `still` and in their dtype.
+
+        Each threshold is higher by the share `mismatch` where `raised [rows, columns]` is one, and otherwise
+        lower. The gradient of `raised` is that of the neuron's spike.
+        """
+
+        def step(stage: Stage, x: Tensor) -> Tensor:
+            if raised is None or not mismatch or not isinstance(unit := stage.primitive, Spiking | Repeated):
+                return forward(stage, x)
+            own = raised[:, self.columns[stage.index + 1]]
+            high, low = (unit.with_thresholds_times(1 + side * mismatch).forward(x) for side in (1, -1))
+            return high.where(own > 0, low) + (own - own.detach())
+
+        ends = self.carry(given, step, lambda x, columns: x if shifts is None else x + shifts[:, columns])
         return self.decider.per_class(evaluate(self.readout, ends).as_subclass(Tensor))
 
     def values(self, given: Tensor) -> Tensor:

@@ -34,6 +34,7 @@ from firstspike.lab._training.devices import (
     on_device,
 )
 from firstspike.lab._training.input_layers import classifier_for, data_for_training, usual_model
+from firstspike.lab._training.losses import slow_down_for
 from firstspike.lab._training.optimization import Stepper
 from firstspike.lab._training.randomness import draws_in_backward, may_draw
 from firstspike.lab._training.ranks import Ranks
@@ -74,6 +75,14 @@ def new_network(data: Dataset, architecture: Architecture, seed: int = 0) -> Net
         raise ValueError("training needs at least two samples")
     with Stream.of(seed).drawing():
         return classifier_for(data, architecture, _calibration_batch(data.train))
+
+
+def network_for(data: Dataset, architecture: Architecture, recipe: Recipe) -> Network:
+    """The new network with which a recipe starts."""
+    network = new_network(data, architecture.suited_to(recipe), recipe.seed)
+    if recipe.certified_jitter and architecture.model == "all-spiking":
+        slow_down_for(network, recipe.certified_jitter, _unit_of_time(data))
+    return network
 
 
 def train(
@@ -123,9 +132,7 @@ def train(
     if isinstance(model, nn.Module):
         network = model
     else:
-        network = new_network(
-            data, (model or Architecture(model=usual_model(data))).suited_to(recipe), recipe.seed
-        )
+        network = network_for(data, model or Architecture(model=usual_model(data)), recipe)
     data = data_for_training(network, data)
     augmentation = Augmentation.of(data, recipe, augment)
     # A function that does not suit the data fails here, and is not taken for a diverged run.
@@ -184,9 +191,7 @@ class _TrainingRun:
             )
         # The samples that fill no batch differ from epoch to epoch, and are left out.
         self.steps = len(data.train) // self.batch_size
-        are_times = data.legend.input_kind in ("times", "events")
-        unit = time_unit(_calibration_batch(data.train)) if are_times else 1.0
-        self.stepper = Stepper(network, recipe, self.steps * recipe.epochs, ranks, unit)
+        self.stepper = Stepper(network, recipe, self.steps * recipe.epochs, ranks, _unit_of_time(data))
         self.draws, self.must_borrow = may_draw(network) or Hardware.of(recipe).is_random, False
 
         # A network that does not suit the data fails here, and is not taken for a diverged one.
@@ -273,6 +278,11 @@ def accuracy(network: nn.Module, samples: Samples) -> float:
             f"the data has label {samples.labels.max()}, but the network {outputs.shape[-1]} outputs"
         )
     return int((decider.classes(outputs) == samples.labels).sum()) / len(samples)
+
+
+def _unit_of_time(data: Dataset) -> float:
+    are_times = data.legend.input_kind in ("times", "events")
+    return time_unit(_calibration_batch(data.train)) if are_times else 1.0
 
 
 def _input_dropout(network: nn.Module, data: Dataset, recipe: Recipe) -> float:

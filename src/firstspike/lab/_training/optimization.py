@@ -2,13 +2,11 @@
 
 import math
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from functools import cache
 
 import torch
 from torch import Tensor, nn
 
-from firstspike._graph.decider import Decider
 from firstspike._modules.hardware import Hardware, spiking_layers
 from firstspike._modules.parameters import GAINS, SpikeParameters
 from firstspike._modules.steady import normalizes_times
@@ -16,18 +14,20 @@ from firstspike._runtime.module_tables import left_as_it_was
 from firstspike._runtime.random_stream import Stream
 from firstspike._runtime.thread_mode import uncompiled
 from firstspike._settings.training import Recipe
+from firstspike.deploy._jitter.worst_case import Disturbance
 from firstspike.lab._training.devices import CPU
+from firstspike.lab._training.losses import USUAL_TEMPERATURE, ClassLoss, temperature_for
 from firstspike.lab._training.muon import AdamWithMuon, is_normalized_convolution
 from firstspike.lab._training.ranks import Ranks
 from firstspike.lab._training.time_flow import decider_of
 from firstspike.network._decision_cost import early_spike_loss, with_hidden_spikes
-from firstspike.network._readout import first_spike_loss, relative_unit
+from firstspike.network._readout import relative_unit
 
 _WARM_UP = 0.05
 # A spike that barely reaches its threshold has a huge gradient, after which Adam would hardly move again.
 _CLIP_NORM = 1.0
-_TEMPERATURE = 0.05
-_LEAST_PROBABILITY = 1e-7
+_JITTER_RAMP, _JITTER_RESERVE = 0.45, 1.1
+"""Over this share of the steps, the certified jitter rises from zero to this multiple of the recipe's."""
 
 
 class Stepper:
@@ -49,11 +49,12 @@ class Stepper:
         self.optimizer = AdamWithMuon(_parameter_groups(network, recipe), fused=fused or None)
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         self._is_relative = normalizes_times(network)
-        self._temperature = recipe.temperature or _TEMPERATURE * (1 if self._is_relative else time_unit)
+        usual = USUAL_TEMPERATURE * (1 if self._is_relative else time_unit)
+        self._temperature = recipe.temperature or temperature_for(network, recipe.certified_jitter, usual)
         self._clip_norm, self._hardware = math.inf, Hardware.of(recipe)
         self.stream: Stream | None = None
         """The random numbers of each forward and backward pass, if the network may draw any."""
-        self._decider: Decider | None = None
+        self._class_loss: ClassLoss | None = None
 
     def drawing(self) -> AbstractContextManager[None]:
         return nullcontext() if self.stream is None else self.stream.drawing()
@@ -61,9 +62,14 @@ class Stepper:
     def choose_loss(self, x: Tensor) -> None:
         """Choose the loss by what the network returns in its present mode. Otherwise the first step does."""
         with left_as_it_was(self.network):
-            self._decider = decider_of(self.network, x)
+            decider = decider_of(self.network, x)
+        self._class_loss = ClassLoss(self.network, decider, self._temperature, self.recipe.label_smoothing)
         spiking = spiking_layers(self.network)
-        gives_spikes = bool(spiking) and self._decider.smallest_wins
+        gives_spikes = bool(spiking) and decider.smallest_wins
+        if self.recipe.certified_jitter:
+            # A network that has no bounds fails here, and is not taken for a diverged one.
+            with left_as_it_was(self.network), torch.no_grad(), self._hardware.running(self.network):
+                self._class_loss.at_worst(x, x.new_zeros(len(x), dtype=torch.long), Disturbance(0.0))
         if self.recipe.spike_cost and not gives_spikes:
             raise ValueError(
                 "spike_cost needs a network whose outputs are spikes, such as an all-spiking one"
@@ -73,14 +79,15 @@ class Stepper:
 
     def step(self, number: int, x: Tensor, labels: Tensor) -> float:
         """Learn from one batch and return its loss."""
-        if self._decider is None:
+        if self._class_loss is None:
             self.choose_loss(x)
-        factor = self._rate_factor((number + 0.5) / self.total_steps)
+        done = (number + 0.5) / self.total_steps
+        factor = self._rate_factor(done)
         for group, peak in zip(self.optimizer.param_groups, self._peak_rates, strict=True):
             group["lr"] = peak * factor
         self.optimizer.zero_grad()
         with self.drawing(), self._hardware.running(self.network):
-            loss = self._loss(x, labels)
+            loss = self._loss(x, labels, done)
             if self.stream is None:
                 loss.backward()
             else:
@@ -107,21 +114,18 @@ class Stepper:
         training = torch.tensor([one.item() for one in (loss, *norms)], dtype=torch.float64)
         return {"outputs": outputs, f"loss and gradients on {x.device.type}": training}
 
-    def _loss(self, x: Tensor, labels: Tensor) -> Tensor:
-        network, smoothing, cost = self.network, self.recipe.label_smoothing, self.recipe.spike_cost
-        decider = self._decider
-        assert decider is not None
-        if decider.has_boundary:
-            # A final sigmoid is undone, so that the loss is the binary cross-entropy either way.
-            logit = network(x).logit(_LEAST_PROBABILITY) if decider.after_sigmoid else network(x)
-            scores = replace(decider, after_sigmoid=False).scores(logit)
-            return nn.functional.cross_entropy(scores, labels, label_smoothing=smoothing)
-        if not decider.smallest_wins:
-            return nn.functional.cross_entropy(network(x), labels, label_smoothing=smoothing)
-        times, hidden = with_hidden_spikes(network, x) if cost else (network(x), None)
-        loss = first_spike_loss(times, labels, self._temperature, network=network, label_smoothing=smoothing)
-        if hidden is None:
-            return loss
+    def _loss(self, x: Tensor, labels: Tensor, done: float = 1.0) -> Tensor:
+        class_loss, cost = self._class_loss, self.recipe.spike_cost
+        assert class_loss is not None
+        radius = self.recipe.certified_jitter * _JITTER_RESERVE * min(done / _JITTER_RAMP, 1)
+        if not cost:
+            return (
+                class_loss.at_worst(x, labels, Disturbance(radius))
+                if radius
+                else class_loss(self.network(x), labels)
+            )
+        times, hidden = with_hidden_spikes(self.network, x)
+        loss = class_loss.at_worst(x, labels, Disturbance(radius)) if radius else class_loss(times, labels)
         unit = float(relative_unit(times.detach())) if self._is_relative else 1.0
         return loss + cost * early_spike_loss(times, hidden, self._temperature * unit)
 

@@ -16,7 +16,7 @@ from firstspike.lab._data.sources import load_data
 from firstspike.lab._training.augmentation import with_image_shape
 from firstspike.lab._training.checkpoint import Epoch
 from firstspike.lab._training.devices import CPU, Device, DeviceError, move
-from firstspike.lab._training.loop import accuracy, new_network, train
+from firstspike.lab._training.loop import accuracy, network_for, train
 from firstspike.lab._training.prediction import predict
 from firstspike.lab.sweep._cell import Cell, Outcome, Snapshot
 from firstspike.lab.sweep._software import versions
@@ -55,7 +55,7 @@ def measure_cell(cell: Cell, digest: str, device: Device = "cpu") -> tuple[Outco
 
         every = cell.measures.every or cell.recipe.epochs
         try:
-            network = new_network(data, cell.architecture.suited_to(cell.recipe), cell.recipe.seed)
+            network = network_for(data, cell.architecture, cell.recipe)
             move(network, device, data.train.x, data.test.x)
             Hardware.of(cell.recipe).check(network)
             with while_quantized(network, cell.recipe.weight_bits):

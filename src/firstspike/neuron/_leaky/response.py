@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from firstspike.neuron._leaky import cpu, reference
+from firstspike.neuron._leaky import cpu, envelopes, reference
 from firstspike.neuron._leaky.rates import Rates
 from firstspike.neuron._response import FirstCrossing, Response, SortedArrivals
 
@@ -62,8 +62,32 @@ class Leaky(Response):
         return 1 / (1 / deviation + 1 / self.peak + 2.5 * deviation * rates.slow * rates.fast)
 
     @property
-    def decay(self) -> float:
-        return 1 / max(self.as_lif)
+    def rise_time(self) -> float:
+        slow, _, spread = self.rates(torch.float64)
+        return math.inf if not slow else math.log1p(spread / slow) / spread if spread else 1 / slow
+
+    def extreme_crossings(
+        self, low: Tensor, high: Tensor, weight: Tensor, threshold: Tensor, ends: Tensor
+    ) -> Tensor:
+        return envelopes.extreme_crossings(low, high, weight, threshold, ends, self)
+
+    def lines(self, shortest: Tensor, longest: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The chord, widened by the kink and by `K'' = slow² · K − (slow + fast) · e^(−fast · s)`."""
+        slow, fast, _ = self.rates(shortest.dtype)
+        start, end = shortest.clamp(min=0), longest.clamp(min=0)
+        first, last = self.kernel(start)[0], self.kernel(end)[0]
+        slope = ((last - first) / (longest - shortest)).nan_to_num_(0).clamp_(-1, 1)
+        before, kink, after = (
+            first - (slope * shortest).nan_to_num_(0),
+            first - slope * start,
+            last - slope * end,
+        )
+        bow = (end - start).square() / 8
+        below = before.minimum(kink).minimum(after) - bow * (slow * (slow * self.peak))
+        above = before.maximum(kink).maximum(after) + bow * (slow + fast) * (-fast * start).exp()
+        # Over many time constants, the range of K says more.
+        is_narrow = above - below < self.peak
+        return slope.where(is_narrow, 0), below.where(is_narrow, 0), above.where(is_narrow, self.peak)
 
     def roundings(self, inputs: int) -> int:
         return _ROUNDINGS_PER_ARRIVAL * inputs + _ROUNDINGS_OF_THE_ROOT

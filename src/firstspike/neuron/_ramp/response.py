@@ -15,7 +15,7 @@ class Ramp(Response):
     title = "no leak"
     is_linear = True
     peak = math.inf
-    decay = 0.0
+    rise_time = math.inf
     as_lif = math.inf, math.inf
 
     @classmethod
@@ -36,6 +36,11 @@ class Ramp(Response):
 
     def gpu_kernels(self) -> ModuleType:
         return import_module("firstspike.neuron._ramp.gpu")
+
+    def lines(self, shortest: Tensor, longest: Tensor) -> tuple[Tensor, None, Tensor]:
+        lead = longest.clamp(min=0)
+        slope = (lead / (lead - shortest.clamp(max=0))).nan_to_num_(0)
+        return slope, None, lead.addcmul_(lead, slope, value=-1)
 
     def roundings(self, inputs: int) -> int:
         return 2 * inputs
