@@ -27,3 +27,4 @@ print(f"test accuracy: {trained.accuracy:.1%}")
 
 sample = data.test.x[0]
 spike_figure(trained.network, sample).savefig("spikes.png")
+print(f"the first decision withstands a jitter of {fs.jitter_radius(trained.network, sample).item():.4f} s")

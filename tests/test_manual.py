@@ -31,7 +31,7 @@ TUTORIAL = ROOT / "docs" / "tutorial.md"
         ("residual_to_a_simulator", r"(?s)exact times: 9[5-9]\.\d%.*snnTorch: (19|20) of 20"),
         (
             "events_from_a_signal",
-            r"accuracy: (9\d|100)\.\d%",
+            r"accuracy: (9\d|100)\.\d%\n.*jitter of 0\.\d*[1-9]",
         ),
         ("send_by_spike_order", r"received: The order is the message\."),
     ],

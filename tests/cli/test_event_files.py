@@ -74,6 +74,8 @@ def test_the_commands(run, tmp_path):
     assert run("predict", out, "--data", new)[0] == run("inspect", out)[0] == 0
     status, text, _ = run("export", out, "--data", table, "--out", tmp_path / "model.nir", "--json")
     assert (status, json.loads(text)["agreeing"]) == (0, 8)
+    report = json.loads(run("certify", out, "--data", table, "--samples", 1, "--no-search", "--json")[1])
+    assert report["median_certified_radius"] > 0
     assert run("tolerance", out, "--data", table, "--trials", 1)[0] == 0
     for arguments, message in (
         (

@@ -1,10 +1,13 @@
 """Exports and certificates of networks that take events."""
 
+import math
+
 import pytest
 import torch
 from recordings import sweeps, trained
 
 import firstspike as fs
+from firstspike import deploy, lab
 from firstspike.network import Legend, Network, set_legend
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -52,3 +55,42 @@ def test_events_that_could_fire_a_neuron_twice_are_refused():
         fs.to_nir(on_events(layer), 0.1, simulator="rockpool").stimulus(burst)
     with pytest.raises(ValueError, match="input 0 sends 10,001 events in sample 0"):
         fs.to_nir(on_events(layer)).stimulus(fs.Events([0.0] * 10_001, [0] * 10_001, 1))
+
+
+def test_each_event_moves_on_its_own():
+    """Two events fire the first output at 0.5, and one fires the second at 1."""
+    race, events = (
+        fs.SpikeLayer.from_values(torch.eye(2), [1, 1]),
+        fs.Events([[0, 0, 0], [], [0]], [[0, 1, 0], [], [1]], 2),
+    )
+    assert fs.jitter_radius(race, events).tolist() == pytest.approx([0.25, 0, math.inf], abs=1e-4)
+    assert deploy.withstands(race, events, 0.2).tolist() == [True, False, True]
+    result = deploy.certify(race, events[[0, 2]], [0, 0])
+    assert (result.accuracy, *result.certified, *result.broken) == pytest.approx(
+        (0.5, 0.25, 0, 0.25, 0), abs=1e-2
+    )
+
+
+def test_certificates_and_counterexamples_bracket_a_trained_network():
+    network, events = trained().network, sweeps().test.x[:2]
+    radii, found = fs.jitter_radius(network, events), deploy.find_counterexamples(network, events, steps=5)
+    assert ((radii > 100) & (radii <= found.radius)).all()
+    (t, index), decided = events.padded(), network(events).argmin(1)
+    assert (network(t + found.shifts.float(), index).argmin(1) != decided).all()
+    moved = t + radii[:, None].float() * torch.randn(200, *t.shape).sign()
+    assert (network(moved, index.expand_as(moved)).argmin(-1) == decided).all()
+
+
+def test_training_for_a_certificate():
+    recipe = lab.Recipe(epochs=8, batch_size=16, certified_jitter=2000.0)
+    network = lab.train(sweeps(), lab.Architecture((12,), "all-spiking"), recipe).network
+    events, radius = sweeps().test.x[:4], {"radius": 2000.0, "linear": False}
+    assert deploy.withstands(network, events, **radius).all()
+    assert not deploy.withstands(trained().network, events, **radius).all()
+
+
+def test_a_copy_that_would_differ_is_refused():
+    layer = fs.SpikeLayer(2, 2)
+    layer.register_forward_hook(lambda *_: None)
+    with pytest.raises(ValueError, match="which a copy would lose"):
+        fs.jitter_radius(layer, fs.Events([0], [0], 2))

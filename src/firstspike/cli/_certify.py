@@ -66,7 +66,7 @@ def certify(
     if plot is not None:
         check_figure_path(plot)
     model = load(network)
-    inputs = table.test_samples(data, model)
+    inputs = table.test_samples(data, model, takes_events=True)
     rows = drawn_rows(len(inputs), samples, seed)
     chosen = inputs.labelled().subset(rows)
     options: dict[str, Any] = {"every_neuron": every_neuron, "mismatch": mismatch, "linear": linear}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from firstspike._graph.legend import Legend, legend_of, set_legend
+from firstspike._graph.tracing.other_code import runs_other_code
 from firstspike._modules.events import Events, check_fit
 from firstspike._modules.layer import SpikeLayer
 from firstspike._modules.sequence import Network, event_layer
@@ -22,7 +23,7 @@ def for_events(network: nn.Module, sample: Events) -> tuple[Network, Tensor]:
 
     Args:
         network: A `SpikeLayer`, or a chain of layers that starts with one.
-        sample: The events of one sample, such as `events[0]`.
+        sample: The events of one sample, such as `events[0]`. If it has none, it gets one that never comes.
 
     >>> layer = SpikeLayer.from_values([[1, 3]], [1])
     >>> plain, t = for_events(layer, Events([0.0, 0.5, 2.0], [0, 0, 1], inputs=2))
@@ -30,16 +31,22 @@ def for_events(network: nn.Module, sample: Events) -> tuple[Network, Tensor]:
     ([[1.0, 1.0, 3.0]], [0.75])
     """
     first = event_layer(network)
+    if runs_other_code(network):
+        raise ValueError(
+            "the network has hooks, pruning or code of your own, which a copy would lose; remove them, or "
+            "analyse a module whose forward(t) calls the first layer with the sample's index"
+        )
     if not isinstance(sample, Events) or len(sample) != 1:
         raise ValueError("sample must be the Events of one sample, such as events[0]")
     check_fit(sample, first.in_features)
-    if not len(sample.times):
-        raise ValueError("the sample has no events, so its network would have no inputs")
+    t, index = sample.times.clone(), sample.senders.long()
+    if not len(t):
+        t, index = t.new_full((1,), torch.inf), index.new_zeros(1)
     weight, threshold, delay = first._values()
-    index = sample.senders.to(weight.device).long()
+    index = index.to(weight.device)
     values = weight[:, index], threshold, None if delay is None else delay[:, index], first.deadline
     gathered = SpikeLayer.from_values(*values, dtype=weight.dtype, **first.response.constants)
     rest: list[Any] = [] if network is first else list(network)[1:]  # type: ignore[call-overload]
     plain, legend = Network(gathered, *copy.deepcopy(rest)).eval(), legend_of(network)
     set_legend(plain, Legend("times", class_names=legend.class_names, decision=legend.decision))
-    return plain, sample.times.clone()
+    return plain, t

@@ -9,8 +9,10 @@ from torch import Tensor, nn
 
 from firstspike._graph.description import Description
 from firstspike._graph.intervals import Arithmetic
+from firstspike._modules.events import Events
 from firstspike._support.progress import progress
 from firstspike.deploy._jitter.decisions import Decision, Question, ask, check_radius, gaps
+from firstspike.deploy._jitter.events import for_each_sample
 from firstspike.deploy._jitter.intervals import Readout, float64_rounding, lipschitz_slopes
 from firstspike.deploy._jitter.proofs import Proofs, hold_quickly, takes_linear_bounds
 from firstspike.deploy._samples import as_rows
@@ -45,7 +47,7 @@ def jitter_radius(
     over all outputs of a sample. A softmax over a part of the outputs at a time is refused.
 
     Args:
-        x: The network's inputs, each flat or in its own shape.
+        x: The network's inputs, each flat or in its own shape, or `Events`, of which each moves on its own.
         decision: The `"largest"` or the `"smallest"` output, the `"first"` output spike, or the whole
             `"order"` of the outputs. By default that of the network's legend, or else `"first"` if the
             outputs are spike times and `"largest"` if not.
@@ -62,6 +64,11 @@ def jitter_radius(
     >>> jitter_radius(race, [[0.0, 0.5], [0.2, 0.2]]).round(decimals=6).tolist()
     [0.25, 0.0]
     """
+    if isinstance(x, Events):
+        options: dict[str, Any] = {"every_neuron": every_neuron, "mismatch": mismatch, "linear": linear}
+        return torch.cat(
+            for_each_sample(network, x, lambda one, t, _: jitter_radius(one, t, decision, **options))
+        )
     question = ask(network, x, decision, every_neuron, mismatch)
     rows, batch = as_rows(question.reading, x)
     return certified_radii(question, rows, linear).reshape(batch).to(_device_for(x))
@@ -87,6 +94,11 @@ def withstands(
     [True, False]
     """
     check_radius(radius)
+    if isinstance(x, Events):
+        options: dict[str, Any] = {"every_neuron": every_neuron, "mismatch": mismatch, "linear": linear}
+        return torch.cat(
+            for_each_sample(network, x, lambda one, t, _: withstands(one, t, radius, decision, **options))
+        )
     question = ask(network, x, decision, every_neuron, mismatch)
     rows, batch = as_rows(question.reading, x)
     return proved_at(question, rows, radius, linear).reshape(batch).to(_device_for(x))

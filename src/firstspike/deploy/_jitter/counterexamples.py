@@ -6,12 +6,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from firstspike._graph.description import Description
 from firstspike._graph.evaluation import evaluate
 from firstspike._graph.intervals import Interval
+from firstspike._modules.events import Events
 from firstspike._support.progress import progress
 from firstspike.deploy._jitter.decisions import Decision, Question, ask, gaps
+from firstspike.deploy._jitter.events import for_each_sample
 from firstspike.deploy._jitter.intervals import Readout, enclose, entering
 from firstspike.deploy._samples import as_rows
 
@@ -27,7 +30,7 @@ class Counterexamples:
     """Jitter that changes each sample's decision. Where none was found, `radius` is `inf` and it is zero.
 
     `shifts` goes row after row through the first spiking layer's inputs. The other input spikes follow once
-    each, in the order in which the layers run.
+    each, in the order in which the layers run. For `Events`, it has the layout of their `padded()`.
     """
 
     radius: Tensor
@@ -71,6 +74,17 @@ def find_counterexamples(
     """
     if steps < 1:
         raise ValueError(f"steps must be at least 1, not {steps}")
+    if isinstance(x, Events):
+        options: dict[str, Any] = {
+            "every_neuron": every_neuron,
+            "mismatch": mismatch,
+            "steps": steps,
+            "seed": seed,
+        }
+        parts = for_each_sample(
+            network, x, lambda one, t, _: find_counterexamples(one, t, decision, **options)
+        )
+        return _joined(parts, int(x.lengths.max()))
     question = ask(network, x, decision, every_neuron, mismatch)
     rows, batch = as_rows(question.reading, x)
     radius, shifts, raised = least_shifts(question.about(x), rows, steps, seed)
@@ -78,6 +92,16 @@ def find_counterexamples(
     shifts, factors = (one.reshape(*batch, one.shape[1]) for one in (shifts, factors))
     by_layer = (tuple(one[..., columns] for columns in question.spikes.neurons) for one in (shifts, factors))
     return Counterexamples(radius.reshape(batch), shifts[..., question.spikes.inputs], *by_layer)
+
+
+def _joined(parts: list[Counterexamples], events: int) -> Counterexamples:
+    shifts = pad_sequence([one.shifts[0] for one in parts], batch_first=True)[:, :events]
+    by_layer = (
+        zip(*(getattr(one, name) for one in parts), strict=True)
+        for name in ("neuron_shifts", "threshold_factors")
+    )
+    radius = torch.cat([one.radius for one in parts])
+    return Counterexamples(radius, shifts, *(tuple(map(torch.cat, layers)) for layers in by_layer))
 
 
 @torch.inference_mode(False)

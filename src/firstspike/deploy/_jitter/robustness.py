@@ -9,10 +9,12 @@ import torch
 from torch import nn
 
 from firstspike._graph.description import Description
+from firstspike._modules.events import Events
 from firstspike._support.arrays import Floats
 from firstspike.deploy._jitter.certificates import certified_radii, proved_at
 from firstspike.deploy._jitter.counterexamples import STEPS, least_shifts
 from firstspike.deploy._jitter.decisions import Decision, ask, check_radius
+from firstspike.deploy._jitter.events import for_each_sample
 from firstspike.deploy._samples import as_rows, checked_labels
 
 _NEAR = 1.25
@@ -78,7 +80,7 @@ def certify(
     search: bool = True,
     seed: int = 0,
 ) -> Robustness:
-    """Accuracy under jitter on the samples `x [..., inputs]`, with `labels [...]` counted from 0.
+    """Accuracy under jitter on samples `x [..., inputs]` or `Events`, with `labels [...]` counted from 0.
 
     `decision`, `every_neuron`, `mismatch` and `linear` are as in `jitter_radius`. Under `"order"` a sample
     counts while its whole order stays and its label wins by the network's default decision. Radii are found
@@ -94,6 +96,16 @@ def certify(
     """
     for level in jitter:
         check_radius(level)
+    if isinstance(x, Events):
+        if (labels := torch.as_tensor(labels)).shape != (len(x),):
+            raise ValueError(f"labels has shape {list(labels.shape)}, but needs [{len(x)}]")
+        options: dict[str, Any] = {"every_neuron": every_neuron, "mismatch": mismatch, "linear": linear}
+        options |= {"jitter": jitter, "search": search, "seed": seed}
+        return _joined(
+            for_each_sample(
+                network, x, lambda one, t, row: certify(one, t, labels[[row]], decision, **options)
+            )
+        )
     question = ask(network, x, decision, every_neuron, mismatch)
     rows, batch = as_rows(question.reading, x)
     question = question.about(x)
@@ -109,3 +121,12 @@ def certify(
     if search:
         broken[right] = least_shifts(question, rows[right], STEPS, seed)[0].numpy()
     return Robustness(question.decision, certified, broken if search else None, float(right.mean()))
+
+
+def _joined(parts: list[Robustness]) -> Robustness:
+    certified, broken = (
+        np.concatenate([one.certified for one in parts]),
+        [one.broken for one in parts if one.broken is not None],
+    )
+    accuracy = float(np.mean([one.accuracy for one in parts]))
+    return Robustness(parts[0].decision, certified, np.concatenate(broken) if broken else None, accuracy)

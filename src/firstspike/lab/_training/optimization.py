@@ -69,7 +69,9 @@ class Stepper:
         if self.recipe.certified_jitter:
             # A network that has no bounds fails here, and is not taken for a diverged one.
             with left_as_it_was(self.network), torch.no_grad(), self._hardware.running(self.network):
-                self._class_loss.at_worst(x, x.new_zeros(len(x), dtype=torch.long), Disturbance(0.0))
+                self._class_loss.at_worst(
+                    x, torch.zeros(len(x), dtype=torch.long, device=x.device), Disturbance(0.0)
+                )
         if self.recipe.spike_cost and not gives_spikes:
             raise ValueError(
                 "spike_cost needs a network whose outputs are spikes, such as an all-spiking one"
