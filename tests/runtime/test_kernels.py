@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from models import Net
+from neuron.test_events import LEAKS, assert_equals_the_plain_layer, event_layer, gathered
 from neuron.test_spike_times import times_and_gradients
 from torch import nn
 
@@ -65,6 +66,13 @@ def test_a_line_equals_the_rational_one_and_sampling_sees_it(network):
     assert found.count == exact.count > 1
     np.testing.assert_allclose(found.breakpoints, exact.breakpoints, atol=1e-9)
     assert 1 < regions.sampled(network, *ends, intervals=200).count <= exact.count
+
+
+@pytest.mark.parametrize("leak", LEAKS[:2], ids=["ramp", "leaky"])
+@pytest.mark.parametrize(("events", "delayed"), [(45, False), (5, False), (45, True)])
+def test_events_equal_the_reference_on_gathered_weights(leak, events, delayed):
+    plain = partial(gathered, function=reference.spike_times)
+    assert_equals_the_plain_layer(*event_layer((3, events, 17, 17), delayed), leak, plain=plain)
 
 
 def test_a_line_through_wide_stages_equals_the_rational_one():
