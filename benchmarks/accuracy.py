@@ -32,6 +32,8 @@ class Row(NamedTuple):
     """Among the spiking layers and convolutions."""
     samples: int | None = None
     """So many of the training samples are used, or else all."""
+    second_cycle: Recipe | None = None
+    """Training goes on with this recipe."""
 
     def twin(self, **changes: float) -> "Row":
         """With the same sizes, dropout and augmentation, and the rate that suits it."""
@@ -75,10 +77,11 @@ CIFAR_SMALL = CIFAR._replace(samples=5000)
 CIFAR_RESIDUAL = Row(
     "cifar10",
     Architecture((), "all-spiking", convolutions="32,pool,64,64,pool,128,res,pool,res,global"),
-    Recipe(epochs=8, shift=2, flip=True),
+    Recipe(epochs=8, shift=2, flip=True, muon_rate_factor=5.0),
     seeds=1,
+    second_cycle=Recipe(epochs=6, seed=1, learning_rate=0.005, shift=2, flip=True, muon_rate_factor=3.0),
 )
-SHORT_RESIDUAL = CIFAR_RESIDUAL._replace(recipe=Recipe(epochs=2), samples=15_000)
+SHORT_RESIDUAL = CIFAR_RESIDUAL._replace(recipe=Recipe(epochs=2), samples=15_000, second_cycle=None)
 FASHION_STEADY = Row(
     "fashion-mnist",
     Architecture((256,), "all-spiking", convolutions="32,pool,64,64,pool"),
@@ -147,6 +150,8 @@ def measure(name: str) -> list[str]:
         augment = lab.Shift(row.shift, (28, 28)) if row.shift else None
         kept = Path(folder, f"{name}-{seed}") if (folder := os.environ.get("NETWORKS")) else None
         lab.train(briefly_tested, network, replace(row.recipe, seed=seed), augment=augment, checkpoint=kept)
+        if row.second_cycle:
+            lab.train(briefly_tested, network, row.second_cycle, augment=augment, checkpoint=kept)
         if kept:
             save(network, f"{kept}.safetensors")
         accuracies.append(lab.accuracy(network, data.test))

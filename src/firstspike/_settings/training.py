@@ -192,7 +192,7 @@ class Recipe:
         0, "Blank a square of this side at a random place in each training image.", at_least(0)
     )
     muon_rate_factor: float = setting(
-        5.0,
+        3.0,
         "Steady convolutions, and those of their ReLU twin, learn by Muon. At the peak, a step moves their "
         "weights by this times the learning rate, as a share of their length. With 0 they learn by AdamW.",
         at_least(0),
