@@ -123,7 +123,7 @@ def test_convert_takes_a_chain_and_keeps_the_decision(run, data, tmp_path):
 
 def test_what_cannot_be_converted_or_exported_is_named(run, path, data, tmp_path):
     for command, out, cause in (
-        (["convert", "--box", 0, 1], tmp_path / "b.json", "(convolution)"),
+        (["convert", "--box", 0, 1], tmp_path / "b.json", "(leaky_relu)"),
         (["export"], tmp_path / "b.nir", "no spiking layer"),
     ):
         status, text, err = run(*command, path, "--out", out)

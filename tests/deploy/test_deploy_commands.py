@@ -28,11 +28,31 @@ def document(run, *arguments):
 def test_convert_compares_the_networks_and_counts_spikes(run, models, tmp_path):
     out = tmp_path / "converted.json"
     result = document(run, "convert", models / "relu.json", "--out", out, "--data", "digits")
-    assert result["box"] == [0, 1]
+    assert result["box"] is None
     assert result["same_predictions"] == result["samples"] == 360
     assert 0 < result["early_spikes_per_neuron"] < result["spikes_per_neuron"] == pytest.approx(1)
-    x = torch.rand(50, 64)
+    x = fs.lab.load_data("digits").train.x
     torch.testing.assert_close(fs.load(out)(x), fs.load(models / "relu.json")(x), rtol=0, atol=1e-10)
+    assert document(run, "convert", models / "relu.json", "--out", out)["box"] == [0, 1]
+    x = torch.rand(50, 64).round()
+    torch.testing.assert_close(fs.load(out)(x), fs.load(models / "relu.json")(x), rtol=0, atol=1e-10)
+
+
+def test_convert_shortens_windows_only_with_clipping(run, models, tmp_path):
+    arguments = "convert", models / "relu.json", "--out", tmp_path / "a.json", "--window", 0.2
+    assert "need --data" in run(*arguments)[2]
+    assert "needs clip" in run(*arguments, "--data", "digits")[2]
+    assert document(run, *arguments, "--data", "digits", "--clip")["error_on_data"] > 0.1
+
+
+def test_cost_counts_spikes_and_operations(run, models):
+    arguments = "cost", models / "spiking.json", "--data", "digits", "--samples", 20
+    result = document(run, *arguments)
+    assert result["samples"] == 20
+    assert 0 < result["accumulates"] + result["multiply_adds"] <= result["twin_multiply_adds"]
+    assert f"{result['accumulates']:,.1f}" in run(*arguments)[1]
+    status, _, error = run("cost", models / "relu.json", "--data", "digits")
+    assert (status, "no spiking layer" in error) == (2, True)
 
 
 def test_convert_takes_its_box_from_a_table(run, tmp_path):
@@ -42,7 +62,9 @@ def test_convert_takes_its_box_from_a_table(run, tmp_path):
     assert "--box" in run("convert", source, "--out", out)[2]
     status, _, error = run("convert", source, "--out", out, "--data", table, "--box", 0, 5)
     assert (status, "outside the range" in error, out.exists()) == (2, True, False)
-    assert document(run, "convert", source, "--out", out, "--data", table)["box"] == [[0, 3], [-10, 50]]
+    assert document(run, "convert", source, "--out", out, "--data", table, "--windows", "adaptive")[
+        "box"
+    ] == [[0, 3], [-10, 50]]
     assert "Spikes per neuron" in run("convert", source, "--out", out, "--data", table)[1]
 
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 import firstspike as fs
 from firstspike import lab
-from firstspike._graph.ops import Affine, Spike
+from firstspike._graph.ops import Affine, Scaling, Spike
 from firstspike.deploy import box_around, convert, count_spikes, from_relu
 from firstspike.network import Legend, build, describe, legend_of, set_legend
 
@@ -69,7 +69,7 @@ def test_the_spiking_layers_hold_the_weights_and_the_regions(windows):
     spiking = from_relu(relu, [-1, 1], windows=windows)
     layers = describe(spiking).layers
     kinds = [Spike] * 3 if windows == "fixed" else [Spike, Affine, Spike, Affine, Spike]
-    assert [type(layer) for layer in layers] == [Affine, *kinds, Affine]
+    assert [type(layer) for layer in layers] == [Scaling, *kinds, Scaling]
     originals = [layer for layer in describe(relu).layers if isinstance(layer, Affine)]
     for layer, original in zip([one for one in layers if isinstance(one, Spike)], originals, strict=False):
         block = layer.weight[: len(original.weight), : original.weight.shape[1]]
@@ -162,9 +162,9 @@ def test_auto_keeps_fixed_windows_while_they_lose_little():
     [
         ([nn.Linear(2, 2), nn.GELU()], [0, 1], "GELU"),
         ([nn.Linear(2, 2), nn.BatchNorm1d(2), nn.ReLU()], [0, 1], "training mode"),
-        ([nn.Linear(2, 2), fs.SpikeLayer(2, 2)], [0, 1], "layer 1 is spiking"),
+        ([nn.Linear(2, 2), fs.SpikeLayer(2, 2)], [0, 1], r"layer 1 \(spike\), which is spiking"),
         ([nn.Linear(2, 2)], [0, 1], "no ReLU"),
-        ([nn.Linear(20_000, 1), nn.ReLU()], [0, 1], "limit"),
+        ([nn.ReLU(), nn.Linear(20_000, 1)], [0, 1], "limit"),
         ([nn.Linear(3, 2), nn.ReLU()], [[0, 1]] * 2, r"needs \[3, 2\]"),
         ([nn.Linear(2, 2), nn.ReLU()], None, "box"),
         ([nn.Linear(2, 2), nn.ReLU()], [0, np.inf], "finite"),
@@ -180,7 +180,7 @@ def test_early_spikes_are_the_active_units():
     relu, x = relu_network(3, 2, 8), points([[-1, 1]] * 3)
     count = count_spikes(from_relu(relu, [-1, 1], windows="fixed"), x)
     active = [float((relu[:end](x) > 0).double().sum(1).mean()) for end in (2, 4)]
-    assert count.neurons == (9, 8)
+    assert count.neurons == (8, 8)
     assert count.early == pytest.approx(active)
     assert count.per_neuron == pytest.approx(1)
 
@@ -265,17 +265,17 @@ def test_the_decision_stays():
 
 
 @pytest.mark.parametrize(
-    ("step", "cause"),
+    "step",
     [
-        (chain(nn.Unflatten(1, (1, 4)), nn.Conv1d(1, 1, 2)), r"2 \(convolution\).* layer 2.1 \(Conv1d\)"),
-        (lambda x: x + x.relu(), r"layer 3 \(sum\).* line \d+ of test_relu"),
-        (lambda x: torch.cat([x, (2 * x).relu()], 1), r"\(selection\), which joins branches"),
-        (nn.LeakyReLU(), r"layer 2 \(leaky"),
-        (nn.ReLU6(), r"layer 2 \(clamp\)"),
-        (lambda x: x.clamp(max=0), r"layer 2 \(clamp\)"),
-        (lambda x: functional.max_pool1d(x, 2), r"layer 2 \(maximum\)"),
+        chain(nn.Unflatten(1, (1, 4)), nn.Conv1d(1, 1, 2), nn.ReLU(), nn.Flatten()),
+        lambda x: (x - (x - 0.1).relu()).relu(),
+        lambda x: torch.cat([x, (0.2 - x).relu()], 1),
+        lambda x: x.clamp(max=0.1),
+        lambda x: functional.max_pool1d(x, 2),
+        lambda x: torch.minimum(x, 0.3 - x.flip(1)),
+        nn.LeakyReLU(0),
     ],
 )
-def test_other_operations_are_refused_by_name_and_place(step, cause):
-    with pytest.raises(ValueError, match=cause):
-        from_relu(chain(nn.Linear(2, 4), nn.ReLU(), step), [0, 1])
+def test_other_steps_on_vectors_convert(step):
+    relu = chain(nn.Linear(2, 4), nn.ReLU(), step).double()
+    assert error(from_relu(relu, [-1, 1]), relu, points([[-1, 1]] * 2)) < 1e-12

@@ -224,7 +224,7 @@ def test_the_box_stays_with_a_converted_network(file, tmp_path):
     loaded = fs.load(tmp_path / file)
     assert describe(loaded).box.tolist() == [[0, 1], [0.1, 0.3]]
     assert read(loaded).dtype == (torch.float64 if file == "a.json" else torch.float32)
-    dtype = loaded[0].weight.dtype
+    dtype = loaded[1].weight.dtype
     halving = Rescale(torch.full((2,), 0.5), torch.zeros(2)).to(dtype)
     fs.save(nn.Sequential(halving, halving, *loaded), tmp_path / f"inner-{file}")
     inner = fs.load(tmp_path / f"inner-{file}")

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from firstspike._graph.decider import Decider
+from firstspike._graph.early_spikes import check_windows
 from firstspike._graph.legend import Decision
 from firstspike._graph.operation import Operation, Shape
 from firstspike._graph.ops.softmax import Softmax
@@ -81,9 +82,16 @@ class Description:
         return layer.output_shape(*(self.shapes[source] for source in sources))
 
     def check_within(self, points: Floats, name: str) -> None:
-        """Refuse `points [..., inputs]` that lie outside the box, if there is one."""
+        """Refuse `points [..., inputs]` that do not fit the box or the windows of a converted network."""
         if self.box is not None:
             check_within(self.box, points, name)
+        elif strict := {index for index, layer in enumerate(self.layers) if vars(layer).get("strict")}:
+            check_windows(self, strict, torch.from_numpy(np.array(points)).reshape(-1, self.inputs), name)
+
+    @property
+    def is_converted(self) -> bool:
+        """Whether the network has outputs only for some inputs, since `from_relu` made it for those."""
+        return self.box is not None or any(vars(layer).get("strict") for layer in self.layers)
 
     def wiring(self) -> Iterator[tuple[int, Operation, tuple[int, ...]]]:
         """Go through the layers, each with its number and the numbers of its sources."""

@@ -102,14 +102,13 @@ class TracedNetwork:
 
     def checked_samples(self, x: Any) -> Tensor:
         """Convert `x` to float64 `[..., inputs]`, and refuse it if the network does not take it."""
-        x, inputs = self._flattened(as_floats("x", x, torch.float64)), self.description.inputs
+        x, inputs = self.flattened(as_floats("x", x, torch.float64)), self.description.inputs
         if x.shape[-1:] != (inputs,):
             raise ValueError(
                 f"x has shape {list(x.shape)}, but needs [..., {str(list(self.input_shape))[1:]}"
             )
         if x.isnan().any() or x.isneginf().any():
             raise ValueError("x holds NaN or -inf")
-        self.description.check_within(x.numpy(), "x")
         for index, box in self.inner_boxes():
             source = self.steps.sources[index][0]
             before = replace(
@@ -117,9 +116,10 @@ class TracedNetwork:
             )
             values = evaluate(before, x.reshape(-1, inputs))
             check_within(box, values.numpy(), "x, where it reaches the converted network")
+        self.description.check_within(x.numpy(), "x")
         return x
 
-    def _flattened(self, x: Tensor) -> Tensor:
+    def flattened(self, x: Tensor) -> Tensor:
         if layout := other_layout_in(x.shape, self.image_shape):
             return rearranged(x.flatten(-len(layout)), layout, self.image_shape)
         if (flatten := self.flatten) is not None and x.ndim >= (2 if flatten.start_dim == -2 else 3):

@@ -137,24 +137,31 @@ class SpikeConv2d(SpikeConvNd):
 class FirstSpikePool2d(nn.Module):
     """Passes on the earliest spike of each window. Among equal ones the first wins, and gets the gradient.
 
-    The sizes are those of `MaxPool2d`: by default the windows lie side by side.
+    The sizes are those of `MaxPool2d`: by default the windows lie side by side. Padding never spikes.
     """
 
-    def __init__(self, kernel_size: PerAxis, stride: PerAxis | None = None) -> None:
+    padding: tuple[int, ...] = (0, 0)
+
+    def __init__(self, kernel_size: PerAxis, stride: PerAxis | None = None, padding: PerAxis = 0) -> None:
         super().__init__()
         self.kernel_size = per_axis("kernel_size", kernel_size, 2)
         self.stride = self.kernel_size if stride is None else per_axis("stride", stride, 2)
+        self.padding = per_axis("padding", padding, 2, 0)
+        if any(2 * side > taps for side, taps in zip(self.padding, self.kernel_size, strict=True)):
+            raise ValueError(f"padding must be at most half of kernel_size, not {padding}")
 
     def forward(self, t: Tensor) -> Tensor:
-        if t.ndim not in (3, 4) or t.shape[-2] < self.kernel_size[0] or t.shape[-1] < self.kernel_size[1]:
+        height, width = (taps - 2 * side for taps, side in zip(self.kernel_size, self.padding, strict=True))
+        if t.ndim not in (3, 4) or t.shape[-2] < height or t.shape[-1] < width:
             raise ValueError(
                 f"t has shape {list(t.shape)}, but needs [batch, channels, height, width] "
                 f"with room for a window of {list(self.kernel_size)}"
             )
-        return guard_silence(_first_spike_pool(unguarded(t), self.kernel_size, self.stride))
+        return guard_silence(_first_spike_pool(unguarded(t), self.kernel_size, self.stride, self.padding))
 
     def extra_repr(self) -> str:
-        return f"kernel_size={self.kernel_size}, stride={self.stride}"
+        padding = f", padding={self.padding}" if any(self.padding) else ""
+        return f"kernel_size={self.kernel_size}, stride={self.stride}{padding}"
 
 
 class GlobalFirstSpikePool2d(nn.Module):
@@ -168,9 +175,11 @@ class GlobalFirstSpikePool2d(nn.Module):
         if t.ndim not in (3, 4) or not t.shape[-2:].numel():
             raise ValueError(f"t has shape {list(t.shape)}, but needs [batch, channels, height, width]")
         size = tuple(t.shape[-2:])
-        return guard_silence(_first_spike_pool(unguarded(t), size, size).flatten(-3))
+        return guard_silence(_first_spike_pool(unguarded(t), size, size, (0, 0)).flatten(-3))
 
 
 @recorded_whole
-def _first_spike_pool(t: Tensor, kernel_size: tuple[int, ...], stride: tuple[int, ...]) -> Tensor:
-    return -nn.functional.max_pool2d(-t, kernel_size, stride)
+def _first_spike_pool(
+    t: Tensor, kernel_size: tuple[int, ...], stride: tuple[int, ...], padding: tuple[int, ...]
+) -> Tensor:
+    return -nn.functional.max_pool2d(-t, kernel_size, stride, padding)

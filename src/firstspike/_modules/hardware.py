@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from firstspike._modules.adaptive import AdaptiveLayer
 from firstspike._modules.parameters import Conditions, SpikeParameters
 from firstspike._modules.quantization import is_quantized, quantized, under_one_threshold
+from firstspike._modules.resting import RestingValues
 from firstspike._modules.steady import SteadyNeurons
 from firstspike._settings.training import Recipe, group_from
 
@@ -38,6 +40,11 @@ class Hardware:
         layers = spiking_layers(network)
         if not layers and (chosen := [name for name, value in vars(self).items() if value]):
             raise ValueError(f"{chosen[0]} acts on spiking layers, and this network has none")
+        if self != Hardware() and any(isinstance(layer, AdaptiveLayer) for layer in layers):
+            raise ValueError(
+                "adaptive windows need exact weights and times; convert the network with calibration in "
+                "place of a box"
+            )
         if self.weight_bits and any(layer.shared for layer in layers):
             raise ValueError(
                 "weight_bits gives a layer one threshold, which would make all neurons with shared "
@@ -78,6 +85,14 @@ class _OnHardware(Conditions):
             else current
         )
 
+    def at_rest(self, values: RestingValues) -> RestingValues:
+        if bits := self.hardware.weight_bits:
+            values = values.rounded(bits)
+        if spread := self.hardware.mismatch:
+            values = values._replace(threshold=mismatched(values.threshold, spread))
+        # These spikes mark a deadline, and must be rounded as the spikes at that deadline are.
+        return values._replace(onset=self._on_the_grid(values.onset), rest=self._on_the_grid(values.rest))
+
     def heard(self, t: Tensor) -> Tensor:
         return self.sent(t) if self.is_first else self._on_the_grid(t)
 
@@ -113,11 +128,15 @@ def quantize(network: nn.Module, bits: int | None) -> None:
         return
     for layer in spiking_layers(network):
         weight, threshold, _ = layer._values()
-        if not is_quantized(weight, threshold, bits, layer.signed):
-            if isinstance(layer, SteadyNeurons):
-                layer.current.copy_(under_one_threshold(layer.current, threshold))
-            weight, threshold = quantized(weight, threshold, layer.neuron_of_synapses(), bits, layer.signed)
-            layer.assign(weight=weight, threshold=threshold)
+        if is_quantized(weight, threshold, bits, layer.signed):
+            continue
+        if isinstance(layer, SteadyNeurons):
+            if layer.rest is not None:
+                layer.hold(layer.resting_values().rounded(bits))
+                continue
+            layer.current.copy_(under_one_threshold(layer.current, threshold))
+        weight, threshold = quantized(weight, threshold, layer.neuron_of_synapses(), bits, layer.signed)
+        layer.assign(weight=weight, threshold=threshold)
 
 
 def _rounded_tensors(layer: SpikeParameters) -> list[Tensor]:

@@ -11,6 +11,7 @@ from torch.nn.utils import parametrize
 from firstspike._modules.gain import amplified, gain_step
 from firstspike._modules.live_values import LiveValues, guarded, refusal
 from firstspike._modules.recorded_settings import RecordsSettings
+from firstspike._modules.resting import RestingValues
 from firstspike._modules.silence import is_readable
 from firstspike._runtime.module_tables import slots
 from firstspike._runtime.recording import recorded_whole
@@ -61,6 +62,9 @@ class Conditions:
 
     def current(self, layer: "SpikeParameters", current: Tensor) -> Tensor:
         return current
+
+    def at_rest(self, values: RestingValues) -> RestingValues:
+        return values
 
     def heard(self, t: Tensor) -> Tensor:
         return t

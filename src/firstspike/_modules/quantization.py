@@ -9,17 +9,24 @@ _OFF_THE_GRID = 1e-6
 
 
 def quantized(
-    weight: Tensor, threshold: Tensor, neuron: Tensor, bits: int, signed: bool
+    weight: Tensor,
+    threshold: Tensor,
+    neuron: Tensor,
+    bits: int,
+    signed: bool,
+    unclipped: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Gradients pass straight through the rounding. `neuron` broadcasts to each weight's neuron.
 
-    Signed weights get the levels up to ±(2^(bits − 1) − 1), and others those from 0 to 2^bits − 1.
+    Signed weights get the levels up to ±(2^(bits − 1) − 1), and others those from 0 to 2^bits − 1. The top
+    level reaches all weights that the mask `unclipped` marks.
     """
     # Thresholds learn together. One by one, they would push whole rows past the top level or below the first.
     common = common_threshold(threshold)
     folded, top = weight * (common / threshold).detach()[neuron], 2 ** (bits - signed) - 1
     values = folded.detach()
-    scale = _best_range(values.abs(), top) / top
+    least_range = 0.0 if unclipped is None else float((values.abs() * unclipped).max())
+    scale = max(_best_range(values.abs(), top), least_range) / top
     levels = (values / scale).round().clamp(-top, top)
     if not signed:
         # Without any synapse, a neuron that always fired would be silent.

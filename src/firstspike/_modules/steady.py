@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from firstspike._modules.convolution import SpikeConv2d
 from firstspike._modules.layer import SpikeLayer
 from firstspike._modules.parameters import SpikeParameters
+from firstspike._modules.resting import RestingValues, check_window
 from firstspike._modules.silence import unguarded
 from firstspike._modules.time_norm import TimeNorm, Timing, TimingRule
 from firstspike._modules.wide_times import layer_output
@@ -32,6 +33,10 @@ class SteadyNeurons(SpikeParameters):
     current: Tensor
     onset: Tensor
     norm: TimingRule | None
+    rest: Tensor | None
+    """In a converted network, the time at which each input channel rests. Padding spikes at that time."""
+    strict = False
+    """Whether a spike before the onset or before an input is an error."""
 
     def _add_current(self, current: Any, onset: float) -> None:
         like = self.threshold_base
@@ -42,7 +47,23 @@ class SteadyNeurons(SpikeParameters):
             raise ValueError("current and onset must be finite")
         self.current = nn.Parameter(current)
         self.register_buffer("onset", like.new_tensor(onset))
+        self.register_buffer("rest", None)
         self.register_module("norm", None)
+
+    def rest_at(self, rest: Any, strict: bool) -> None:
+        like = self.threshold_base
+        self.rest, self.strict = as_floats("rest", rest, like.dtype).to(like.device, copy=True), strict
+
+    def resting_values(self) -> RestingValues:
+        assert self.rest is not None
+        weight = self.weight if self.signed else self._in_effect("weight")
+        return RestingValues(weight, self._in_effect("threshold"), self.current, self.onset, self.rest)
+
+    @torch.no_grad()
+    def hold(self, values: RestingValues) -> None:
+        """Take over the weights, thresholds and currents."""
+        self.assign(weight=values.weight, threshold=values.threshold)
+        self.current.copy_(values.current)
 
     def follow(self, rule: TimingRule) -> None:
         """Let a rule choose the threshold and the currents in training. The values stay as they are."""
@@ -79,6 +100,7 @@ class SteadyNeurons(SpikeParameters):
             raise ValueError("each neuron needs at least two inputs, since its weights sum to zero")
         self.register_buffer("current", torch.empty_like(self.threshold_base))
         self.register_buffer("onset", self.threshold_base.new_empty(()))
+        self.register_buffer("rest", None)
         self.threshold_log_gain.requires_grad_(False)
         self.norm = TimeNorm(outputs, lag, length).to(self.threshold_base)
         self.pace = _PACE * length / math.sqrt(math.prod(taps))
@@ -96,7 +118,7 @@ class SteadyNeurons(SpikeParameters):
         self.current.copy_(timing.current)
         self.onset.copy_(timing.onset)
 
-    def _fire(self, sources: Sequence[Tensor], weight: Tensor, timing: Timing) -> Tensor:
+    def _fire(self, sources: Sequence[Tensor], weight: Tensor, timing: Timing, **resting: Any) -> Tensor:
         raise NotImplementedError
 
     def _as_batch(self, t: Tensor) -> Tensor:
@@ -109,13 +131,23 @@ class SteadyNeurons(SpikeParameters):
     def forward(self, *t: Tensor) -> Tensor:
         sources = [self.conditions.heard(unguarded(torch.as_tensor(one))) for one in t]
         self._check(sources)
+        times = self.conditions.sent(self._spikes(sources))
+        return layer_output(times, sources[0], self.onset.dtype, may_be_silent=self.deadline is None)
+
+    def _spikes(self, sources: list[Tensor]) -> Tensor:
+        if self.rest is not None:
+            return self._fire_from_rest(sources, self.resting_values(), self.strict)
         if self.norm is not None and self.norm.training:
-            weight, timing = self._chosen_for(sources, self.norm)
-        else:
-            weight, threshold, _ = self._values()
-            timing = Timing(threshold, self.conditions.current(self, self.current), self.onset)
-        times = self.conditions.sent(self._fire(sources, weight, timing))
-        return layer_output(times, sources[0], weight.dtype, may_be_silent=self.deadline is None)
+            return self._fire(sources, *self._chosen_for(sources, self.norm))
+        weight, threshold, _ = self._values()
+        timing = Timing(threshold, self.conditions.current(self, self.current), self.onset)
+        return self._fire(sources, weight, timing)
+
+    def _fire_from_rest(self, sources: list[Tensor], values: RestingValues, strict: bool) -> Tensor:
+        weight, *timing, rest = self.conditions.at_rest(values)
+        # Under the limits of hardware, the outputs are not meant to be exact.
+        strict = strict and self.conditions is SpikeParameters.conditions
+        return self._fire(sources, weight, Timing(*timing), rest=rest, strict=strict)
 
     def _chosen_for(self, sources: Sequence[Tensor], rule: TimingRule) -> tuple[Tensor, Timing]:
         weight, threshold = self.weight if self.signed else self._in_effect("weight"), self.threshold_base
@@ -177,8 +209,8 @@ class SteadyLayer(SteadyNeurons, SpikeLayer):  # type: ignore[misc]
     def _as_batch(self, t: Tensor) -> Tensor:
         return t.reshape(-1, t.shape[-1])
 
-    def _fire(self, sources: Sequence[Tensor], weight: Tensor, timing: Timing) -> Tensor:
-        return _steady_times(tuple(sources), weight, *timing, self.deadline)
+    def _fire(self, sources: Sequence[Tensor], weight: Tensor, timing: Timing, **resting: Any) -> Tensor:
+        return _steady_times(tuple(sources), weight, *timing, self.deadline, **resting)
 
 
 class SteadyConv2d(SteadyNeurons, SpikeConv2d):  # type: ignore[misc]
@@ -218,10 +250,10 @@ class SteadyConv2d(SteadyNeurons, SpikeConv2d):  # type: ignore[misc]
     def _as_batch(self, t: Tensor) -> Tensor:
         return t if t.ndim == 4 else t[None]
 
-    def _fire(self, sources: Sequence[Tensor], weight: Tensor, timing: Timing) -> Tensor:
+    def _fire(self, sources: Sequence[Tensor], weight: Tensor, timing: Timing, **resting: Any) -> Tensor:
         layout = self.stride, self.padding, self.dilation
         images = tuple(map(self._as_batch, sources))
-        times = _steady_convolution(images, weight, *timing, self.deadline, *layout)
+        times = _steady_convolution(images, weight, *timing, self.deadline, *layout, **resting)
         return times if sources[0].ndim == 4 else times[0]
 
 
@@ -248,9 +280,15 @@ def _steady_times(
     current: Tensor,
     onset: Tensor,
     deadline: float | None,
+    *,
+    rest: Tensor | None = None,
+    strict: bool = False,
 ) -> Tensor:
     t = torch.cat([*sources, onset.expand(*sources[0].shape[:-1], 1)], -1)
-    return spike_times(t, torch.cat([weight, current[:, None]], 1), threshold, None, deadline)
+    times = spike_times(t, torch.cat([weight, current[:, None]], 1), threshold, None, deadline)
+    if strict:
+        check_window(t.reshape(-1, t.shape[-1]), times.reshape(-1, len(weight)))
+    return times
 
 
 @recorded_whole
@@ -264,6 +302,9 @@ def _steady_convolution(
     stride: tuple[int, ...],
     padding: tuple[int, ...],
     dilation: tuple[int, ...],
+    *,
+    rest: Tensor | None = None,
+    strict: bool = False,
 ) -> Tensor:
     """The reference is one more channel, heard by each patch's first tap. It covers the padding too."""
     # The kernels work with the channels last.
@@ -271,7 +312,14 @@ def _steady_convolution(
     sides = 0, 1, padding[1], padding[1], padding[0], padding[0]
     t = nn.functional.pad(parts[0] if len(parts) == 1 else torch.cat(parts, -1), sides, value=math.inf)
     t = t.to(torch.promote_types(t.dtype, onset.dtype))
+    if rest is not None:
+        (_, height, width, _), (rows, columns) = t.shape, padding
+        t[:, :rows, :, :-1] = t[:, height - rows :, :, :-1] = rest
+        t[:, :, :columns, :-1] = t[:, :, width - columns :, :-1] = rest
     t[..., -1] = onset
     taps = 0, weight.shape[3] - 1, 0, weight.shape[2] - 1
     weight = torch.cat([weight, nn.functional.pad(current[:, None, None, None], taps)], 1)
-    return spike_convolution(t.movedim(-1, 1), weight, threshold, None, deadline, stride, 0, dilation)
+    times = spike_convolution(t.movedim(-1, 1), weight, threshold, None, deadline, stride, 0, dilation)
+    if strict:
+        check_window(t, times.movedim(1, -1))
+    return times

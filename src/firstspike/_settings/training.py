@@ -167,7 +167,8 @@ class Recipe:
     )
     spike_cost: float = setting(
         0.0,
-        "The weight of `early_spike_loss`, which lowers the number of spikes before the decision.",
+        "The weight of `early_spike_loss`, which lowers the number of spikes before the decision. In a "
+        "converted network it weighs the share of neurons that fire before their deadline.",
         at_least(0),
     )
     weight_bits: int | None = setting(

@@ -14,6 +14,7 @@ from firstspike import __version__
 from firstspike.cli import (
     _certify,
     _convert,
+    _cost,
     _demo,
     _export,
     _inspect,
@@ -37,6 +38,7 @@ app.command()(_train.train)
 app.command()(_predict.predict)
 app.command()(_inspect.inspect)
 app.command()(_convert.convert)
+app.command()(_cost.cost)
 app.command()(_certify.certify)
 app.command()(_tolerance.tolerance)
 app.command()(_export.export)

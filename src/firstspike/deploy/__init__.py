@@ -2,6 +2,8 @@
 
 from firstspike.deploy._activity import SpikeCount, count_spikes
 from firstspike.deploy._conversion.relu import Conversion, box_around, convert, from_relu
+from firstspike.deploy._conversion.windows import resize_windows
+from firstspike.deploy._cost import RunCost, cost
 from firstspike.deploy._jitter.certificates import jitter_radius, withstands
 from firstspike.deploy._jitter.counterexamples import Counterexamples, find_counterexamples
 from firstspike.deploy._jitter.robustness import Robustness, certify
@@ -22,6 +24,7 @@ __all__ = [
     "Population",
     "Replay",
     "Robustness",
+    "RunCost",
     "Simulator",
     "SpikeCount",
     "Stimulus",
@@ -29,10 +32,12 @@ __all__ = [
     "box_around",
     "certify",
     "convert",
+    "cost",
     "count_spikes",
     "find_counterexamples",
     "from_relu",
     "jitter_radius",
+    "resize_windows",
     "to_nir",
     "tolerance",
     "withstands",

@@ -38,8 +38,8 @@ class SpikeCount:
 
     def __repr__(self) -> str:
         return (
-            f"SpikeCount({sum(self.neurons):,} neurons, {self.per_neuron:.3g} spikes per neuron, "
-            f"{self.early_per_neuron:.3g} before the deadline)"
+            f"SpikeCount({sum(self.neurons):,} neurons, {self.per_neuron:.3g} spikes per neuron in the "
+            f"whole run, {self.early_per_neuron:.3g} before the deadline)"
         )
 
 
@@ -47,12 +47,15 @@ class SpikeCount:
 def count_spikes(network: nn.Module | Description, x: Any) -> SpikeCount:
     """The spikes of every spiking neuron, averaged over the samples `x [..., inputs]`.
 
+    It counts the whole run, also after the decision. `train` and `predict` count only the hidden spikes
+    before the decision, and `cost` gives both.
+
     Here the second neuron would fire at 5, so its deadline fires it:
 
     >>> from firstspike import SpikeLayer
     >>> layer = SpikeLayer.from_values([[1.0], [0.2]], [1, 1], deadline=2)
     >>> count_spikes(layer, [[0.0]])
-    SpikeCount(2 neurons, 1 spikes per neuron, 0.5 before the deadline)
+    SpikeCount(2 neurons, 1 spikes per neuron in the whole run, 0.5 before the deadline)
     """
     reading = read_for(network, x)
     spiking = spiking_stages(reading.stages)

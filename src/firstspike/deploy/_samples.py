@@ -23,6 +23,12 @@ def as_rows(reading: TracedNetwork, x: Any) -> tuple[Tensor, tuple[int, ...]]:
     return x.reshape(-1, x.shape[-1]), tuple(x.shape[:-1])
 
 
+def spread_evenly(x: Tensor, most: int) -> Tensor:
+    """At most so many samples, from all over the batch, since a file may be sorted by class."""
+    count = min(most, len(x))
+    return x[torch.arange(count) * len(x) // max(count, 1)]
+
+
 def checked_labels(labels: Any, batch: tuple[int, ...], classes: int) -> Tensor:
     """The labels as one flat tensor on the CPU, if there is one for each sample."""
     labels = torch.as_tensor(labels).cpu()

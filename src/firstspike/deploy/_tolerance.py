@@ -14,6 +14,7 @@ from firstspike._graph.description import Description
 from firstspike._graph.evaluation import evaluate
 from firstspike._graph.ops import Latency
 from firstspike._graph.reading import read, read_for
+from firstspike._modules.box import boxes_unchecked
 from firstspike._modules.events import Events
 from firstspike._modules.hardware import Hardware, mismatched, quantize, spiking_layers
 from firstspike._modules.silence import SilentInputError
@@ -116,7 +117,8 @@ def tolerance(
             quantize(module, hardware.weight_bits)
             for layer in spiking_layers(module) if hardware.mismatch else []:
                 layer.assign(threshold=mismatched(layer.threshold, hardware.mismatch))
-            with replace(hardware, weight_bits=None, mismatch=0.0).running(module):
+            # The samples were checked. What a limit of hardware then does to a converted network is measured.
+            with replace(hardware, weight_bits=None, mismatch=0.0).running(module), boxes_unchecked():
                 decided = torch.cat([_decided(module, one, decider) for one in rows.split(_BATCH)])
         bar.update()
         return int((decided == labels).sum()) / len(labels)

@@ -19,7 +19,12 @@ from firstspike._modules.time_norm import TimeNorm
 from firstspike.network._causality import causal_sets, causal_shares
 from firstspike.network._classifiers import classifier
 from firstspike.network._coding import latency_code
-from firstspike.network._decision_cost import DecisionCost, early_spike_loss, with_hidden_spikes
+from firstspike.network._decision_cost import (
+    DecisionCost,
+    early_spike_loss,
+    with_hidden_spikes,
+    with_spike_share,
+)
 from firstspike.network._delta_code import delta_code
 from firstspike.network._events import for_events
 from firstspike.network._readout import first_spike_accuracy, first_spike_loss
@@ -59,6 +64,7 @@ __all__ = [
     "save",
     "set_legend",
     "with_hidden_spikes",
+    "with_spike_share",
 ]
 
 # What `torch.save` stored of a whole module names each class by its home in version 0.1.

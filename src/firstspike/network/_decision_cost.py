@@ -8,9 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from firstspike._modules.converted import ConvertedNeurons
 from firstspike._modules.parameters import SpikeParameters
 from firstspike._modules.silence import unguarded
 from firstspike._modules.spike_graph import SpikeGraph
+
+_COUNTED_WHOLE = 0.5
+"""In the smooth count, a spike is a whole one from this share of the mean lead of its layer's spikes."""
 
 
 def with_hidden_spikes(network: nn.Module, x: Any) -> tuple[Tensor, Tensor]:
@@ -78,6 +82,54 @@ def early_spike_loss(times: Tensor, hidden: Tensor, temperature: float = 0.05) -
     return (leads / temperature).sigmoid().sum() / max(hidden.numel(), 1)
 
 
+def with_spike_share(network: nn.Module, x: Any) -> tuple[Tensor, Tensor]:
+    """Run a converted network: its outputs, and the share of neurons that fire before their deadline.
+
+    The share has the gradient of a smooth count, so adding it to a loss saves spikes.
+
+    >>> from firstspike import from_relu
+    >>> relu = nn.Sequential(nn.ReLU(), nn.Linear(4, 2))
+    >>> with_spike_share(from_relu(relu, [-1, 1]), torch.tensor([[0.5, -1.0, -0.2, -0.5]]))[1].item()
+    0.25
+    """
+    counts: list[tuple[Tensor, int]] = []
+
+    def count(layer: Any, _: Any, times: Tensor) -> None:
+        counts.append((_counted(times.flatten(), layer.deadline), times.numel()))
+
+    hooks = [layer.register_forward_hook(count) for layer in rectifying_layers(network)]
+    try:
+        outputs = network(x)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    if not counts:
+        raise ValueError("the network must call a layer that from_relu made, uncompiled")
+    spikes, neurons = zip(*counts, strict=True)
+    return outputs, torch.stack(spikes).sum() / max(sum(neurons), 1)
+
+
+def _counted(times: Tensor, deadline: float) -> Tensor:
+    """Count the spikes before the deadline, with the gradient of `Σ min(lead / unit, 1)`.
+
+    The unit follows the mean lead, since making all leads smaller would save no spike.
+    """
+    leads = (deadline - times.detach()).relu_()
+    fired = leads.sign()
+    count, total = fired.sum(), leads.sum().clamp(min=torch.finfo(times.dtype).tiny)
+    unit = _COUNTED_WHOLE * total / count.clamp(min=1)
+    is_partial = (unit - leads).sign_().relu_()
+    slopes = is_partial.sub_(leads @ is_partial / total).mul_(fired)
+    smooth = -(times @ slopes) / unit.where(count > 0, 1)
+    return count + (smooth - smooth.detach())
+
+
+def rectifying_layers(network: nn.Module) -> list[ConvertedNeurons]:
+    return [
+        one for one in network.modules() if isinstance(one, ConvertedNeurons) and one.deadline is not None
+    ]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class DecisionCost:
     """For each sample, the time of the first output spike, and the hidden spikes strictly before it."""
@@ -121,7 +173,8 @@ class DecisionCost:
             if time is None
             else f"The median decision comes at time {time:.4g},"
         )
-        return f"{when} after {spikes:,.1f} hidden spikes on average ({share:.3f} per neuron)"
+        each = f"{share:.3f} per neuron before the decision"
+        return f"{when} after {spikes:,.1f} hidden spikes on average ({each})"
 
     def __repr__(self) -> str:
         return f"DecisionCost({self})"

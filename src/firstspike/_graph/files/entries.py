@@ -1,7 +1,7 @@
 """These classes are the fields of a network file, which docs/file-format.md defines."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args
 
 import msgspec
@@ -17,12 +17,13 @@ from firstspike._support.arrays import Floats, Indices
 Numbers = Annotated[list[Any] | str, float]
 WholeNumbers = Annotated[list[Any] | str, int]
 Role = Literal["weight", "bias", "threshold", "delay", "mean", "variance", "batches", "current", "shift"]
+_Count = Annotated[int, msgspec.Meta(ge=1)]
 _Index = Annotated[int, msgspec.Meta(ge=0)]
 _NotNegative = Annotated[float, msgspec.Meta(ge=0)]
 _Batches = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 _ALWAYS_IN_THE_TEXT = ("outputs", "edges", "box")
-_ONLY_IN_FORMAT_2 = ("rows", "tau_mem", "tau_syn", "current", "onset")
+_ONLY_IN_FORMAT_2 = ("rows", "tau_mem", "tau_syn", "current", "onset", "rest", "strict")
 _MOST_AXES = 16
 
 
@@ -109,15 +110,47 @@ class NormalizationModule(ModuleEntry, tag="normalization"):
 
 class DropoutModule(ModuleEntry, tag="dropout"):
     p: float
+    whole_channels: bool = False
 
 
 class SpikeDropoutModule(DropoutModule, tag="spike_dropout"):
     pass
 
 
-AnyModule = (
-    LayerModule | LinearModule | RescaleModule | NormalizationModule | DropoutModule | SpikeDropoutModule
-)
+SourceStep = LinearModule | RescaleModule | NormalizationModule | DropoutModule
+
+
+class CodedModule(ModuleEntry):
+    """A module of a converted network, whose values are those of an entry of `layers`."""
+
+    index: _Index
+
+
+class EncoderModule(CodedModule, tag="encoder"):
+    low: Numbers
+    unit: Numbers
+    end: float
+    groups: _Count
+
+
+class DecoderModule(CodedModule, tag="decoder"):
+    heard: tuple[_Index]
+
+
+class ConvertedModule(EncoderModule, tag="converted"):
+    heard: tuple[_Index, ...]
+    widths: tuple[_Count, ...]
+    inputs: _Count
+    steps: list[SourceStep]
+    momentum: float
+    picks: WholeNumbers | None = None
+    padding_values: Numbers | None = None
+    shortcuts: Numbers | None = None
+    held: bool = False
+    adaptive: bool = False
+
+
+AnyModule = LayerModule | SourceStep | SpikeDropoutModule | EncoderModule | DecoderModule | ConvertedModule
 
 
 class Version(msgspec.Struct):
@@ -151,21 +184,34 @@ def arrays_of(entry: FileEntry) -> dict[str, np.ndarray]:
     return {name: one for name, one in msgspec.structs.asdict(entry).items() if isinstance(one, np.ndarray)}
 
 
+def with_steps(entries: Iterable[FileEntry]) -> list[FileEntry]:
+    """List the entries, and those within them."""
+    return [one for entry in entries for one in (entry, *getattr(entry, "steps", ()))]
+
+
 def written(entry: FileEntry, prefix: str, store: Callable[[str, np.ndarray], Any]) -> bytes:
     """Encode an entry as one line of the file.
 
     `store` turns a named array of floats into what stands for it.
     """
+    return b"  " + msgspec.json.encode(_stored(entry, prefix, store), enc_hook=np.generic.item)
+
+
+def _stored(entry: FileEntry, prefix: str, store: Callable[[str, np.ndarray], Any]) -> FileEntry:
     fields = {
         name: values.tolist() if name in _ALWAYS_IN_THE_TEXT else store(f"{prefix}.{name}", values)
         for name, values in arrays_of(entry).items()
     }
-    return b"  " + msgspec.json.encode(msgspec.structs.replace(entry, **fields), enc_hook=np.generic.item)
+    if isinstance(entry, ConvertedModule):
+        fields["steps"] = [_stored(one, f"{prefix}.{place}", store) for place, one in enumerate(entry.steps)]
+    return msgspec.structs.replace(entry, **fields)
 
 
 def with_arrays(entry: AnyEntry, where: str, tensors: dict[str, Tensor]) -> AnyEntry:
     """Replace an entry's nested lists and names of tensors by arrays."""
-    fields = {}
+    fields: dict[str, Any] = {}
+    if isinstance(entry, ConvertedModule):
+        fields["steps"] = [with_arrays(one, where, tensors) for one in entry.steps]
     for field in msgspec.structs.fields(entry):
         kinds = [kind for kind in (field.type, *get_args(field.type)) if kind in (Numbers, WholeNumbers)]
         if kinds and (value := getattr(entry, field.name)) is not None:

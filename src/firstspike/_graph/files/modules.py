@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from firstspike._graph.files.converted import coded_entry
 from firstspike._graph.files.entries import (
     DropoutModule,
     LayerModule,
@@ -25,6 +26,7 @@ from firstspike._graph.ops.normalization import Normalization
 from firstspike._graph.ops.scaling import Diagonal
 from firstspike._graph.ops.spike import SpikingOperation
 from firstspike._graph.reading import TracedNetwork
+from firstspike._modules.converted import ConvertedNeurons
 from firstspike._modules.learned_gains import base_and_gain
 from firstspike._modules.parameters import SpikeParameters
 from firstspike._modules.spike_graph import SpikeGraph
@@ -64,6 +66,9 @@ def module_entries(reading: TracedNetwork, dtype: torch.dtype, folded: bool) -> 
         reading.steps.wiring(), reading.layer_of, reading.modules, strict=True
     ):
         alone = members[layer] == 1 and not isinstance(step, Diagonal | Dropout)
+        if not folded and (coded := coded_entry(reading.modules, step, index)) is not None:
+            entries.append(msgspec.structs.replace(coded, box=inner_boxes.get(index)))
+            continue
         entry = _entry(module, step, index if not folded else layer if alone else None, dtype)
         tensors = {
             role: tensor for role, (_, tensor) in stored_tensors(module).items() if _holds(entry, step, role)
@@ -129,6 +134,7 @@ def _entry(module: nn.Module, step: Any, index: int | None, dtype: torch.dtype) 
         is_own = (
             step.spikes
             and isinstance(module, SpikeParameters)
+            and not isinstance(module, ConvertedNeurons)
             and module.threshold_base.shape == step.threshold.shape
         )
         return _spiking_entry(module, step, index, dtype) if is_own else LayerModule(index, biased)  # type: ignore[arg-type]

@@ -26,6 +26,7 @@ from firstspike._graph.files.entries import (
     array,
     arrays_of,
     with_arrays,
+    with_steps,
     written,
 )
 from firstspike._graph.files.modules import module_entries
@@ -198,7 +199,8 @@ def _check_graph(description: Description) -> None:
 
 
 def _check_json_numbers(contents: _Contents, more: int = 0) -> None:
-    arrays = [one for entry in (*contents.layers, *contents.modules) for one in arrays_of(entry).values()]
+    entries = with_steps((*contents.layers, *contents.modules))
+    arrays = [one for entry in entries for one in arrays_of(entry).values()]
     arrays += [] if contents.description.box is None else [contents.description.box]
     if more + sum(one.size for one in arrays) > MAX_JSON_NUMBERS:
         raise ValueError(f"a .json network is limited to {MAX_JSON_NUMBERS:,} numbers; use .safetensors")
@@ -214,7 +216,7 @@ def _is_json(path: Path) -> bool:
 
 def _encode(contents: _Contents, legend: Legend, store: Callable[[str, np.ndarray], Any]) -> bytes:
     number, description, layers, modules = contents
-    limits.check_layer_count(len(layers) + len(modules))
+    limits.check_layer_count(len(layers) + len(with_steps(modules)))
 
     def listed(entries: Sequence[FileEntry], prefix: str) -> bytes:
         lines = (written(entry, f"{prefix}{index}", store) for index, entry in enumerate(entries))

@@ -12,7 +12,9 @@ from torch.nn.utils import parametrize
 
 from firstspike._graph.building import wired
 from firstspike._graph.description import INPUT, Description
+from firstspike._graph.files.converted import coded_module
 from firstspike._graph.files.entries import (
+    CodedModule,
     DropoutModule,
     LayerModule,
     ModuleEntry,
@@ -21,6 +23,7 @@ from firstspike._graph.files.entries import (
     Role,
     SpikeDropoutModule,
     arrays_of,
+    with_steps,
 )
 from firstspike._graph.files.modules import stored_tensors
 from firstspike._graph.folding import fold
@@ -48,14 +51,20 @@ def network_from(
         raise _mismatch(f"there are {len(entries)} modules for {len(description.layers)} layers")
     for index, entry in enumerate(entries):
         try:
-            if isinstance(entry, LayerModule):
+            if isinstance(entry, LayerModule | CodedModule):
                 if not due <= entry.index < len(description.layers):
                     raise ValueError(f"layer {entry.index} is not there, or is out of turn")
                 due = entry.index + 1
             elif not folded:
                 raise ValueError("in format 2 each module is a layer")
             steps.append(_step(entry, description.layers))
-            modules.append(_restricted(_module(entry, steps[-1], dtype), entry, modules))
+            is_coded = isinstance(entry, CodedModule)
+            module = (
+                coded_module(entry, steps[-1], modules, dtype)
+                if is_coded
+                else _module(entry, steps[-1], dtype)
+            )
+            modules.append(_restricted(module, entry, modules))
         except (ValueError, RuntimeError) as error:
             raise _mismatch(f"module {index}: {error}") from None
     try:
@@ -77,10 +86,10 @@ def _mismatch(cause: str) -> ValueError:
 
 
 def _step(entry: Any, layers: Sequence[Operation]) -> Operation:
-    for name, values in arrays_of(entry).items():
+    for name, values in (item for one in with_steps([entry]) for item in arrays_of(one).items()):
         if not (values.size and np.isfinite(values).all()):
             raise ValueError(f"{name} is empty, or holds NaN or infinity")
-    if isinstance(entry, LayerModule):
+    if isinstance(entry, LayerModule | CodedModule):
         return layers[entry.index]
     if isinstance(entry, DropoutModule):
         return (Silencing if isinstance(entry, SpikeDropoutModule) else Dropout)(entry.p)

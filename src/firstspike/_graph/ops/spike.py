@@ -22,7 +22,7 @@ from firstspike._graph.primitives import CurvedNeurons, RampNeurons, Spiking
 from firstspike._graph.stages import Lowering, Stage
 from firstspike._graph.tape import Tape, Traced, constant
 from firstspike._modules.layer import SpikeLayer
-from firstspike._modules.steady import SteadyLayer
+from firstspike._modules.steady import SteadyLayer, SteadyNeurons
 from firstspike._support.arrays import Floats, Indices
 from firstspike.neuron._response import Response
 from firstspike.neuron._responses import response_of
@@ -40,6 +40,10 @@ class SpikingOperation(Operation):
     current: Floats | None = None
     """The weight with which each neuron hears one more spike, at the time `onset`."""
     onset: float | None = None
+    rest: Floats | None = None
+    """In a converted network, the time at which each input channel rests. Padding spikes at that time."""
+    strict: bool = False
+    """Whether the layer's module refuses a sample for which a neuron fires before one of its inputs."""
 
     title = "spiking"
     spikes = True
@@ -58,6 +62,15 @@ class SpikingOperation(Operation):
     def reference(self, lowering: Lowering) -> Indices:
         """Add the spike that starts the steady current, if there is one, and return its node."""
         return np.zeros(0, np.int64) if self.onset is None else lowering.add_constants(np.array([self.onset]))
+
+    def steady_module(self, kind: type[SteadyNeurons], **options: Any) -> SteadyNeurons:
+        assert self.onset is not None
+        layer = kind.from_values(
+            self.weight, self.threshold, self.current, self.onset, self.deadline, **options
+        )
+        if self.rest is not None:
+            layer.rest_at(self.rest, self.strict)
+        return layer
 
     def joined_shape(self, shapes: Sequence[Shape], rows: int) -> Shape:
         """Give the shape of the sources one after another."""
@@ -80,6 +93,10 @@ class SpikingOperation(Operation):
         response = response_of(self.tau_mem, self.tau_syn)
         if (self.current is None) != (self.onset is None):
             raise ValueError("current and onset must come together")
+        if self.rest is not None and self.current is not None:
+            check_array("rest", self.rest, self.weight.shape[1:2])
+        elif self.rest is not None or self.strict:
+            raise ValueError("rest needs a current, and strict needs rest")
         if self.current is not None:
             check_array("current", self.current, self.threshold.shape)
             check_array("onset", np.array(self.onset), ())
@@ -103,6 +120,8 @@ class Spike(SpikingOperation):
     tau_syn: float | None = None
     current: Floats | None = None
     onset: float | None = None
+    rest: Floats | None = None
+    strict: bool = False
 
     kind = "spike"
     sources = None
@@ -126,8 +145,7 @@ class Spike(SpikingOperation):
 
     def module(self, dtype: torch.dtype, *, signed: bool = False) -> nn.Module:
         if self.onset is not None:
-            steady = self.weight, self.threshold, self.current, self.onset, self.deadline
-            return SteadyLayer.from_values(*steady, signed=signed, dtype=dtype)
+            return self.steady_module(SteadyLayer, signed=signed, dtype=dtype)
         values = self.weight, self.threshold, self.delay, self.deadline
         return SpikeLayer.from_values(*values, signed=signed, dtype=dtype, **self.response.constants)
 
@@ -161,9 +179,21 @@ def neuron_fields(
     }
 
 
-def steady_fields(weight: Any, threshold: Any, current: Any, onset: Any, deadline: Any) -> dict[str, Any]:
-    steady = {"current": constant("current", current), "onset": float(constant("onset", onset))}
-    return neuron_fields(weight, threshold, None, deadline) | steady
+def steady_fields(
+    weight: Any,
+    threshold: Any,
+    current: Any,
+    onset: Any,
+    deadline: Any,
+    rest: Any = None,
+    strict: bool = False,
+) -> dict[str, Any]:
+    return neuron_fields(weight, threshold, None, deadline) | {
+        "current": constant("current", current),
+        "onset": float(constant("onset", onset)),
+        "rest": None if rest is None else constant("rest", rest),
+        "strict": strict,
+    }
 
 
 def side_by_side(sources: Sequence[Any], rows: int, axis: int, tape: Tape) -> Sequence[Any]:
@@ -174,9 +204,9 @@ def side_by_side(sources: Sequence[Any], rows: int, axis: int, tape: Tape) -> Se
 
 
 @reads("steady_times")
-def _fire_steadily(tape: Tape, sources: Sequence[Any], *values: Any) -> Traced:
+def _fire_steadily(tape: Tape, sources: Sequence[Any], *values: Any, **resting: Any) -> Traced:
     rows = sources[0].shape[:-1]
-    operation = Spike(rows=math.prod(rows), **steady_fields(*values))
+    operation = Spike(rows=math.prod(rows), **steady_fields(*values, **resting))
     operands = side_by_side(sources, operation.rows, -1, tape)
     return tape.add(operation, *operands, shape=(*rows, len(operation.weight)))
 

@@ -23,7 +23,7 @@ from firstspike._support.arrays import Floats, Indices
 
 @dataclass(frozen=True, eq=False)
 class SpikeConvolution(OnPatches, SpikingOperation):
-    """A spiking convolution, whose padding never spikes.
+    """A spiking convolution, whose padding never spikes unless it has a time of `rest`.
 
     The layer's pattern is `[*positions, out, taps]`, with the taps in the order of `weight.flatten(1)`.
     """
@@ -41,6 +41,8 @@ class SpikeConvolution(OnPatches, SpikingOperation):
     tau_syn: float | None = None
     current: Floats | None = None
     onset: float | None = None
+    rest: Floats | None = None
+    strict: bool = False
 
     kind = "spike_convolution"
     sources = None
@@ -65,7 +67,11 @@ class SpikeConvolution(OnPatches, SpikingOperation):
         delay = None if self.delay is None else self.delay.reshape(weight.shape)
         by_overlap: dict[bytes, Spiking] = {}
         units, reference = [], self.reference(lowering)
-        for patch in self.patches(np.concatenate(sources)):
+        patches = self.patches(np.concatenate(sources))
+        if self.rest is not None and any(self.padding):
+            at_rest = lowering.add_constants(self.rest).repeat(self.weight[0, 0].size)
+            patches = np.where(patches >= 0, patches, at_rest)
+        for patch in patches:
             present = patch >= 0
             if (overlap := present.tobytes()) not in by_overlap:
                 by_overlap[overlap] = self.neurons(np.where(present, weight, 0.0), self.threshold, delay)
@@ -80,8 +86,7 @@ class SpikeConvolution(OnPatches, SpikingOperation):
 
     def module(self, dtype: torch.dtype, *, signed: bool = False) -> nn.Module:
         if self.onset is not None:
-            steady = self.weight, self.threshold, self.current, self.onset, self.deadline
-            return SteadyConv2d.from_values(*steady, signed=signed, dtype=dtype, **self._layout)
+            return self.steady_module(SteadyConv2d, signed=signed, dtype=dtype, **self._layout)
         values = self.weight, self.threshold, self.delay, self.deadline
         return self._class.from_values(
             *values, signed=signed, dtype=dtype, **self._layout, **self.response.constants
@@ -100,11 +105,11 @@ class SpikeConvolution(OnPatches, SpikingOperation):
 
 
 @reads("steady_convolution")
-def _fire_steadily(tape: Tape, sources: Sequence[Any], *arguments: Any) -> Traced:
+def _fire_steadily(tape: Tape, sources: Sequence[Any], *arguments: Any, **resting: Any) -> Traced:
     *values, stride, padding, dilation = arguments
     rows, _, *size = sources[0].shape
     layout = {"size": tuple(size), "stride": stride, "padding": padding, "dilation": dilation, "rows": rows}
-    operation = SpikeConvolution(**layout, **steady_fields(*values))
+    operation = SpikeConvolution(**layout, **steady_fields(*values, **resting))
     operands = side_by_side(sources, rows, 1, tape)
     return tape.add(operation, *operands, shape=(rows, len(operation.weight), *operation.counts))
 

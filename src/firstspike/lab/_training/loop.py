@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from firstspike._modules.coding import LatencyCode
+from firstspike._modules.converted import check_can_learn
 from firstspike._modules.events import Events
 from firstspike._modules.hardware import Hardware, quantize, while_quantized
 from firstspike._modules.sequence import network_dtype
@@ -140,6 +141,8 @@ def train(
     # The shift shows in `changes`, wherever it was given.
     recipe = replace(recipe, shift=0, input_dropout=_input_dropout(network, data, recipe))
     Hardware.of(recipe).check(network)
+    if recipe.epochs or recipe.weight_bits:
+        check_can_learn(network)
     # Before the move, which may round the network: a checkpoint has one name on every device.
     name = "" if checkpoint is None else run_name(network, data, recipe, changes)
     if target is not None:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from firstspike._modules.source_layers import SourceWeights
 from firstspike._modules.steady import SteadyConv2d
 from firstspike._modules.time_norm import TimeNorm
 from firstspike.network._all_spiking import NormalizedConv2d
@@ -21,6 +22,8 @@ _ROUNDS, _QUINTIC = 4, (3.4445, -4.775, 2.0315)
 
 def is_normalized_convolution(module: nn.Module) -> bool:
     """Whether only the direction of the module's weights matters, and not their length."""
+    if isinstance(module, SourceWeights):
+        return module.is_normalized
     is_steady = isinstance(module, SteadyConv2d) and isinstance(module.norm, TimeNorm)
     return is_steady or isinstance(module, NormalizedConv2d)
 

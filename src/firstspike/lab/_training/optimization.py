@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from firstspike._modules.hardware import Hardware, spiking_layers
 from firstspike._modules.parameters import GAINS, SpikeParameters
+from firstspike._modules.source_layers import SourceNorm
 from firstspike._modules.steady import normalizes_times
 from firstspike._runtime.module_tables import left_as_it_was
 from firstspike._runtime.random_stream import Stream
@@ -20,12 +21,19 @@ from firstspike.lab._training.losses import USUAL_TEMPERATURE, ClassLoss, temper
 from firstspike.lab._training.muon import AdamWithMuon, is_normalized_convolution
 from firstspike.lab._training.ranks import Ranks
 from firstspike.lab._training.time_flow import decider_of
-from firstspike.network._decision_cost import early_spike_loss, with_hidden_spikes
+from firstspike.network._decision_cost import (
+    early_spike_loss,
+    rectifying_layers,
+    with_hidden_spikes,
+    with_spike_share,
+)
 from firstspike.network._readout import relative_unit
 
 _WARM_UP = 0.05
 # A spike that barely reaches its threshold has a huge gradient, after which Adam would hardly move again.
 _CLIP_NORM = 1.0
+# To save spikes, the shifts of a converted network's normalisation must move much further than its weights.
+_SILENCING_RATE = 0.015
 _JITTER_RAMP, _JITTER_RESERVE = 0.45, 1.1
 """Over this share of the steps, the certified jitter rises from zero to this multiple of the recipe's."""
 
@@ -48,7 +56,7 @@ class Stepper:
         fused = self._on_cpu or all(map(_has_fused_step, devices))
         self.optimizer = AdamWithMuon(_parameter_groups(network, recipe), fused=fused or None)
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
-        self._is_relative = normalizes_times(network)
+        self._is_relative, self._is_converted = normalizes_times(network), bool(rectifying_layers(network))
         usual = USUAL_TEMPERATURE * (1 if self._is_relative else time_unit)
         self._temperature = recipe.temperature or temperature_for(network, recipe.certified_jitter, usual)
         self._clip_norm, self._hardware = math.inf, Hardware.of(recipe)
@@ -72,10 +80,8 @@ class Stepper:
                 self._class_loss.at_worst(
                     x, torch.zeros(len(x), dtype=torch.long, device=x.device), Disturbance(0.0)
                 )
-        if self.recipe.spike_cost and not gives_spikes:
-            raise ValueError(
-                "spike_cost needs a network whose outputs are spikes, such as an all-spiking one"
-            )
+        if self.recipe.spike_cost and not (gives_spikes or self._is_converted):
+            raise ValueError("spike_cost needs a converted network, or one whose outputs are spikes")
         is_steep = gives_spikes or any(one.response.saturates for one in spiking)
         self._clip_norm = self.recipe.clip_norm or (_CLIP_NORM if is_steep else math.inf)
 
@@ -126,10 +132,17 @@ class Stepper:
                 if radius
                 else class_loss(self.network(x), labels)
             )
+        outputs, spikes = self._with_spikes(x)
+        loss = class_loss.at_worst(x, labels, Disturbance(radius)) if radius else class_loss(outputs, labels)
+        return loss + cost * spikes
+
+    def _with_spikes(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The network's outputs, and the share of its neurons whose spikes `spike_cost` weighs."""
+        if self._is_converted:
+            return with_spike_share(self.network, x)
         times, hidden = with_hidden_spikes(self.network, x)
-        loss = class_loss.at_worst(x, labels, Disturbance(radius)) if radius else class_loss(times, labels)
         unit = float(relative_unit(times.detach())) if self._is_relative else 1.0
-        return loss + cost * early_spike_loss(times, hidden, self._temperature * unit)
+        return times, early_spike_loss(times, hidden, self._temperature * unit)
 
     def _rate_factor(self, done: float) -> float:
         if self.recipe.schedule == "constant":
@@ -166,6 +179,8 @@ def _parameter_groups(network: nn.Module, recipe: Recipe) -> list[dict]:
             rate, decay = rate * recipe.gain_rate_factor / step, recipe.gain_decay * step
         elif name.endswith("weight") and parameter.ndim > 1:
             decay = recipe.weight_decay
+        elif recipe.spike_cost and isinstance(owner, SourceNorm) and name.endswith("bias"):
+            rate = max(rate, _SILENCING_RATE)
         groups.setdefault((rate, decay, by_muon), []).append(parameter)
     return [
         {"params": group, "lr": rate, "weight_decay": decay, "muon": by_muon}

@@ -96,7 +96,7 @@ class Frame:
 
     def restrict(self, description: Description) -> Slice:
         check_takes_silence(description, self.origin, "the plane")
-        if description.box is not None:
+        if description.is_converted:
             description.check_within(self.inputs(list(product(*self.box))), "the plane")
         if description.coordinates != "time":
             check_domain(description, self.corners, "the plane", is_box=True)

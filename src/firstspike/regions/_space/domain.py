@@ -161,6 +161,10 @@ def domain_of(
 
 def _inputs(description: Description, box: Any) -> SpaceDomain:
     # A converted network has no outputs outside its box.
+    if box is None and description.box is None and description.is_converted:
+        raise ValueError(
+            "a network that was converted by calibration holds only near its samples; give a box"
+        )
     bounds = _box(description.box if box is None else box, description.inputs, "input")
     free = description.inputs if bounds is None else int(np.count_nonzero(np.ptp(bounds, axis=1)))
     if free > _limits.AXES:
@@ -194,8 +198,8 @@ def _slice(description: Description, box: Any, origin: Any, directions: Any) -> 
         raise ValueError(
             f"the directions are linearly dependent{among}, so they span less than {len(steps)} dimensions"
         )
-    if box is None and (description.box is not None or description.coordinates != "time"):
-        cause = "in exponential coordinates" if description.box is None else "of a converted network"
+    if box is None and (description.is_converted or description.coordinates != "time"):
+        cause = "of a converted network" if description.is_converted else "in exponential coordinates"
         raise ValueError(f"a slice {cause} needs a box")
     check_takes_silence(description, start, "the slice")
     return SpaceDomain(description, _box(box, len(steps), "direction"), start, steps)
