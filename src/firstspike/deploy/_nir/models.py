@@ -38,8 +38,8 @@ def to_nir(
         step: The model's time in one step of the simulator. By default the `time_step` with which the network
             was trained. Without one it is 1/128 of a latency code's duration, and otherwise a twentieth of a
             typical neuron's rise to its threshold, or a hundredth with events; at most a twentieth of any
-            time constant, and a hundredth of the shortest rise on a steady current. For an order, a quarter
-            of its least gap.
+            time constant, and a hundredth of the shortest rise on a steady current. For a converted network
+            it is 1/768 of a window, and for an order a quarter of its least gap.
         simulator: `"snntorch"`, `"norse"` or `"rockpool"`. Their importers read NIR in different ways, and
             the graph is made for this one's own call, with its default arguments.
 

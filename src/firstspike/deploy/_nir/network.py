@@ -17,6 +17,7 @@ from firstspike._graph.folding import plain_chain
 from firstspike._graph.legend import legend_of
 from firstspike._graph.operation import Operation, Shape
 from firstspike._graph.ops import Spike, SpikeConvolution
+from firstspike._graph.ops.clamp import Clamp
 from firstspike._graph.ops.softmax import Softmax
 from firstspike._graph.ops.spike import SpikingOperation
 from firstspike._graph.ops.spike_pool import SpikePool
@@ -35,7 +36,7 @@ from firstspike.deploy._nir.export import (
 )
 from firstspike.deploy._nir.simulators import SimulatorName, importer, made_for, simulator_of
 from firstspike.deploy._nir.steps import default_step, step_limits, step_within
-from firstspike.deploy._nir.translation import HELD_CONSTANTS, Translation, planar
+from firstspike.deploy._nir.translation import HELD_CONSTANTS, Translation, padding_spikes, planar
 from firstspike.deploy._samples import as_rows, spiking_stages
 from firstspike.deploy._subgraphs import Subgraph, subgraph
 
@@ -198,6 +199,7 @@ def network_to_nir(
     # A convolution is one population, and any other layer has one for each of its stages.
     populated = [*convolved, *(stage.layer for stage, _ in spiking if stage.layer not in convolved)]
     clocks = sum(_clock_count(whole.layers[index]) for index in populated)
+    clocks += sum(map(_is_a_hold, layers))
     repeats = 1
     if legend_of(network).input_kind == "events":
         _check_takes_events(whole)
@@ -213,6 +215,7 @@ def network_to_nir(
         "encoder": _stored(whole.layers[:first]),
         "decoder": _stored(whole.layers[end:]),
         "inputs": whole.inputs,
+        **{key: one for key, one in (("rest", translation.rest), ("holds", translation.holds)) if one},
         "legend": msgspec.json.encode(
             replace(legend_of(network), decision=reading.description.decision)
         ).decode(),
@@ -263,7 +266,13 @@ def _subgraphs(whole: Description, first: int, end: int) -> list[Subgraph]:
 
 def _clock_count(layer: Operation) -> int:
     assert isinstance(layer, SpikingOperation)
-    return (layer.deadline is not None) + (layer.onset is not None)
+    padding = padding_spikes(layer) if isinstance(layer, SpikeConvolution) else []
+    return (layer.deadline is not None) + (layer.onset is not None) + len(padding)
+
+
+def _is_a_hold(layer: Operation) -> bool:
+    """Whether the layer holds spikes back until some time, as a converted network that clips does."""
+    return isinstance(layer, Clamp) and layer.high is None
 
 
 def _input_shape(layer: Operation, inputs: int) -> Shape:
@@ -288,6 +297,11 @@ def _translate(
         else:
             into.add_convolution(layer, sources, own)
         return
+    held, own = (simulated.node_of[whole.nodes[one]] for one in (whole.sources[index][0], index))
+    for source in into.sources[1:] if _is_a_hold(layer) else ():
+        if np.array_equal(source.nodes, held):
+            into.add_hold(vars(layer)["low"], source, own)
+            return
     onset = layer.onset if isinstance(layer, SpikingOperation) else None
     # The first stage of a layer with a steady current is the spike that starts it.
     for stage in stages[onset is not None :]:

@@ -19,7 +19,7 @@ from firstspike.deploy._samples import spiking_stages
 from firstspike.deploy._subgraphs import Subgraph
 
 _STEPS_IN_A_RISE, _STEPS_IN_A_CODE, _LEAST_STEPS_IN_A_CONSTANT = 20, 128, 2
-_STEPS_IN_A_STEADY_RISE = 100
+_STEPS_IN_A_STEADY_RISE, _STEPS_IN_A_WINDOW = 100, 768
 _STEPS_IN_A_RISE_ON_EVENTS = 100
 """A rise counts each input once, and events make it quicker."""
 
@@ -55,6 +55,7 @@ def default_step(
         step = min(durations) / _STEPS_IN_A_CODE if durations else _typical_rise(simulated) / steps
         step = min(step, _shortest_constant(simulated) / _STEPS_IN_A_RISE)
         step = min(step, _shortest_steady_rise(layers) / _STEPS_IN_A_STEADY_RISE)
+        step = _shortest_window(layers) / _STEPS_IN_A_WINDOW or step
     longest = min(limits).longest
     return step if step <= longest else step / (math.floor(step / longest) + 1)
 
@@ -78,6 +79,15 @@ def _shortest_steady_rise(layers: tuple[Operation, ...]) -> float:
         if isinstance(layer, SpikingOperation) and layer.current is not None
     )
     return min((1 / speed for speed in speeds if speed > 0), default=math.inf)
+
+
+def _shortest_window(layers: tuple[Operation, ...]) -> float:
+    """The shortest time window of a converted network, and zero for any other network."""
+    resting = [one for one in layers if isinstance(one, SpikingOperation) and one.rest is not None]
+    return min(
+        (one.deadline - one.onset for one in resting if one.deadline is not None and one.onset is not None),
+        default=0.0,
+    )
 
 
 def _speeds(neurons: Spiking) -> Floats:

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from firstspike._graph.files.nir.conventions import CLOCK, CURRENT, NO_LEAK
+from firstspike._graph.files.nir.conventions import CLOCK, CURRENT, NO_LEAK, PADDING
 from firstspike._graph.operation import Shape
 from firstspike._graph.ops import SpikeConvolution
 from firstspike._graph.ops.spike_pool import SpikePool
 from firstspike._graph.primitives import Spiking
-from firstspike._support.arrays import Floats, Indices
+from firstspike._support.arrays import Floats, Indices, Mask
 from firstspike.deploy._nir.export import MAX_STEPS, Population
 from firstspike.deploy._nir.graph import DT, INPUT, ConvolutionLayout, GraphBuilder
 
 HELD_CONSTANTS = 40
 """An inhibition that decays keeps its neuron from firing again for this many of the longer time constant."""
+_SHARE_TO_HOLD = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +41,8 @@ class SpikeSource:
 class Translation:
     """The input has `shape`, and after it on the first axis a channel for each of some clocks.
 
-    A clock is the spike that enforces a deadline, or that starts a steady current. An input may spike
-    `repeats` times.
+    A clock is the spike that enforces a deadline, starts a steady current, stands for padding or opens a
+    window. An input may spike `repeats` times.
     """
 
     def __init__(self, shape: Shape, clocks: int, step: float, repeats: int = 1) -> None:
@@ -54,6 +55,10 @@ class Translation:
         self.clocks: list[float] = []
         """When each clock's channel must spike."""
         self.longest_run = MAX_STEPS
+        self.rest: dict[str, dict[str, Floats]] = {}
+        """For each population whose padding spikes, the times of rest of each source's channels."""
+        self.holds: dict[str, float] = {}
+        """For each population that holds spikes back, the time until which it does."""
 
     def add_dense(self, neurons: Spiking, heard: Indices, nodes: Indices, onset: float | None) -> None:
         """With an `onset`, the last input of the neurons is their steady current."""
@@ -83,14 +88,51 @@ class Translation:
             for sender, kernel in kernels.items():
                 weighted = builder.convolution(f"{name}_from_{sender}{label}", kernel, layout, sender)
                 drives.append(builder.delay(steps, weighted))
+        for time, channels in padding_spikes(layer):
+            kernel = gains[:, :-1].reshape(layer.weight.shape)[:, channels].sum(1, keepdims=True)
+            drives += self._padding(
+                f"{name}{PADDING}{len(self.clocks)}", kernel, layout, sources[0], drives[0]
+            )
+            self.clocks.append(time - max(source.offset for source in sources) * self.step)
+        if layer.rest is not None:
+            # Of a source that is heard twice, the first use is the one with padding.
+            parts = zip(sources, np.split(layer.rest, ends[:-1]), strict=True)
+            self.rest[name] = {source.name: part for source, part in reversed(list(parts))}
         self._fire(neurons, gains, sources, drives, nodes, layer.onset)
+
+    def _padding(
+        self, name: str, kernel: Floats, layout: ConvolutionLayout, source: SpikeSource, like: str
+    ) -> list[str]:
+        """The next clock drives every tap of the kernel, and takes back those that lie within the image."""
+        everywhere = self._steady_current(name, kernel.sum((1, 2, 3)), like)
+        image, area = self._clock(name, np.ones(1), source.name, is_exact=True)
+        return [everywhere, self._builder.convolution(name, -kernel / area, layout, image)]
+
+    def add_hold(self, opening: float, source: SpikeSource, nodes: Indices) -> None:
+        """A neuron whose potential is its current, and which needs both its spike and a clock to fire."""
+        name, builder = self._next_name(), self._builder
+        ones = np.ones((shape := builder.shapes[source.name])[0])
+        builder.check_room(len(ones) ** 2)
+        weight, link = np.diag(_SHARE_TO_HOLD * ones), f"{name}_from_{source.name}"
+        if len(shape) == 1:
+            spike = builder.linear(link, weight, source.name)
+        else:
+            spike = builder.convolution(link, weight[..., None, None], ConvolutionLayout(), source.name)
+        builder.population(
+            name, [spike, self._steady_current(name, _SHARE_TO_HOLD * ones, spike)], 4 * ones, tau_mem=DT
+        )
+        self.clocks.append(opening - source.offset * self.step)
+        self.holds[name] = opening
+        self.sources.append(SpikeSource(name, nodes, source.offset, source.spread, source.is_bounded))
 
     def add_pooling(self, layer: SpikePool, source: SpikeSource, nodes: Indices) -> None:
         """A neuron that any one spike of its window fires, in the same step."""
-        name = self._next_name()
-        sums = self._builder.window_sums(
-            f"{name}_from_{source.name}", layer.kernel_size, layer.stride, source.name
-        )
+        name, heard = self._next_name(), source.name
+        if layer.padding is not None:
+            # snnTorch ignores the padding of a pooling.
+            same, layout = np.eye(layer.channels)[..., None, None], ConvolutionLayout(padding=layer.padding)
+            heard = self._builder.convolution(f"{name}_padded", same, layout, heard)
+        sums = self._builder.window_sums(f"{name}_from_{source.name}", layer.kernel_size, layer.stride, heard)
         inhibition = np.full(layer.channels, 2.0 * math.prod(layer.kernel_size))
         self._builder.population(name, [sums], inhibition, threshold=0.5)
         self.sources.append(SpikeSource(name, nodes, source.offset, source.spread, source.is_bounded))
@@ -223,6 +265,15 @@ class Translation:
         held = int(min(HELD_CONSTANTS * slow, MAX_STEPS))
         self.longest_run = min(self.longest_run, held)
         return 2 * min(fast, held) / (1 - 1 / slow) ** held
+
+
+def padding_spikes(layer: SpikeConvolution) -> list[tuple[float, Mask]]:
+    """Each time at which padding spikes, with the input channels that have a synapse there."""
+    if layer.rest is None:
+        return []
+    patches = layer.patches(np.zeros(layer.rows * math.prod(layer.view), np.int64))
+    is_heard = ((patches < 0).any(0).reshape(layer.weight.shape[1:]) & layer.weight.any(0)).any((1, 2))
+    return [(time, is_heard & (layer.rest == time)) for time in np.unique(layer.rest[is_heard]).tolist()]
 
 
 def time_constants(neurons: Spiking) -> tuple[float, float]:

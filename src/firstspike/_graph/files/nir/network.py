@@ -14,7 +14,7 @@ from firstspike._graph.building import build
 from firstspike._graph.description import Description
 from firstspike._graph.files import limits
 from firstspike._graph.files.nir import synapses
-from firstspike._graph.files.nir.conventions import CLOCK, CURRENT
+from firstspike._graph.files.nir.conventions import CLOCK, CURRENT, PADDING
 from firstspike._graph.files.nir.ends import inputs_of, stored_layers
 from firstspike._graph.files.nir.neurons import CubaNeurons, neurons_of, step_shown_by
 from firstspike._graph.files.nir.synapses import NirSynapses
@@ -22,6 +22,7 @@ from firstspike._graph.files.nir.wiring import NirWiring, Route, read_graph
 from firstspike._graph.image_layout import layout_of
 from firstspike._graph.legend import Legend, set_legend
 from firstspike._graph.operation import Operation, Shape
+from firstspike._graph.ops.clamp import Clamp
 from firstspike._graph.ops.selection import Selection
 from firstspike._graph.ops.spike import Spike
 from firstspike._graph.ops.spike_convolution import SpikeConvolution
@@ -112,10 +113,15 @@ class _NirReader:
     def _add_population(self, name: str, routes: list[Route]) -> int:
         clocks = [one for one in routes if self.is_ours and any(CLOCK in node.name for node in one.nodes)]
         routes = [one for one in routes if not any(one is clock for clock in clocks)]
-        if self.is_ours and routes and (first := synapses.weighing(routes[0])[0]).kind == "SumPool2d":
+        if (opening := self.metadata.get("holds", {}).get(name)) is not None:
+            return self._add(Clamp(float(opening)), self.layer_of[routes[0].source])
+        if self.is_ours and routes and (nodes := synapses.weighing(routes[0]))[-1].kind == "SumPool2d":
             channels, *size = self.shapes[routes[0].source]
-            window = synapses.window(first)
-            pooling = SpikePool(channels, tuple(size), window["kernel_size"], window["stride"])
+            window = synapses.window(nodes[-1])
+            padding = synapses.layout(nodes[0])["padding"] if len(nodes) > 1 else None
+            pooling = SpikePool(
+                channels, tuple(size), window["kernel_size"], window["stride"], padding=padding
+            )
             return self._add(pooling, self.layer_of[routes[0].source])
         neurons = neurons_of(self.wiring.nodes[name], self.metadata)
         neurons = CubaNeurons(
@@ -137,7 +143,8 @@ class _NirReader:
 
         fields: dict[str, Any] = {}
         for route in clocks:
-            nodes = synapses.weighing(route)
+            if PADDING in (nodes := synapses.weighing(route))[0].name:
+                continue
             channel = np.abs(nodes[0].fields.weight).sum(0).reshape(self.given_shape[0], -1).sum(1).argmax()
             time = self.metadata["clocks"][str(channel)]
             if CURRENT in nodes[0].name:
@@ -168,6 +175,8 @@ class _NirReader:
             fields = fields | {"current": fields["current"].reshape(channels, -1)[:, 0]}
         parts = synapses.merged(parts)
         values = self._values(parts, CubaNeurons(*by_channel[..., 0]), slice(None)) | fields
+        if rest := self.metadata.get("rest", {}).get(name):
+            values["rest"] = np.concatenate([rest[one.source] for one in parts], dtype=np.float64)
         layer = SpikeConvolution(**values, **layouts[0])
         if (channels, *layer.counts) != self.shapes[name][-3:]:
             raise ValueError(
