@@ -71,8 +71,8 @@ def _merge(line: Timeline, index: np.ndarray, times: np.ndarray, ends: np.ndarra
                 at, k = np.uintp(k), k + 1
                 own[at], senders[at] = end - own[at], index[b, columns[at]]
             line.stops[b, rank], ends[b, rank], before = k, end - before, end
-        for at in range(np.uintp(k), np.uintp(len(own))):
-            own[at] = 0
+        for late in range(np.uintp(k), np.uintp(len(own))):
+            own[late] = 0
         for rank in range(line.counts[b], ends.shape[1]):
             ends[b, rank] = 0
 
