@@ -11,7 +11,7 @@ import torch
 from scipy.optimize import brentq
 
 import firstspike as fs
-from benchmarks import all_spiking, convolutions, events, geometry, space, trained_lines, training
+from benchmarks import all_spiking, convolutions, events, geometry, jitter, space, trained_lines, training
 from benchmarks.measure import Pair, extra_megabytes, side_by_side
 from benchmarks.rows import print_rows
 
@@ -62,6 +62,7 @@ def more_regions(function: Callable[..., object]) -> Pair:
 
 
 DENSE, CONVOLUTION, REFERENCE = "dense ReLU layer", "Conv2d with ReLU", "torch reference"
+ORDINARY = "an ordinary step"
 PROGRAMS, FORWARD = "a HiGHS program per region", "a forward pass per region"
 PLAIN = "the plain layer, for as many arrivals"
 ROWS = {
@@ -76,6 +77,20 @@ ROWS = {
     "delays-signs": Row("The same", "positive weights with delays", training.signed_delays_against_positive),
     "sparse": Row("Signed 784 → 400 on MNIST's spikes", DENSE, training.sparse_against_dense),
     "sparse-step": Row("Training step of 784-400-10 on them", "ReLU twin", training.sparse_step_against_twin),
+    "certified-step": Row(
+        "The same with certified jitter", ORDINARY, partial(jitter.step_against_ordinary, "dense")
+    ),
+    "leaky-certified-step": Row(
+        "The same with a leak", ORDINARY, partial(jitter.step_against_ordinary, "leaky")
+    ),
+    "proof": Row(
+        "One radius by intervals, 784-400-10",
+        "a forward pass",
+        partial(jitter.proof_against_forward, "dense"),
+    ),
+    "leaky-proof": Row(
+        "The same with a leak", "a forward pass", partial(jitter.proof_against_forward, "leaky")
+    ),
     "leaky": Row("Leaky layer with negative weights", DENSE, training.leaky_against_dense),
     "leaky-snntorch": Row("The same", "Synaptic, 25 steps", training.leaky_against_snntorch),
     "leaky-delays": Row("The same with delays", "the ramp with delays", training.leaky_delays_against_ramp),

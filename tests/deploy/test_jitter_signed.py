@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
+from convertible import images, made
 from hypothesis import given, settings, strategies
 from networks import SIGNED_KINDS, descriptions, random_points, seeds
 from torch import nn
@@ -14,7 +15,7 @@ from torch import nn
 import firstspike as fs
 from firstspike._modules.parameters import SpikeParameters
 from firstspike.deploy import certify, find_counterexamples, jitter_radius, withstands
-from firstspike.network import build
+from firstspike.network import build, describe
 
 SAMPLES, TRIES = 6, 48
 INHIBITED = fs.SpikeLayer.from_values([[1, -2, 0], [0, 0, 1]], [1, 3])
@@ -36,13 +37,12 @@ def with_decoder():
 
 
 def converted():
-    relu = nn.Sequential(nn.Linear(3, 5), nn.ReLU(), nn.Linear(5, 3)).eval()
-    network = fs.from_relu(relu, [[-1, 1]] * 3)
-    first = next(place for place, layer in enumerate(network) if isinstance(layer, SpikeParameters))
-    layers = list(network)
-    return nn.Sequential(*layers[first:]), nn.Sequential(*layers[:first])(
-        torch.rand(64, 3).to(layers[first].weight)
-    )
+    """The spiking part of a converted network, and the times that its code makes."""
+    relu, x = nn.Sequential(nn.Linear(3, 5), nn.ReLU(), nn.Linear(5, 3)).eval(), torch.rand(64, 3)
+    layers = list(build(describe(fs.from_relu(relu, calibration=x))))
+    first = next(place for place, layer in enumerate(layers) if isinstance(layer, SpikeParameters))
+    layers[first].strict = False
+    return nn.Sequential(*layers[first:]), nn.Sequential(*layers[:first])(x.double())
 
 
 NETWORKS = {
@@ -58,6 +58,7 @@ NETWORKS = {
     "decoder": with_decoder,
     "converted": converted,
 }
+BRIEF = "dense", "slow leak", "converted"
 
 
 def decided(network, outputs, decision):
@@ -88,13 +89,22 @@ def test_the_bracket_holds_in_modules_of_every_kind(name):
     network, x = network.eval(), x[:SAMPLES].detach()
     for decision, every_neuron, mismatch in (None, False, 0), ("order", True, 1e-5):
         options = {"every_neuron": every_neuron, "mismatch": mismatch}
-        radius = jitter_radius(network, x, decision, **options)
+        # A race for each pair of the order takes long, and the grids below have it.
+        radius = jitter_radius(network, x, decision, linear=decision is None or name in BRIEF, **options)
         held, clean = radius > 0, decided(network, network(x), decision)
         assert held.sum() >= (2 if decision is None else 1)
         found = find_counterexamples(network, x, decision, steps=4, **options)
         assert (found.radius > radius)[held].all()
         outputs = disturbed(network, torch.cat([x] * TRIES), radius.clamp(max=9).repeat(TRIES), **options)
         assert (decided(network, outputs, decision).unflatten(0, (TRIES, -1)) == clean)[:, held].all()
+
+
+def test_a_converted_residual_network_is_certified_and_trains_for_it():
+    network = fs.from_relu(made("residual").float(), calibration=(x := images(64).float()))
+    radius = jitter_radius(network, x[:3], linear=False)
+    assert ((radius > 0) & (radius < find_counterexamples(network, x[:3], steps=3).radius)).all()
+    labels = network(x).argmax(1)
+    assert fs.lab.certified_loss(network, x, labels, 0.1) > fs.lab.certified_loss(network, x, labels, 0.0)
 
 
 def test_a_file_has_the_certificates_of_its_module(tmp_path):

@@ -157,9 +157,8 @@ def test_certificates_bracket_the_jitter_that_the_module_stands(dtype, every_neu
         assert torch.equal(winners([corners[0], *(every_neuron * one for one in corners[1:])]), clean)
 
 
-def test_a_certificate_refuses_negative_weights_and_a_spike_that_jitter_can_remove():
-    with pytest.raises(ValueError, match="layer 1 has negative weights"):
-        fs.jitter_radius(classifier(), images(2))
-    recoded = chain(fs.SpikeLayer(2, 2), pixels(2), fs.SpikeLayer(2, 2))
-    with pytest.raises(ValueError, match=r"cannot handle layer 1 \(latency\)"):
-        fs.jitter_radius(recoded, torch.rand(2, 2))
+def test_a_spike_that_is_coded_again_has_a_certificate():
+    race = fs.SpikeLayer.from_values(torch.eye(2), [0.25, 0.25])
+    recoded = chain(race, fs.LatencyCode(), race).eval()
+    # The second value codes as no spike until jitter lifts it above zero, and then as a late one.
+    assert float(fs.jitter_radius(recoded, torch.tensor([0.25, -0.35]))) == pytest.approx(0.3, rel=2e-3)

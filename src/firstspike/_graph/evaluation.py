@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import torch
 from torch import Tensor
 
 from firstspike._graph.intervals import Arithmetic, Interval
@@ -64,7 +63,7 @@ def bounds(stage: Stage, ends: Tensor, arithmetic: Arithmetic, **options: Any) -
     if stage.primitive.is_affine:
         silent = ends.isposinf().all(0) & ~Interval(*ends).unknown()
         check_affine_input(ends[0].where(silent, 0), stage.layer)
-    return torch.stack(stage.primitive.bounds(Interval(*ends), arithmetic, **options))
+    return stage.primitive.bounds(Interval(*ends), arithmetic, **options).stacked()
 
 
 def rows_at_once(network: Staged, by_synapse: bool = False) -> int:

@@ -114,6 +114,15 @@ class Interval(NamedTuple):
     low: Tensor
     high: Tensor
 
+    def stacked(self) -> Tensor:
+        """Give both ends as `[2, rows, units]`, without a copy if they already lie so."""
+        low, high = self
+        shares_memory = low.untyped_storage().data_ptr() == high.untyped_storage().data_ptr()
+        is_next = high.storage_offset() == low.storage_offset() + low.numel() and low.shape == high.shape
+        if shares_memory and is_next and low.numel() and low.is_contiguous() and high.is_contiguous():
+            return low.as_strided((2, *low.shape), (low.numel(), *low.stride()))
+        return torch.stack(self)
+
     def at(self, rows: Tensor) -> "Interval":
         return Interval(self.low[rows], self.high[rows])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,7 +48,7 @@ def with_patches_joined(stages: Iterable[Stage]) -> list[Stage]:
     def joined(first: Stage, *others: Stage) -> Stage:
         if not (others and isinstance(first.primitive, Spiking)):
             return first
-        fields = {
+        fields: dict[str, Any] = {
             name: np.concatenate([getattr(one, name) for one in (first, *others)])
             for name in ("sources", "nodes", "rows", "columns")
         }

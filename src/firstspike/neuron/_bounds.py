@@ -94,12 +94,12 @@ class _PastThePeak(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         *tensors, ends, ctx.response = arguments
-        low, high, weight, level, delay = (None if one is None else one.cpu().double() for one in tensors)
-        crossings, ends = ctx.response.extreme_crossings, ends.cpu().double()
+        low, high, weight, level, ends = (one.cpu().double() for one in (*tensors[:4], ends))
+        crossings, delay = ctx.response.extreme_crossings, tensors[4]
         if delay is None:
             times = crossings(low, high, weight, level, ends)
         else:
-            count = len(weight) // 2
+            count, delay = len(weight) // 2, delay.cpu().double()
             pairs = [
                 crossings(low + delay[j], high + delay[j], weight[j::count], level[j::count], ends)
                 for j in range(count)

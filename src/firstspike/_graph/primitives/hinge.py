@@ -32,7 +32,7 @@ class Hinge(Kink):
         unknown = x.unknown()
         x = x.masked(unknown, 0, 0)
         if not self.is_leaky:
-            result = Interval(*map(self.forward, x))
+            result = Interval(*self.forward(x.stacked()))
             is_stored = all(
                 torch.tensor(self.knot, dtype=one).item() == self.knot for one in arithmetic.dtypes
             )

@@ -174,10 +174,9 @@ class Linear(Primitive):
     def _gives_zero(self, x: Interval, values: Tensor) -> Tensor:
         """Mark the units that scale a zero or take a value from itself, after which a code stays silent."""
         low, high = (self._gathered(end)[..., 0] for end in x)
-        is_exact = (low == 0) | torch.from_numpy(self.kernels[:, 0, 0] == 1)
-        return (
-            (values == 0) & (low == high) & is_exact & torch.from_numpy(self.constant_sizes == abs(self.bias))
-        )
+        only_adds = torch.from_numpy(self.kernels[:, 0, 0] == 1) & (self.bias_sizes is None)
+        only_scales = (low == 0) & torch.from_numpy(self.constant_sizes == 0)
+        return (values == 0) & (low == high) & (only_adds | only_scales)
 
     @property
     def last_added(self) -> Floats:

@@ -10,6 +10,8 @@ from firstspike._graph.primitives.base import Primitive
 from firstspike._graph.primitives.spiking import Spiking
 from firstspike._graph.relaxations import Relaxation
 
+_NOT_FOR_ENGINES = "the engines take a stage for each patch"
+
 
 @dataclass(frozen=True, eq=False)
 class Repeated(Primitive):
@@ -58,7 +60,11 @@ class Repeated(Primitive):
     def _joined(self, values: Tensor) -> Tensor:
         return values.reshape(-1, self.units)
 
-    def observe(self, *_: Any) -> NoReturn:
-        raise ValueError("the engines take a stage for each patch")
+    def observe(self, x: Tensor) -> NoReturn:
+        raise ValueError(_NOT_FOR_ENGINES)
 
-    measure = piece = observe
+    def measure(self, x: Any, errors: Any, drawn: Any) -> NoReturn:
+        raise ValueError(_NOT_FOR_ENGINES)
+
+    def piece(self, states: Any) -> NoReturn:
+        raise ValueError(_NOT_FOR_ENGINES)

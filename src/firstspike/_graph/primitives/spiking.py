@@ -108,13 +108,13 @@ class Spiking(Primitive):
     ) -> Interval:
         """Bound the spikes, with each threshold off by up to the share `mismatch`.
 
-        `quick` bounds are wider. They are computed in the module's precision, so that its rounding counts
-        twice, and they let a spike come at any time once an input's response has peaked.
+        `quick` bounds are wider. They let a spike come at any time once an input's response has peaked. They
+        also run twice the inputs in the module's own precision, so that its rounding counts three times.
         """
         earliest = x.low.amin(1, keepdim=True)
         x, unknown = x.masked(earliest.isneginf(), 0, 0), earliest.isneginf()
         is_single = quick and self.may_jump and arithmetic.accumulator.bits == 32
-        dtype, passes = (torch.float32, 2) if is_single else (torch.float64, 1)
+        dtype, passes = (torch.float32, 3) if is_single else (torch.float64, 1)
         if self.may_jump:
             share = passes * _last_place(arithmetic)
             x = x.rounded(Arithmetic(), share, x.low.new_full((len(x.low),), share * self.longest_delay))
@@ -176,7 +176,7 @@ class Spiking(Primitive):
 
     def doubt(self, arithmetic: Arithmetic) -> float:
         """Bound the factor by which rounding, and the margin for a touch, change each term of a potential."""
-        error = arithmetic.of_sum(self.response.roundings(2 * self.weight.shape[1]))
+        error = arithmetic.of_sum(self.response.roundings(self.weight.shape[1]))
         error += touching_margin(arithmetic.accumulator.bits // 8) + touching_margin(8)
         return 1 / (1 - error) if error < 1 else math.inf
 

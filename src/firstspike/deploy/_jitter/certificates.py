@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from firstspike._support.progress import progress
 from firstspike.deploy._jitter.decisions import Decision, Question, ask, check_radius, gaps
 from firstspike.deploy._jitter.events import for_each_sample
 from firstspike.deploy._jitter.intervals import Readout, float64_rounding, lipschitz_slopes
-from firstspike.deploy._jitter.proofs import Proofs, hold_quickly, takes_linear_bounds
+from firstspike.deploy._jitter.proofs import Proofs, hold_by_intervals, takes_linear_bounds
 from firstspike.deploy._samples import as_rows
 from firstspike.neuron._touching import touching_margin
 
@@ -109,19 +110,19 @@ def _device_for(x: Any) -> torch.device | str:
 
 
 def proved_at(question: Question, rows: Tensor, radius: float, linear: bool | None) -> Tensor:
+    """Each method gets the rows that the cheaper ones have left."""
     readout = Readout(question)
 
-    def holds(chunk: Tensor) -> Tensor:
-        proofs, radii = Proofs(question, readout, chunk), chunk.new_full((len(chunk),), radius)
-        held = (proofs.gaps(proofs.all, radii) > 0).all(1)
-        if takes_linear_bounds(question, linear):
-            left = proofs.all[~held]
-            held[left] = proofs.holds_linearly(left, radii[left])
-        return held
+    def by_lines(chunk: Tensor) -> Tensor:
+        proofs = Proofs(question, readout, chunk)
+        return proofs.holds_linearly(proofs.all, chunk.new_full((len(chunk),), radius))
 
-    held = _by_chunks(question, rows, lambda chunk: hold_quickly(question, readout, chunk, radius))
-    if not held.all():
-        held[~held] = _by_chunks(question, rows[~held], holds)
+    by_intervals = partial(hold_by_intervals, question, readout, radius=radius)
+    held = _by_chunks(question, rows, partial(by_intervals, quick=True))
+    methods: list[Callable[[Tensor], Tensor]] = [partial(by_intervals, quick=False), by_lines]
+    for method in methods[: 1 + takes_linear_bounds(question, linear)]:
+        if not held.all():
+            held[~held] = _by_chunks(question, rows[~held], method)
     return held
 
 

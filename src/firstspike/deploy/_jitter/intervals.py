@@ -20,7 +20,7 @@ float64_rounding = Arithmetic().of_sum
 def entering(question: Question, rows: Tensor) -> Interval:
     """The input spikes, and the other values that no jitter has reached."""
     arithmetic = question.arithmetic
-    inputs = torch.stack(Interval(rows, rows).rounded(arithmetic))
+    inputs = Interval(rows, rows).rounded(arithmetic).stacked()
     return Interval(*evaluate(question.spikes.still, inputs, partial(bounds, arithmetic=arithmetic)))
 
 
@@ -47,11 +47,10 @@ def enclose(
 
     def shift(ends: Tensor, columns: slice) -> Tensor:
         values = Interval(*(ends if shifts is None else ends + shifts[:, columns]))
-        return torch.stack(
-            values.rounded(arithmetic, share, by_row, spikes.jittered[columns]).masked(reach.unknown())
-        )
+        moved = values.rounded(arithmetic, share, by_row, spikes.jittered[columns])
+        return moved.masked(reach.unknown()).stacked()
 
-    return Interval(*spikes.carry(torch.stack(times), step, shift, seen))
+    return Interval(*spikes.carry(times.stacked(), step, shift, seen))
 
 
 class Readout:

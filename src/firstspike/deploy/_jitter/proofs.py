@@ -24,9 +24,11 @@ def _synapses(question: Question) -> int:
     return sum(stage.primitive.synapses for stage in question.spikes.moving.stages)
 
 
-def hold_quickly(question: Question, readout: Readout, rows: Tensor, radius: float) -> Tensor:
-    """Try quick intervals. They hold the undisturbed outputs, so a decision that they prove is theirs."""
-    ends = enclose(question, entering(question, rows), rows.new_full((len(rows),), radius), quick=True)
+def hold_by_intervals(
+    question: Question, readout: Readout, rows: Tensor, radius: float, quick: bool
+) -> Tensor:
+    """The intervals hold the undisturbed outputs, so a decision that they prove needs no other pass."""
+    ends = enclose(question, entering(question, rows), rows.new_full((len(rows),), radius), quick=quick)
     corner = evaluate(question.spikes.readout, ends.masked(ends.unknown(), 0, 0).low)
     return (readout.least_gaps(question.pairs(question.spikes.decider.per_class(corner)), ends) > 0).all(1)
 

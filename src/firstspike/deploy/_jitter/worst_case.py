@@ -108,9 +108,13 @@ def worst_outputs(
 
 def _against_the_label(last: _Moved, x: Interval, labels: Tensor) -> Tensor:
     """Logits share what they read, so each rival's lead is bounded as one sum."""
-    weight = last.args[1]
+    weight = _weight_of(last)
     spread = ((weight - weight[labels][..., None, :]).abs() @ ((x.high - x.low) / 2)[..., None])[..., 0]
     return last.function((x.low + x.high) / 2, *last.args[1:], **last.kwargs) + spread
+
+
+def _weight_of(moved: _Moved) -> Tensor:
+    return moved.args[1] if moved.args[1:] else moved.kwargs["weight"]
 
 
 class _Notes(TorchFunctionMode):
@@ -127,6 +131,8 @@ class _Notes(TorchFunctionMode):
             result = function(*args, **kwargs)
         spelled = getattr(function, "__name__", "")
         name = args[0].kind if spelled == "_apply_operation" else spelled.strip("_")
+        if spelled == "_apply_operation" and name == "sum" and args[0].factors.min() < 0:
+            name = "a sum with negative factors"
         if name in _SPIKING:
             for times in _found(Tensor, _times_heard(name, args, kwargs)):
                 if id(times) not in self.moved:
@@ -135,11 +141,11 @@ class _Notes(TorchFunctionMode):
         if args and result is args[0] and not writes:
             return result
         if self.moved and any(id(one) in self.moved for one in _found(Tensor, (args, kwargs))):
-            operands = _mapped(Tensor, lambda one: self.moved.get(id(one), one), (args, kwargs))
+            given, named = _mapped(Tensor, lambda one: self.moved.get(id(one), one), (args, kwargs))
             several = isinstance(result, tuple | list)
             for place, one in enumerate(result if several else [args[0] if name == "setitem" else result]):
                 if isinstance(one, Tensor) and one.is_floating_point() and not name.endswith("_like"):
-                    self._note(_Moved(one, name, function, *operands, place if several else None))
+                    self._note(_Moved(one, name, function, given, named, place if several else None))
         return result
 
     def _note(self, moved: _Moved) -> None:
@@ -188,9 +194,9 @@ def _bounds(moved: _Moved, known: dict[_Moved, Interval], disturbance: Disturban
         scale = _scale_of_norm(usual, *moved.args[1:], **moved.kwargs)
         middle, reach = moved.value + (middle - usual) * scale, reach * scale.abs()
     else:
-        weight, _, *layout = (*moved.args[1:], None)[: max(len(moved.args) - 1, 2)]
-        named = {key: one for key, one in moved.kwargs.items() if key != "bias"}
-        middle, reach = again(lambda _: middle), moved.function(reach, weight.abs(), None, *layout, **named)
+        named = {key: one for key, one in moved.kwargs.items() if key not in ("weight", "bias")}
+        reach = moved.function(reach, _weight_of(moved).abs(), None, *moved.args[3:], **named)
+        middle = again(lambda _: middle)
     return Interval(middle, middle).widened(reach)
 
 
@@ -205,7 +211,8 @@ def _fired(moved: _Moved, known: dict[_Moved, Interval], disturbance: Disturbanc
     """Run a spiking call on a batch of the low ends and then the high ones, with bounds for its neurons."""
 
     def times(t: Tensor, *layer: Any) -> Tensor:
-        bounds = Interval(*spike_bounds(*t.chunk(2), *layer, mismatch=disturbance.mismatch, until=until))
+        low, high = t.chunk(2)
+        bounds = Interval(*spike_bounds(low, high, *layer, mismatch=disturbance.mismatch, until=until))
         return torch.cat(bounds.widened(disturbance.radius) if disturbance.every_neuron else bounds)
 
     def dense(
@@ -224,12 +231,14 @@ def _fired(moved: _Moved, known: dict[_Moved, Interval], disturbance: Disturbanc
         return found.unflatten(0, t.shape[:-1]).to(dtype)
 
     def call(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Tensor:
-        bounded = {"spike_times": dense, "spike_convolution": partial(on_patches, times)}
+        bounded: dict[str, Any] = {"spike_times": dense, "spike_convolution": partial(on_patches, times)}
         return bounded.get(function.__name__, function)(*args, **kwargs)
 
     args, kwargs, place = list(moved.args), dict(moved.kwargs), _SPIKING[moved.name]
     t = _mapped(_Moved, lambda one: torch.cat(known[one]), args[place] if args else kwargs.pop("t"))
     args, kwargs = _mapped(_Moved, lambda one: one.value, (args, kwargs))
+    # A converted layer checks that its neurons fire after their inputs, which the ends of intervals need not.
+    kwargs.pop("strict", None)
     with _listening(call):
         return Interval(*call(moved.function, [*args[:place], t, *args[place + 1 :]], kwargs).chunk(2))
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import torch
 from torch import Tensor, nn
 
 from firstspike._graph.decider import Decider
@@ -49,11 +48,13 @@ class ClassLoss:
         if not self.decider.are_times:
             return self(worst, labels)
         if normalizes_times(self.network):
-            fired = worst.isfinite()
-            worst = (worst.where(fired, 0) / relative_unit(usual)).where(fired, math.inf)
+            unit = relative_unit(usual)
+            usual, worst = (
+                (one.nan_to_num(posinf=0) / unit).where(one.isfinite(), math.inf) for one in (usual, worst)
+            )
         # A label that jitter could silence has no gradient, and learns from its undisturbed spike instead.
         is_lost = worst.gather(-1, labels[..., None]).isinf()
-        return self(usual.where(is_lost, worst), labels, relative=False)
+        return self(usual.where(is_lost, worst) if is_lost.any() else worst, labels, relative=False)
 
 
 def temperature_for(network: nn.Module, radius: float, usual: float) -> float:
@@ -105,6 +106,7 @@ def certified_loss(
 
     Jitter of 0.1 can take 0.2 off a lead of 0.5:
 
+    >>> import torch
     >>> from firstspike import SpikeLayer
     >>> race = SpikeLayer.from_values(torch.eye(2), [1, 1])
     >>> round(certified_loss(race, torch.tensor([[0.0, 0.5]]), [0], 0.1, temperature=0.1).item(), 4)
@@ -121,6 +123,6 @@ def _decider(network: nn.Module, x: Tensor) -> Decider:
     """Finding out takes a slow pass, which is repeated only if the network is put together anew."""
     make_up = [id(one) for one in network.modules()], legend_of(network).decision, network.training
     if network not in _DECIDERS or _DECIDERS[network][0] != make_up:
-        with left_as_it_was(network), torch.no_grad():
+        with left_as_it_was(network):
             _DECIDERS[network] = make_up, decider_of(network, x)
     return _DECIDERS[network][1]

@@ -19,6 +19,7 @@ from firstspike.deploy._jitter.worst_case import Disturbance
 from firstspike.lab._training.devices import CPU
 from firstspike.lab._training.losses import USUAL_TEMPERATURE, ClassLoss, temperature_for
 from firstspike.lab._training.muon import AdamWithMuon, is_normalized_convolution
+from firstspike.lab._training.randomness import rehearsing
 from firstspike.lab._training.ranks import Ranks
 from firstspike.lab._training.time_flow import decider_of
 from firstspike.network._decision_cost import (
@@ -76,7 +77,7 @@ class Stepper:
         gives_spikes = bool(spiking) and decider.smallest_wins
         if self.recipe.certified_jitter:
             # A network that has no bounds fails here, and is not taken for a diverged one.
-            with left_as_it_was(self.network), torch.no_grad(), self._hardware.running(self.network):
+            with left_as_it_was(self.network), rehearsing(self.network), self._hardware.running(self.network):
                 self._class_loss.at_worst(
                     x, torch.zeros(len(x), dtype=torch.long, device=x.device), Disturbance(0.0)
                 )
