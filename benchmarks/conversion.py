@@ -116,6 +116,23 @@ def one_more_epoch(architecture: lab.Architecture, epochs: int) -> str:
     )
 
 
+def on_a_box() -> str:
+    lines = []
+    for inputs, depth, width in ((20, 3, 256), (20, 6, 256), (100, 30, 128), (784, 3, 1024)):
+        torch.manual_seed(0)
+        layers = [nn.Linear(size, width) for size in (inputs, *[width] * (depth - 1))]
+        for layer in layers:
+            nn.init.kaiming_normal_(layer.weight)
+        relu = nn.Sequential(*(one for layer in layers for one in (layer, nn.ReLU())), nn.Linear(width, 10))
+        for kind in ("fixed", "adaptive"):
+            try:
+                error = f"{fs.deploy.convert(relu.double(), [-1, 1], windows=kind).error:.0e}"
+            except ValueError:
+                error = "refused"
+            lines.append(f"{inputs}, {depth} × {width} {kind}: {error}")
+    return "; ".join(lines)
+
+
 def latency() -> str:
     """Draw accuracy against the time from the end of the inputs to the last deadline."""
     spiking, test = converted(relu := source(20)), cifar10().test.subset(slice(WINDOW_SAMPLES))
@@ -174,6 +191,7 @@ ROWS = {
     ),
     "latency": latency,
     "cost": cost,
+    "box": on_a_box,
 }
 
 if __name__ == "__main__":

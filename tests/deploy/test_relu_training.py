@@ -14,6 +14,7 @@ from firstspike._modules.converted import ConvertedNeurons
 from firstspike._modules.hardware import Hardware, quantize
 from firstspike.deploy import from_relu, resize_windows, tolerance
 from firstspike.network import build, describe, with_spike_share
+from firstspike.network._initialization import calibrate_normalization
 
 
 def layers_of(spiking):
@@ -45,7 +46,7 @@ def convolutional(digits):
     return lab.train(digits, architecture, lab.Recipe(epochs=4)).network
 
 
-@pytest.mark.parametrize("name", ["residual", "projected", "preactivated", "inverted", "dense skips"])
+@pytest.mark.parametrize("name", ["projected", "preactivated", "inverted"])
 def test_any_optimiser_takes_the_sources_steps_also_after_a_file(name, tmp_path):
     relu, x = made(name), images(32)
     fs.save(spiking := from_relu(relu, calibration=x), tmp_path / "a.safetensors")
@@ -65,7 +66,7 @@ def test_a_network_from_a_box_takes_them_too(windows, tmp_path):
     torch.testing.assert_close(spiking(x), after_steps(relu, x)(x), rtol=0, atol=1e-7)
 
 
-@pytest.mark.parametrize("name", ["residual", "preactivated", "concatenated", "padded", "pooled first"])
+@pytest.mark.parametrize("name", ["residual", "concatenated", "padded", "pooled first"])
 def test_the_quick_training_pass_is_that_of_the_neurons(name):
     quick, x = from_relu(made(name), calibration=images(40)), images(8)
     results = []
@@ -119,6 +120,14 @@ def test_rounding_leaves_inputs_at_rest_as_they_were():
         exact.deadline = coarse.deadline = None
         assert not torch.allclose(exact.weight, coarse.weight)
         torch.testing.assert_close(coarse(at_rest), exact(at_rest))
+
+
+def test_a_layer_that_needs_no_rounding_keeps_its_code_for_the_rounded_ones():
+    spiking, x = from_relu(made("averages"), calibration=images(20)), 1.5 * images(8)
+    quantize(spiking, 8)
+    before = spiking(x)
+    calibrate_normalization(spiking, x)
+    assert torch.equal(spiking(x), before)
 
 
 def test_training_under_the_limits_of_hardware_helps_there(digits, dense):

@@ -24,7 +24,7 @@ from firstspike.neuron._responses import response_of
 _MOMENTS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4)
 """A potential may peak before all inputs are in. It is sampled at these shares of the earliest one's lead."""
 _SAMPLED_IN_TRAINING = 2
-_LEAST_THRESHOLD, _MOST_WAIT = 2.0**-10, 2.0**60
+_LEAST_THRESHOLD = 2.0**-10
 _SPIKES_AT_ONCE = 2**23
 
 
@@ -37,6 +37,11 @@ def summable(weight: Tensor, beside: float) -> Tensor:
     largest_sum = torch.maximum(rows.relu().sum(1), (-rows).relu().sum(1)) + beside
     grid = torch.finfo(weight.dtype).eps / 2 * torch.exp2(largest_sum.log2().ceil())[:, None]
     return ((rows / grid).round() * grid).view_as(weight) + (weight - weight.detach())
+
+
+def _decoded(t: Tensor, code: Tensor) -> Tensor:
+    low, unit, end = (per_channel(one, t.ndim) for one in code)
+    return torch.addcmul(low, end - t, unit)
 
 
 class ConvertedNeurons(SteadyNeurons):
@@ -131,7 +136,10 @@ class ConvertedNeurons(SteadyNeurons):
         # A copy, since another pass may widen the code before this one's gradients are taken.
         unit = code.unit.clone()
         weight = summable(weight / per_channel(unit, weight.ndim + 1), beside=1)
-        wait = (code.end - self.onset - (at_rest - code.low) / unit).clamp(max=_MOST_WAIT)
+        # The bias of a neuron that is never on could overflow.
+        wait = (code.end - self.onset - (at_rest - code.low) / unit).clamp(
+            max=torch.finfo(unit.dtype).max / 4
+        )
         # Only in a shortened window can a threshold be too low. Its neuron is then clipped for most inputs.
         threshold = (wait + by_input(weight) @ lags).clamp(min=_LEAST_THRESHOLD)
         return RestingValues(weight, threshold, 1 - weight.flatten(1).sum(1), self.onset, self.onset - lags)
@@ -140,11 +148,7 @@ class ConvertedNeurons(SteadyNeurons):
         if not (self.code.measures or (self.source.training and (self.training or not self.is_held))):
             return self._fire_in_parts(sources, self.resting_values())
         batches = [self._as_batch(one).to(self.onset.dtype) for one in sources]
-        values = [
-            torch.addcmul(low, end - t, unit)
-            for t, code in zip(batches, self._codes(), strict=True)
-            for low, unit, end in [(per_channel(one, t.ndim) for one in code)]
-        ]
+        values = [_decoded(t, code) for t, code in zip(batches, self._codes(), strict=True)]
         self.is_held.fill_(False)
         # Clipping, the limits of hardware and the bounds of certified training need the neurons themselves.
         is_plain = self.strict and self.conditions is SpikeParameters.conditions and not is_recorded()
@@ -215,15 +219,10 @@ class ConvertedNeurons(SteadyNeurons):
 def check_can_learn(network: nn.Module) -> None:
     """Refuse a converted network whose currents would not follow its weights, and which would fall apart."""
     layers = [one for one in network.modules() if isinstance(one, SpikeParameters)]
-    loose = [
-        one
-        for one in layers
-        if not isinstance(one, ConvertedNeurons) and getattr(one, "rest", None) is not None
-    ]
-    if not any(isinstance(one, SteadyNeurons) for one in layers) and any(
-        box_of(one) is not None for one in network.modules()
-    ):
-        loose = layers
+    plain = [one for one in layers if not isinstance(one, ConvertedNeurons)]
+    # Up to version 0.3, conversion made ordinary layers, behind a box.
+    is_old = plain == layers and any(box_of(one) is not None for one in network.modules())
+    loose = [one for one in plain if is_old or getattr(one, "rest", None) is not None]
     if any(parameter.requires_grad for layer in loose for parameter in layer.parameters()):
         raise ValueError(
             "this converted network lacks the parameters of its source, so training would destroy it; it is "

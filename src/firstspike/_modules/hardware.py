@@ -128,15 +128,15 @@ def quantize(network: nn.Module, bits: int | None) -> None:
         return
     for layer in spiking_layers(network):
         weight, threshold, _ = layer._values()
-        if is_quantized(weight, threshold, bits, layer.signed):
-            continue
-        if isinstance(layer, SteadyNeurons):
-            if layer.rest is not None:
-                layer.hold(layer.resting_values().rounded(bits))
-                continue
-            layer.current.copy_(under_one_threshold(layer.current, threshold))
-        weight, threshold = quantized(weight, threshold, layer.neuron_of_synapses(), bits, layer.signed)
-        layer.assign(weight=weight, threshold=threshold)
+        fits = is_quantized(weight, threshold, bits, layer.signed)
+        if isinstance(layer, SteadyNeurons) and layer.rest is not None:
+            # Values that fit are held too, since the next layer's held weights rely on this one's code.
+            layer.hold(layer.resting_values() if fits else layer.resting_values().rounded(bits))
+        elif not fits:
+            if isinstance(layer, SteadyNeurons):
+                layer.current.copy_(under_one_threshold(layer.current, threshold))
+            weight, threshold = quantized(weight, threshold, layer.neuron_of_synapses(), bits, layer.signed)
+            layer.assign(weight=weight, threshold=threshold)
 
 
 def _rounded_tensors(layer: SpikeParameters) -> list[Tensor]:
