@@ -13,7 +13,7 @@ from torch import nn
 
 import firstspike as fs
 from firstspike.deploy import to_nir
-from firstspike.network import build
+from firstspike.network import build, describe
 from firstspike.order import Neurons, navigate
 
 
@@ -118,10 +118,56 @@ def test_an_order_is_within_half_a_step(tmp_path, actuator, simulator):
     )
 
 
+def test_a_convolutional_module_is_exported_with_the_input_shape_that_its_error_asks_for():
+    network = nn.Sequential(fs.SpikeConv2d(1, 2, 3), nn.Flatten(), fs.SpikeLayer(8, 2))
+    with pytest.raises(ValueError, match="pass input_shape"):
+        to_nir(network)
+    for export in to_nir(network, input_shape=(1, 4, 4)), to_nir(describe(network, (1, 4, 4))):
+        assert export.replay(export.stimulus(torch.rand(3, 1, 4, 4))).faithful
+
+
+def between(function, width=4):
+    return Net(lambda t, f, g: g(function(f(t), t)), fs.SpikeLayer(4, 4), fs.SpikeLayer(width, 2))
+
+
+def pooled(pool):
+    return Net(lambda t, f, g, h: g(h(f(t))), fs.SpikeConv2d(1, 1, 1), fs.SpikeConv2d(1, 1, 1), pool)
+
+
+def converted(windows):
+    layers = nn.Linear(4, 5), nn.ReLU(), nn.Linear(5, 5), nn.ReLU(), nn.Linear(5, 2)
+    return fs.from_relu(nn.Sequential(*layers).eval(), [-1, 1], windows=windows)
+
+
+@pytest.mark.parametrize(
+    ("advice", "network", "shape"),
+    [
+        ("normalize=False", lambda follows: fs.classifier(4, [4, 4], 2, normalize=not follows), [4]),
+        ('windows="fixed"', lambda follows: converted("fixed" if follows else "adaptive"), [4]),
+        (
+            "torch.cat",
+            lambda follows: between(lambda *both: torch.cat(both, 1), 8) if follows else between(torch.add),
+            [4],
+        ),
+        (
+            "FirstSpikePool2d",
+            lambda follows: pooled(fs.FirstSpikePool2d(2) if follows else nn.MaxPool2d(2)),
+            [1, 2, 2],
+        ),
+        ("directly", lambda follows: between(lambda t, _: t if follows else 2 * t), [4]),
+    ],
+)
+def test_a_network_that_follows_the_advice_of_its_refusal_is_exported(advice, network, shape):
+    with pytest.raises(ValueError, match=advice) as refusal:
+        to_nir(network(False).eval(), input_shape=shape)
+    assert "all-spiking" not in str(refusal.value)
+    assert to_nir(network(True).eval(), input_shape=shape).populations
+
+
 @pytest.mark.parametrize(
     ("network", "cause"),
     [
-        (fs.classifier(2, [3, 3], 2).eval(), r"layer 2 \(affine\).*--model all-spiking.*--no-normalize"),
+        (fs.classifier(2, [3, 3], 2).eval(), r"layer 2 \(affine\).*--no-normalize"),
         (nn.Sequential(fs.SpikeLayer(2, 2), nn.ReLU(), fs.SpikeLayer(2, 2)), r"layer 1 \(relu\)"),
         (nn.Linear(2, 2), "no spiking layer"),
         (nn.Sequential(fs.SpikeLayer(2, 2), nn.Softmax(1)), r"cannot export layer 1 \(softmax\)"),

@@ -352,3 +352,12 @@ def test_any_floats_come_back_bit_for_bit_or_are_called_unclear(tmp_path_factory
             raise
         x = load_inputs(path, network(), Reading(decimal="point" if mark == "." else "comma")).x
     assert x.numpy().tobytes() == np.array(rows).tobytes()
+
+
+def test_an_error_that_names_an_option_tells_python_where_it_goes(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text("size,colour,kind\n" + "1,red,a\n2,blue,b\n3,red,b\n4,blue,a\n" * 3)
+    with pytest.raises(ValueError, match="--label") as refusal:
+        load_data(path)
+    assert refusal.value.__notes__ == ["In Python, give such an option as reading=lab.Reading(label=...)."]
+    assert load_data(path, reading=Reading(label="kind")).classes == 2

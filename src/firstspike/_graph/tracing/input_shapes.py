@@ -69,7 +69,8 @@ def trace_any(subject: Subject, given: Sequence[Shape], size: int | None = None)
         raise failures[0]
     raise ValueError(
         "the network has no layer that fixes its number of inputs, or their shape; pass input_shape, such as "
-        "(3, 32, 32), to save or to network.describe"
+        "(3, 32, 32). A function without that argument takes network.describe(module, input_shape) in place "
+        "of the module"
     ) from next(iter(failures), None)
 
 

@@ -1,5 +1,6 @@
 """Export to NIR, the Neuromorphic Intermediate Representation."""
 
+from collections.abc import Sequence
 from typing import overload
 
 from torch import nn
@@ -17,7 +18,11 @@ def to_nir(
 ) -> NirOrder: ...
 @overload
 def to_nir(
-    model: nn.Module | Description, step: float | None = None, *, simulator: SimulatorName = "snntorch"
+    model: nn.Module | Description,
+    step: float | None = None,
+    *,
+    simulator: SimulatorName = "snntorch",
+    input_shape: Sequence[int] | None = None,
 ) -> NirNetwork: ...
 def to_nir(
     model: nn.Module | Description | Solution,
@@ -25,6 +30,7 @@ def to_nir(
     *,
     run: int = 0,
     simulator: SimulatorName = "snntorch",
+    input_shape: Sequence[int] | None = None,
 ) -> NirNetwork | NirOrder:
     """A spiking network, or one `run` of `navigate` or `solve`, as a NIR graph whose neurons fire once.
 
@@ -42,6 +48,7 @@ def to_nir(
             it is 1/768 of a window, and for an order a quarter of its least gap.
         simulator: `"snntorch"`, `"norse"` or `"rockpool"`. Their importers read NIR in different ways, and
             the graph is made for this one's own call, with its default arguments.
+        input_shape: The shape of one input, such as `(1, 28, 28)`, for a module that does not show it.
 
     >>> from firstspike import SpikeLayer
     >>> race = SpikeLayer.from_values([[1, 0], [0, 1]], [1, 1])
@@ -51,4 +58,4 @@ def to_nir(
     """
     if isinstance(model, Solution):
         return order_to_nir(model, step, run, simulator)
-    return network_to_nir(model, step, simulator)
+    return network_to_nir(model, step, simulator, input_shape)

@@ -1,6 +1,7 @@
 """A spiking network as a NIR graph, with what comes before and after its spikes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -23,6 +24,7 @@ from firstspike._graph.ops.spike import SpikingOperation
 from firstspike._graph.ops.spike_pool import SpikePool
 from firstspike._graph.primitives import Extreme, Spiking
 from firstspike._graph.reading import TracedNetwork, read
+from firstspike._modules.adaptive import WindowShift
 from firstspike._modules.events import Events, check_fit
 from firstspike._support.arrays import Indices
 from firstspike._support.coercion import as_floats
@@ -181,9 +183,12 @@ class NirNetwork(NirExport):
 
 
 def network_to_nir(
-    network: nn.Module | Description, step: float | None, simulator: SimulatorName
+    network: nn.Module | Description,
+    step: float | None,
+    simulator: SimulatorName,
+    input_shape: Sequence[int] | None,
 ) -> NirNetwork:
-    reading = read(network)
+    reading = read(network, input_shape)
     whole = plain_chain(reading.description) or reading.description
     spiking = spiking_stages(whole.stages)
     first, end = spiking[0][0].layer, spiking[-1][0].layer + 1
@@ -309,10 +314,27 @@ def _translate(
             raise reading.refusal(
                 index,
                 f"{whole.name(index)} computes with the times between two spiking layers, and a NIR graph "
-                "can only weight spikes. Train with --model all-spiking, which has no such layer, or, if it "
-                "is normalisation, with --no-normalize",
+                f"can only weight spikes. {_way_around(reading, index)}",
             )
         into.add_dense(stage.primitive, stage.sources, stage.nodes, onset)
+
+
+def _way_around(reading: TracedNetwork, index: int) -> str:
+    """Advice for a layer that stands between two spiking ones, and is neither a neuron nor a synapse."""
+    modules = [one for one, layer in zip(reading.modules, reading.layer_of, strict=True) if layer == index]
+    layer = reading.description.layers[index]
+    if any(isinstance(one, nn.BatchNorm1d | nn.BatchNorm2d) for one in modules):
+        return (
+            "Train without batch normalisation (normalize=False, or --no-normalize), or use SteadyLayer and "
+            "SteadyConv2d, which normalise by themselves"
+        )
+    if any(isinstance(one, WindowShift) for one in modules):
+        return 'Convert the network with windows="fixed" (--windows fixed)'
+    if layer.kind == "sum":
+        return "Use SpikeResidual, or give the next spiking layer both inputs through torch.cat"
+    if layer.kind == "maximum":
+        return "To pass on the first spike of a window, use FirstSpikePool2d or GlobalFirstSpikePool2d"
+    return "Let the spiking layers feed each other directly, or convert a ReLU network with from_relu"
 
 
 def _outputs(simulated: Subgraph) -> Indices:

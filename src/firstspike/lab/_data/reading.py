@@ -2,7 +2,9 @@
 
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeAlias
 
 Source: TypeAlias = Any
@@ -60,6 +62,20 @@ class Reading:
         """The height and the width that `resize` states."""
         size = _SIZE.fullmatch(str(self.resize))
         return size and (int(size[1]), int(size[2] or size[1]))
+
+
+@contextmanager
+def options_in_python() -> Iterator[None]:
+    """Tell a caller in Python how to give the options that an error names. Commands print no notes."""
+    try:
+        yield
+    except ValueError as error:
+        named = {one.replace("-", "_") for one in re.findall(r"--(?:no-)?([a-z-]+)", str(error))}
+        if keywords := [f"{one.name}=..." for one in fields(Reading) if one.name in named]:
+            note = f"In Python, give such an option as reading=lab.Reading({', '.join(keywords)})."
+            if note not in getattr(error, "__notes__", ()):
+                error.add_note(note)
+        raise
 
 
 def sensor_size_of(given: Any) -> SensorSize:

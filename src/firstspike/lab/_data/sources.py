@@ -15,12 +15,13 @@ from firstspike.lab._data.dataset import Dataset, Inputs, in_layout
 from firstspike.lab._data.download import DOWNLOADS, downloaded_folder
 from firstspike.lab._data.image_files import PIXELS, has_images, read_folder, refuse_pickled_cifar, samples
 from firstspike.lab._data.network_layout import network_layout
-from firstspike.lab._data.reading import Reading, Source
+from firstspike.lab._data.reading import Reading, Source, options_in_python
 from firstspike.lab._data.tables.files import SUFFIXES, table_files
 
 _DIGITS_TEST_SAMPLES = 360
 
 
+@options_in_python()
 def load_data(source: Source, reading: Reading | None = None) -> Dataset:
     """A data set for training: by name, from a file or a folder, or from a data frame or a pair `(x, y)`.
 
@@ -50,6 +51,7 @@ def load_data(source: Source, reading: Reading | None = None) -> Dataset:
     return _digits() if name == "digits" else read_folder(downloaded_folder(name), name)
 
 
+@options_in_python()
 def load_inputs(source: Source, network: nn.Module, reading: Reading | None = None) -> Inputs:
     """Samples for a network, from any source of `load_data`: its test set if it has one, or else every row.
 

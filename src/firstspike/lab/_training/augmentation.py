@@ -81,7 +81,8 @@ class Augmentation:
         for name, value in chosen.items():
             if value and shape is None:
                 raise ValueError(
-                    f"--{name} needs the shape of an image; pass image_shape (--image-shape 28x28)"
+                    f"--{name} needs the shape of an image; pass --image-shape, such as 28x28. In Python, "
+                    "give the Architecture an image_shape, or load the samples in the shape of images"
                 )
             if value and shape and name != "flip" and value >= min(_size(shape)):
                 raise ValueError(f"cannot {name} images of shape {shape} by {value} pixels; use fewer")
