@@ -19,6 +19,7 @@ from sphinx.application import Sphinx
 from sphinx.environment import BuildEnvironment
 from sphinx.ext.napoleon import Config, GoogleDocstring
 from sphinx.util.logging import getLogger
+from sphinx.util.typing import stringify_annotation
 from sphinx.writers.html5 import HTML5Translator
 
 import firstspike
@@ -42,6 +43,7 @@ autodoc_default_options = {
     "inherited-members": "Module,Sequential,tuple,BaseException",
 }
 autodoc_inherit_docstrings = False
+# Most arguments take `Any`, which says nothing. `show_signature` puts the return types back.
 autodoc_typehints = "none"
 toc_object_entries_show_parents = "hide"
 
@@ -49,6 +51,7 @@ html_theme = "furo"
 html_math_renderer = "mathml"
 html_static_path = ["_static"]
 html_css_files = ["manual.css"]
+html_js_files = ["search.js"]
 html_show_copyright = html_show_sphinx = html_copy_source = False
 
 LOG = getLogger(__name__)
@@ -104,7 +107,8 @@ def as_mathml(writer: HTML5Translator, node: nodes.Element) -> None:
     markup = convert(node.astext(), display="block" if is_block else "inline")
     if unknown := re.search(r">(\\\w+)<", markup):
         LOG.warning("unknown command %s in a formula", unknown[1], location=node)
-    writer.body.append(f'<div class="formula">{markup}</div>' if is_block else markup)
+    tag, kind = ("div", "formula") if is_block else ("span", "inline-formula")
+    writer.body.append(f'<{tag} class="{kind}">{markup}</{tag}>')
     raise nodes.SkipNode
 
 
@@ -125,12 +129,24 @@ def read_sections(app: Sphinx, what: str, name: str, value: Any, options: Any, l
         lines[:] = GoogleDocstring(lines, Config(napoleon_use_param=False), what=what).lines()
     elif lines and lines[0].startswith("Alias for field"):
         lines.clear()
+    if what == "property" and "~firstspike." in (kind := return_type(value)):
+        lines += ["", f":rtype: {kind}"]
 
 
-def hide_private_signature(
+def return_type(value: Any) -> str:
+    """The annotation of a function's or a property's result, with arrays under their plain name."""
+    function = getattr(value, "fget", None) or getattr(value, "func", value)
+    annotations = inspect.get_annotations(inspect.unwrap(function)) if callable(function) else {}
+    text = stringify_annotation(annotations["return"], "smart") if "return" in annotations else ""
+    return re.sub(r"ndarray\[tuple\[[^]]*\], ~numpy\.dtype\[[^]]*\]\]", "ndarray", text)
+
+
+def show_signature(
     app: Sphinx, what: str, name: str, value: Any, options: Any, signature: str | None, returns: str | None
-) -> tuple[str, None] | None:
-    """Results with private fields are not made by hand."""
+) -> tuple[str, str | None] | None:
+    if what in ("function", "method") and signature:
+        return signature, return_type(value)
+    # Results with private fields are not made by hand.
     return ("", None) if inspect.isclass(value) and re.search(r"[( ]_\w", signature or "") else None
 
 
@@ -155,5 +171,5 @@ def setup(app: Sphinx) -> None:
     app.connect("source-read", complete_page)
     app.connect("autodoc-skip-member", is_left_out)
     app.connect("autodoc-process-docstring", read_sections)
-    app.connect("autodoc-process-signature", hide_private_signature)
+    app.connect("autodoc-process-signature", show_signature)
     app.connect("env-check-consistency", check_public_names)

@@ -1,9 +1,10 @@
-"""Run the tutorial's code and put its pictures in docs/images: `python docs/draw_tutorial.py`."""
+"""Run the code of both tutorials and put their pictures in docs/images: `python docs/draw_tutorial.py`."""
 
 import contextlib
 import re
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,14 @@ import torch
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).resolve().parent
+SMALLER = {
+    "epochs=30": "epochs=6",
+    "epochs=20": "epochs=3",
+    "50_000": "5_000",
+    ":100]": ":10]",
+    "/ 10)": "/ 50)",
+}
+"""The changes that make the second tutorial small enough for the tests."""
 
 
 @torch.no_grad()
@@ -30,15 +39,35 @@ def race_figure(network: torch.nn.Sequential, image: torch.Tensor) -> Figure:
     return figure
 
 
-def draw(folder: Path) -> None:
-    names: dict[str, Any] = {}
+@contextlib.contextmanager
+def pictures_into(folder: Path, prefix: str) -> Iterator[None]:
+    """Work in an empty folder, and keep only the pictures."""
     with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
-        for block in re.findall(r"```python\n(.*?)```", (DOCS / "tutorial.md").read_text("utf-8"), re.DOTALL):
-            exec(block, names)
-        race_figure(names["network"], names["data"].test.x[0]).savefig("race.png")
+        yield
         for path in Path().glob("*.png"):
-            shutil.copy(path, folder / f"tutorial-{path.name}")
+            shutil.copy(path, folder / f"{prefix}-{path.name}")
+
+
+def code_of(page: str) -> str:
+    return "\n".join(re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL))
+
+
+def draw_first(folder: Path) -> None:
+    names: dict[str, Any] = {}
+    with pictures_into(folder, "tutorial"):
+        exec(code_of("tutorial.md"), names)
+        race_figure(names["network"], names["data"].test.x[0]).savefig("race.png")
+
+
+def draw_second(folder: Path, small: bool = False) -> None:
+    code = code_of("tutorial-spiking.md")
+    for full, smaller in SMALLER.items() if small else ():
+        assert full in code, f"the tutorial no longer says {full}"
+        code = code.replace(full, smaller)
+    with pictures_into(folder, "spiking"):
+        exec(code, {})
 
 
 if __name__ == "__main__":
-    draw(DOCS / "images")
+    draw_first(DOCS / "images")
+    draw_second(DOCS / "images")

@@ -1,5 +1,6 @@
 """The examples, the manual's code and the doctests run, the links hold, and the site's build is strict."""
 
+import ast
 import doctest
 import pkgutil
 import re
@@ -12,12 +13,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import typer
+from browser import Page, start_chromium
 from sklearn.datasets import load_digits, load_iris
 from sources import SOURCES, module_name
 
+from firstspike.cli import app
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TUTORIAL = ROOT / "docs" / "tutorial.md"
+TUTORIALS = [ROOT / "docs" / "tutorial.md", ROOT / "docs" / "tutorial-spiking.md"]
 
 
 @pytest.mark.parametrize(
@@ -70,7 +75,7 @@ def readers_folder(tmp_path, monkeypatch):
 @pytest.mark.usefixtures("readers_folder")
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if any(python_blocks(page)) and page != TUTORIAL],
+    [page for page in PAGES if any(python_blocks(page)) and page not in TUTORIALS],
     ids=lambda page: page.name,
 )
 def test_the_code_of_a_page_runs_in_order(page):
@@ -79,15 +84,50 @@ def test_the_code_of_a_page_runs_in_order(page):
         exec(compile(block, page, "exec"), names)
 
 
-def test_the_tutorial_prints_what_it_says_and_draws_its_pictures(tmp_path, capsys):
-    runpy.run_path(str(ROOT / "docs" / "draw_tutorial.py"))["draw"](tmp_path)
+def pictures_on(page):
+    return sorted(re.findall(r"\(images/(.*?)\)", page.read_text("utf-8")))
+
+
+def test_the_first_tutorial_prints_what_it_says_and_draws_its_pictures(tmp_path, capsys):
+    runpy.run_path(str(ROOT / "docs" / "draw_tutorial.py"))["draw_first"](tmp_path)
     spike, accuracy, digit, replay = capsys.readouterr().out.splitlines()
     assert "1.3333" in spike
     assert float(accuracy) > 0.9
     assert digit == "tensor(6)"
     assert int(re.search(r"(\d+) of 20 decisions agree", replay)[1]) >= 17
-    shown = re.findall(r"\(images/(.*?)\)", TUTORIAL.read_text("utf-8"))
-    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(shown)
+    assert sorted(path.name for path in tmp_path.iterdir()) == pictures_on(TUTORIALS[0])
+
+
+def test_a_small_version_of_the_second_tutorial_goes_through_every_step(tmp_path, capsys):
+    runpy.run_path(str(ROOT / "docs" / "draw_tutorial.py"))["draw_second"](tmp_path, small=True)
+    trained, sketch, window, proved, few_bits, simulated = (
+        [float(number) for number in re.findall(r"\d[\d.]*", line.replace(",", ""))]
+        for line in capsys.readouterr().out.splitlines()
+    )
+    assert min(trained[0], few_bits[0]) > 80
+    assert sketch[0] > 1000 * window[0] >= 1000
+    assert min(proved[-1], few_bits[-1]) >= 50
+    assert simulated[0] >= 8
+    assert sorted(path.name for path in tmp_path.iterdir()) == pictures_on(TUTORIALS[1])
+
+
+def options_of(command):
+    own = {name for one in command.params for name in (*one.opts, *one.secondary_opts)}
+    return own.union(*map(options_of, getattr(command, "commands", {}).values()))
+
+
+def test_every_option_that_a_message_names_exists():
+    known = options_of(typer.main.get_command(app))
+    named = {
+        option
+        for text in SOURCES.values()
+        if "--" in text
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+        for option in re.findall(r"(?<![\w-])--[a-z][a-z-]*[a-z](?![\w-])", node.value)
+    }
+    assert "--no-normalize" in named
+    assert named - known - {"--help"} == set()
 
 
 @pytest.mark.parametrize("path", [path for path in SOURCES if ">>> " in SOURCES[path]], ids=module_name)
@@ -114,20 +154,84 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
 
 
-def test_the_site_draws_formulas_and_its_build_fails_on_each_fault(tmp_path):
+WIDE = f"""# Wide
+
+```math
+{" + ".join(["x_1"] * 40)}
+```
+
+Within a line: ${" + ".join(["x_1"] * 40)}$, and `{"a_long_name." * 8}`.
+
+{"| A column of several words " * 6}|
+{"|---" * 6}|
+{"| A cell that holds a whole sentence " * 6}|
+"""
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A small site with one fault of each kind, and the result of its build."""
+    folder = tmp_path_factory.mktemp("manual")
     pages = {
-        "index": "# Index\n\n## Part\n\n- [Listed](listed.md)\n",
-        "listed": "# Listed\n\n$x^2$ $\\misspelt$ [a](absent.md) [b](index.md#nowhere) [c](index.md#part)\n",
-        "unlisted": "# Unlisted\n",
+        "index.md": "# Index\n\n## Part\n\n- [Listed](listed.md), [wide](wide.md), [API](regions.rst)\n",
+        "listed.md": "# Listed\n\n$x^2$ $\\misspelt$ [a](absent.md) [b](index.md#nowhere) [c](index.md#part)",
+        "unlisted.md": "# Unlisted\n",
+        "wide.md": WIDE,
+        "regions.rst": (ROOT / "docs" / "api" / "regions.rst").read_text("utf-8"),
     }
     for name, text in pages.items():
-        (tmp_path / f"{name}.md").write_text(text)
-    build = [sys.executable, "-m", "sphinx", "-qW", "-c", ROOT / "docs", tmp_path, tmp_path / "site"]
-    run = subprocess.run(build, capture_output=True, text=True)
+        (folder / name).write_text(text)
+    build = [sys.executable, "-m", "sphinx", "-qW", "-c", ROOT / "docs", folder, folder / "site"]
+    return folder / "site", subprocess.run(build, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def phone():
+    with start_chromium() as browser:
+        page = Page(browser)
+        page.resize(390, 664)
+        yield page
+
+
+def test_the_site_draws_formulas_and_its_build_fails_on_each_fault(site):
+    folder, run = site
     assert run.returncode == 1
     for fault in ("absent", "nowhere", "unlisted.md", "misspelt", "firstspike.lab.sweep.grid is on no page"):
         assert fault in run.stderr
     assert "'part'" not in run.stderr
-    page = (tmp_path / "site" / "listed.html").read_text("utf-8")
+    page = (folder / "listed.html").read_text("utf-8")
     assert "<msup><mi>x</mi><mn>2</mn></msup>" in page
     assert not re.search(r'(src|<link[^>]* href)="(https?:)?//', page)
+
+
+@pytest.mark.parametrize(
+    ("name", "result"),
+    [("plane", "PlaneRegions"), ("Regions.affine_map", "AffineMap"), ("Questions.lipschitz", "Lipschitz")],
+)
+def test_an_entry_of_the_api_links_to_its_result(site, name, result):
+    page = (site[0] / "regions.html").read_text("utf-8")
+    entry = page.split(f'id="firstspike.regions.{name}"')[1].split('<dt class="sig')[0]
+    assert f'href="#firstspike.regions.{result}"' in entry
+
+
+def test_a_search_takes_a_name_as_the_pages_write_it(site, phone):
+    phone.browser.get((site[0] / "search.html").as_uri() + "?q=fs.regions.plane")
+    found = phone.wait(lambda: phone.run("return document.querySelector('ul.search a')?.href"))
+    assert found.endswith("#firstspike.regions.plane")
+
+
+def test_wide_formulas_and_tables_scroll_on_a_phone_and_the_page_does_not(site, phone):
+    phone.browser.get((site[0] / "wide.html").as_uri())
+    assert phone.run("return document.documentElement.scrollWidth") <= 390
+    ends_come_into_view = """
+        const parts = document.querySelectorAll(arguments[0]);
+        return [parts[0], parts[parts.length - 1]].map(part => {
+            let box = part.parentElement;
+            while (box && getComputedStyle(box).overflowX != "auto") box = box.parentElement;
+            if (!box || box.scrollWidth <= box.clientWidth) return false;
+            box.scrollLeft = part == parts[0] ? 0 : box.scrollWidth;
+            const {left, right} = part.getBoundingClientRect();
+            return 0 <= left && right <= 390;
+        })"""
+    for parts in ".formula msub", "p msub", "td":
+        assert phone.run(ends_come_into_view, parts) == [True, True], parts

@@ -1,13 +1,16 @@
-"""The explorer as a browser test drives it, and a network to show in it."""
+"""A browser, the explorer as a test drives it there, and a network to show in it."""
 
 import base64
 import io
+import os
+import shutil
 
 import numpy as np
 import pytest
 import torch
 from matplotlib.image import imread
 from networks import random_network
+from selenium import webdriver
 from selenium.webdriver import ActionChains
 from selenium.webdriver.common.actions.action_builder import ActionBuilder
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
@@ -19,6 +22,29 @@ from firstspike.network import build
 
 SQUARE = [0, 0], [1, 0], [0, 1], [[-2, 2], [-2, 2]]
 in_both_browsers = pytest.mark.parametrize("page", ["chromium", "firefox"], indirect=True)
+
+
+def program(*names):
+    if (found := next(filter(None, map(shutil.which, names)), None)) is None:
+        required = os.environ.get("FIRSTSPIKE_REQUIRE_BROWSER") == "1"
+        (pytest.fail if required else pytest.skip)(f"{names[0]} is not on the PATH")
+    return found
+
+
+def start_chromium():
+    binary, driver = program("chromium", "chromium-browser"), program("chromedriver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = binary
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    flags = ["headless", "disable-gpu", "disable-dev-shm-usage", "window-size=1280,1000"]
+    flags += [
+        "disable-background-networking",
+        "disable-component-update",
+        "host-resolver-rules=MAP * ~NOTFOUND",
+    ]
+    for flag in flags + ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):
+        options.add_argument(f"--{flag}")
+    return webdriver.Chrome(options, webdriver.ChromeService(driver))
 
 
 def classifier(seed=1, widths=(5, 5)):

@@ -3,21 +3,11 @@
 Tests that need a browser are skipped without it, or fail if `FIRSTSPIKE_REQUIRE_BROWSER=1`.
 """
 
-import os
-import shutil
-
 import pytest
-from browser import Page
+from browser import Page, program, start_chromium
 from selenium import webdriver
 
 from firstspike.report.explorer import save_explorer
-
-
-def program(*names):
-    if (found := next(filter(None, map(shutil.which, names)), None)) is None:
-        required = os.environ.get("FIRSTSPIKE_REQUIRE_BROWSER") == "1"
-        (pytest.fail if required else pytest.skip)(f"{names[0]} is not on the PATH")
-    return found
 
 
 @pytest.fixture(scope="module")
@@ -33,19 +23,7 @@ def firefox():
 
 @pytest.fixture(scope="module")
 def chromium():
-    binary, driver = program("chromium", "chromium-browser"), program("chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = binary
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    flags = ["headless", "disable-gpu", "disable-dev-shm-usage", "window-size=1280,1000"]
-    flags += [
-        "disable-background-networking",
-        "disable-component-update",
-        "host-resolver-rules=MAP * ~NOTFOUND",
-    ]
-    for flag in flags + ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+    with start_chromium() as browser:
         yield browser
 
 
