@@ -112,7 +112,7 @@ def _described(network: nn.Module, shape: ImageShape | None) -> tuple[Legend, De
         warnings.warn(
             f"the network does not say whether channels come first or last, so it gets the samples as they "
             f"are, {list(shape or ())}; an image_shape in its legend would say so",
-            stacklevel=3,
+            stacklevel=4,
         )
     # Images show the size of the input, which a convolutional module does not.
     graph = read_at(network, taken) if (taken := layout or shape) else read(network)

@@ -1,1 +1,1 @@
-"""Users' own tables and arrays. Only `files` loads without PyArrow. docs/data.md describes what is read."""
+"""Users' own tables and arrays. Only `files` loads without PyArrow. docs/data-reference.md has the rules."""
