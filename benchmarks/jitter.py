@@ -21,10 +21,11 @@ RADII = 500
 _BATCH, _FORWARD_BATCH = 128, 1000
 ROWS = {
     "ordinary": (accuracy.SHALLOW.architecture, Recipe()),
+    "encoder": (Architecture((256,)), Recipe(2)),
     "dense": (accuracy.SHALLOW.architecture, Recipe(40, certified_jitter=0.1)),
     "convolutions": (
         Architecture((256,), "all-spiking", convolutions="24x5/2,pool"),
-        Recipe(10, batch_size=64, input_dropout=0, certified_jitter=0.1),
+        Recipe(10, batch_size=64, input_dropout=0, temperature=0.2, certified_jitter=0.1),
     ),
     "leaky": (accuracy.ROWS["leaky"].architecture, Recipe(10, certified_jitter=0.05)),
 }

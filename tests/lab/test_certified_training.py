@@ -10,6 +10,7 @@ from torch import nn
 import firstspike as fs
 from firstspike import lab
 from firstspike.deploy._jitter.worst_case import Disturbance, worst_outputs
+from firstspike.lab import sweep
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +110,16 @@ def test_convolutions_keep_plain_layers():
     assert architecture.suited_to(lab.Recipe(certified_jitter=0.1)).normalize is False
 
 
+def test_a_new_network_starts_as_much_slower_as_its_temperature_is_higher(digits):
+    def thresholds(widths, **recipe):
+        trained = lab.train(digits, lab.Architecture(widths, "all-spiking"), lab.Recipe(0, **recipe))
+        return trained.network[1].threshold[0].item()
+
+    slowed = [thresholds(widths, certified_jitter=0.1) for widths in ((4,), (4, 4), (4,) * 5)]
+    assert slowed == pytest.approx([factor * thresholds((4,)) for factor in (4, 8, 16)])
+    assert thresholds((4,), certified_jitter=0.1, temperature=0.05) == thresholds((4,))
+
+
 def test_refusals(digits):
     with pytest.raises(ValueError, match="no spiking layer"):
         lab.train(digits, lab.Architecture((8,), "relu"), lab.Recipe(1, certified_jitter=0.1))
@@ -122,3 +133,10 @@ def test_refusals(digits):
     inhibited = nn.Sequential(fs.SpikeLayer.from_values(torch.tensor([[1.0, -2]]), [1]), nn.Linear(1, 2))
     with pytest.raises(ValueError, match=r"could silence .* deadline"):
         lab.certified_loss(inhibited, torch.tensor([[0, 1.1]]), [0], 0.1)
+
+
+def test_a_sweep_varies_the_radius(tmp_path):
+    settings = {"data": "digits", "model": "all-spiking", "width": 8, "epochs": 1, "save": True}
+    sweep.run_sweep(sweep.grid(settings | {"certified_jitter": [0.0, 0.1]}), tmp_path)
+    thresholds = sorted(fs.load(path)[1].threshold.mean().item() for path in tmp_path.rglob("*.safetensors"))
+    assert thresholds[-1] > 2 * thresholds[0]

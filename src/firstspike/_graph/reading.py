@@ -107,7 +107,7 @@ class TracedNetwork:
             raise ValueError(
                 f"x has shape {list(x.shape)}, but needs [..., {str(list(self.input_shape))[1:]}"
             )
-        if x.isnan().any() or x.isneginf().any():
+        if x.numel() and not x.min() > -math.inf:
             raise ValueError("x holds NaN or -inf")
         for index, box in self.inner_boxes():
             source = self.steps.sources[index][0]

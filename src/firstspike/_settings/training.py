@@ -161,8 +161,8 @@ class Recipe:
     temperature: float | None = setting(
         None,
         "The temperature of the first-spike loss. By default 0.05, in the unit of the data "
-        "if they are spike times, or up to twice the certified jitter. With steady layers it is relative to "
-        "the spread of the outputs.",
+        "if they are spike times, or up to 8 times the certified jitter. With steady layers it is relative "
+        "to the spread of the outputs.",
         POSITIVE,
     )
     spike_cost: float = setting(

@@ -12,8 +12,10 @@ import torch
 from torch import Tensor
 
 from firstspike.neuron import _operator as operator
-from firstspike.neuron._patches import TIMES_AT_ONCE, unfolded
+from firstspike.neuron._patches import unfolded
 from firstspike.neuron._response import Response
+
+_TERMS_AT_ONCE = 1 << 18
 
 
 def spike_bounds(
@@ -29,15 +31,14 @@ def spike_bounds(
     *,
     mismatch: float = 0.0,
     doubt: float = 1.0,
-    until: Tensor | float = math.inf,
+    until: float = math.inf,
 ) -> tuple[Tensor, Tensor]:
     """Bound the results of `operator.times` for all inputs from `low` to `high`, with gradients.
 
     Args:
         mismatch: The share by which each threshold may be off.
         doubt: The factor by which rounding may change each term of a potential, and the threshold.
-        until: A time, or one for each row. A bound that is later says only that it is later, which saves
-            the work past the peak of the response.
+        until: Bounds need hold only up to this time, which may save the work past the response's peak.
     """
     channels, is_signed = weight.shape[1] if windows is None else low.shape[-1], bool(weight.min() < 0)
     # Only the ratios of a neuron's values matter, so the excitation stays as it is.
@@ -50,10 +51,8 @@ def spike_bounds(
 
     inputs, weights, delays, senders = (low, high), (weight, weight), delay, index
     if is_signed:
-        inputs, early = (
-            (torch.cat([low, high], -1), torch.cat([high, low], -1)),
-            doubled(excitation, inhibitions[0]),
-        )
+        inputs = torch.cat([low, high], -1), torch.cat([high, low], -1)
+        early = doubled(excitation, inhibitions[0])
         weights = early, early if doubt == 1 else doubled(excitation, inhibitions[1])
         delays = None if delay is None else doubled(delay, delay)
         senders = None if index is None else torch.cat([index, index + channels], 1)
@@ -65,8 +64,8 @@ def spike_bounds(
         return bounds[0], bounds[1]
 
     peaks = low.detach().flatten(1).amin(1) + response.rise_time
-    ends = torch.as_tensor(until, dtype=low.dtype, device=low.device).clamp(max=deadline).expand_as(peaks)
-    rows = (ends.minimum(bounds[1].detach().flatten(1).amax(1)) > peaks).nonzero()[:, 0]
+    end = min(until, deadline)
+    rows = (bounds[1].detach().flatten(1).amax(1).clamp(max=end) > peaks).nonzero()[:, 0]
     if not len(rows):
         return bounds[0], bounds[1]
     both = torch.cat([excitation + one for one in inhibitions])
@@ -75,9 +74,7 @@ def spike_bounds(
         patches = [unfolded(one[some], windows).flatten(0, -2) for one in (low, high)]
         heard = slice(None) if index is None else index[some[0]].clamp(0, channels - 1)
         layer = both[:, heard], torch.cat(levels), None if delay is None else delay[:, heard].repeat(2, 1)
-        return _PastThePeak.apply(
-            *patches, *layer, ends[some].repeat_interleave(len(patches[0]) // len(some)), response
-        )
+        return _PastThePeak.apply(*patches, *layer, end, response)
 
     # With events, each sample has synapses of its own.
     found = torch.cat([past_the_peak(some) for some in rows.split(len(rows) if index is None else 1)])
@@ -93,15 +90,15 @@ class _PastThePeak(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        *tensors, ends, ctx.response = arguments
-        low, high, weight, level, ends = (one.cpu().double() for one in (*tensors[:4], ends))
+        *tensors, end, ctx.response = arguments
+        low, high, weight, level = (one.cpu().double() for one in tensors[:4])
         crossings, delay = ctx.response.extreme_crossings, tensors[4]
         if delay is None:
-            times = crossings(low, high, weight, level, ends)
+            times = crossings(low, high, weight, level, end)
         else:
             count, delay = len(weight) // 2, delay.cpu().double()
             pairs = [
-                crossings(low + delay[j], high + delay[j], weight[j::count], level[j::count], ends)
+                crossings(low + delay[j], high + delay[j], weight[j::count], level[j::count], end)
                 for j in range(count)
             ]
             times = torch.stack(pairs, 2).flatten(1)
@@ -113,12 +110,9 @@ class _PastThePeak(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         """Each input acts as if it arrived at the time in its interval at which it does the most."""
         times, low, high, weight, level, delay = ctx.saved_tensors
-        of_low, of_high, of_weight, of_level, of_delay = map(
-            torch.zeros_like, (low, high, weight, level, weight)
-        )
-        for spikes in (
-            (times.isfinite() & (grad != 0)).nonzero().split(max(1, TIMES_AT_ONCE >> 4) // low.shape[1] + 1)
-        ):
+        of_low, of_high, of_level = map(torch.zeros_like, (low, high, level))
+        of_weight, of_delay = torch.zeros_like(weight), torch.zeros_like(weight)
+        for spikes in (times.isfinite() & (grad != 0)).nonzero().split(_TERMS_AT_ONCE // low.shape[1] + 1):
             row, neuron = spikes.T
             weights, time = weight[neuron], times[row, neuron, None] - (0 if delay is None else delay[neuron])
             shortest, longest = (time - high[row]).clamp(min=0), (time - low[row]).clamp(min=0)

@@ -126,13 +126,13 @@ class Response(ABC):
         return least, shortest.clamp(min=self.rise_time).minimum(longest)
 
     def extreme_crossings(
-        self, low: Tensor, high: Tensor, weight: Tensor, threshold: Tensor, ends: Tensor
+        self, low: Tensor, high: Tensor, weight: Tensor, threshold: Tensor, end: float
     ) -> Tensor:
         """Bound spike times `[rows, neurons]` that come after some input has passed its `rise_time`.
 
         The arrivals lie from `low` to `high`, `[rows, inputs]` in float64. The first half of the neurons gets
-        the earliest spike that they allow, and the second half the latest. One that is past its row's entry
-        in `ends` may be given as `inf`.
+        the earliest spike that they allow, and the second half the latest. One that is past `end` may be
+        given as `inf`.
         """
         earliest = (low.amin(1, keepdim=True) + self.rise_time).expand(-1, len(weight) // 2)
         return torch.cat([earliest, torch.full_like(earliest, math.inf)], 1)

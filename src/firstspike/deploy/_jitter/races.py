@@ -71,22 +71,17 @@ def _spans(bounds: LinearBounds, edges: Tensor, winner: Tensor, rivals: Tensor) 
     blur = neurons.blur_of_lines(whole, x, question.arithmetic) + bounds.jitter(last.nodes, cap)
     lead = 2 * blur.amax(1, keepdim=True)
     is_winner = torch.arange(neurons.units) == winner
-    window = Interval(
-        *(
-            (one[..., None] - (lead * is_winner)[:, None]).flatten(0, 1)
-            for one in (edges[:, :-1], edges[:, 1:])
-        )
-    )
+    moments = edges[..., None] - (lead * is_winner)[:, None]
+    window = Interval(moments[:, :-1].flatten(0, 1), moments[:, 1:].flatten(0, 1))
     by_span = Interval(*(end.repeat_interleave(_SPANS, 0) for end in x))
     excess = excess_within(neurons, by_span, window, question.arithmetic, question.mismatch)
 
     # The first sum is the winner's potential alone. Each potential counts in units of its threshold.
     alone = is_winner[:, None].double()
     each_rival = (torch.arange(neurons.units) == rivals[..., None]).double()
-    sums = torch.cat(
-        [alone, *(share * alone - (1 - share) * each_rival for share in _SHARES_OF_THE_WINNER)], 1
-    )
-    sums = (sums / torch.from_numpy(neurons.threshold)).repeat_interleave(_SPANS, 0)
+    differences = (share * alone - (1 - share) * each_rival for share in _SHARES_OF_THE_WINNER)
+    sums = torch.cat([alone, *differences], 1) / torch.from_numpy(neurons.threshold)
+    sums = sums.repeat_interleave(_SPANS, 0)
     at_start, at_end = ((sums @ (excess.rate * end)[..., None])[..., 0] for end in window)
     terms = excess.sizes + excess.offsets.magnitude() + excess.rate.abs() * window.magnitude()
     offsets = excess.offsets.widened(16 * EPS * terms)

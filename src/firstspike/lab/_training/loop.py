@@ -82,7 +82,7 @@ def network_for(data: Dataset, architecture: Architecture, recipe: Recipe) -> Ne
     """The new network with which a recipe starts."""
     network = new_network(data, architecture.suited_to(recipe), recipe.seed)
     if recipe.certified_jitter and architecture.model == "all-spiking":
-        slow_down_for(network, recipe.certified_jitter, _unit_of_time(data))
+        slow_down_for(network, recipe, _unit_of_time(data))
     return network
 
 

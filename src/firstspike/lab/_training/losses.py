@@ -12,6 +12,7 @@ from firstspike._graph.legend import legend_of
 from firstspike._modules.hardware import spiking_layers
 from firstspike._modules.steady import normalizes_times
 from firstspike._runtime.module_tables import left_as_it_was
+from firstspike._settings.training import Recipe
 from firstspike.deploy._jitter.worst_case import Disturbance, worst_outputs
 from firstspike.deploy._samples import checked_labels
 from firstspike.lab._training.time_flow import decider_of
@@ -19,7 +20,7 @@ from firstspike.network._readout import first_spike_loss, relative_unit
 
 USUAL_TEMPERATURE = 0.05
 _LEAST_PROBABILITY = 1e-7
-_TEMPERATURE_PER_JITTER, _TEMPERATURE_PER_PEAK = 2.0, 0.125
+_MOST_TEMPERATURE_PER_JITTER, _TEMPERATURE_PER_PEAK = 8, 0.125
 _DECIDERS = WeakKeyDictionary[nn.Module, tuple[Any, Decider]]()
 
 
@@ -58,21 +59,23 @@ class ClassLoss:
 
 
 def temperature_for(network: nn.Module, radius: float, usual: float) -> float:
-    """A lead must outlast the jitter. With a leak, neurons cannot wait long enough for a large one."""
-    if normalizes_times(network):
+    """A lead must outlast the jitter, which each layer widens. Leaky neurons cannot wait for a large one."""
+    if normalizes_times(network) or not (layers := spiking_layers(network)):
         return usual
-    peak = min((layer.response.peak for layer in spiking_layers(network)), default=math.inf)
-    return max(usual, min(_TEMPERATURE_PER_JITTER * radius, _TEMPERATURE_PER_PEAK * peak))
+    per_jitter = min(2 ** max(len(layers) - 1, 1), _MOST_TEMPERATURE_PER_JITTER)
+    peak = min(layer.response.peak for layer in layers)
+    return max(usual, min(per_jitter * radius, _TEMPERATURE_PER_PEAK * peak))
 
 
-def slow_down_for(network: nn.Module, radius: float, time_unit: float) -> None:
+def slow_down_for(network: nn.Module, recipe: Recipe, time_unit: float) -> None:
     """Raise a new all-spiking network's thresholds with its temperature, so that its leads start as large.
 
     Otherwise the intervals of a network with several layers outgrow its leads, and it unlearns all.
     """
     layers, usual = spiking_layers(network), USUAL_TEMPERATURE * time_unit
-    factor = temperature_for(network, radius, usual) / usual
-    if factor > 1 and not any(layer.response.saturates for layer in layers):
+    factor = (recipe.temperature or temperature_for(network, recipe.certified_jitter, usual)) / usual
+    can_wait = not (normalizes_times(network) or any(layer.response.saturates for layer in layers))
+    if factor > 1 and can_wait:
         for layer in layers:
             layer.assign(threshold=layer.threshold * factor)
 
@@ -98,8 +101,8 @@ def certified_loss(
 
     Args:
         radius, every_neuron, mismatch: As in `jitter_radius`.
-        temperature: As in `first_spike_loss`. By default it is twice the radius, but less with a leak,
-            and at least 0.05.
+        temperature: As in `first_spike_loss`. By default it is 2, 4 or 8 times the radius, for up to two,
+            three or more spiking layers. It is less with a leak, and at least 0.05.
 
     Raises:
         ValueError: The network applies an operation to its spikes that has no bounds here.

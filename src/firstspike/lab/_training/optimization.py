@@ -127,12 +127,10 @@ class Stepper:
         class_loss, cost = self._class_loss, self.recipe.spike_cost
         assert class_loss is not None
         radius = self.recipe.certified_jitter * _JITTER_RESERVE * min(done / _JITTER_RAMP, 1)
+        if not cost and not radius:
+            return class_loss(self.network(x), labels)
         if not cost:
-            return (
-                class_loss.at_worst(x, labels, Disturbance(radius))
-                if radius
-                else class_loss(self.network(x), labels)
-            )
+            return class_loss.at_worst(x, labels, Disturbance(radius))
         outputs, spikes = self._with_spikes(x)
         loss = class_loss.at_worst(x, labels, Disturbance(radius)) if radius else class_loss(outputs, labels)
         return loss + cost * spikes

@@ -28,7 +28,7 @@ _DECAYED = 60.0
 
 
 def extreme_crossings(
-    low: Tensor, high: Tensor, weight: Tensor, threshold: Tensor, ends: Tensor, leak: "Leaky"
+    low: Tensor, high: Tensor, weight: Tensor, threshold: Tensor, end: float, leak: "Leaky"
 ) -> Tensor:
     """As `Response.extreme_crossings` describes."""
     is_early = torch.arange(len(weight)) < len(weight) // 2
@@ -40,7 +40,7 @@ def extreme_crossings(
 
     def work(rows: slice) -> None:
         times, *changes = (one.numpy() for one in _events(low[rows], high[rows], leak))
-        _walk(times, times.argsort(1), *changes, ends[rows].numpy(), *neurons, *rates, found[rows])
+        _walk(times, times.argsort(1), *changes, float(end), *neurons, *rates, found[rows])
 
     in_turns(work, list(pieces(range(len(low)), _EVENTS_AT_ONCE // low.shape[1] + 1)))
     return torch.from_numpy(found)
@@ -72,7 +72,7 @@ def _walk(
     to_potential: np.ndarray,
     to_current: np.ndarray,
     to_constant: np.ndarray,
-    ends: np.ndarray,
+    end: float,
     weight: np.ndarray,
     threshold: np.ndarray,
     tolerance: np.ndarray,
@@ -98,9 +98,9 @@ def _walk(
         for rank in range(events):
             event = order[b, rank]
             now = times[b, event]
-            if now > ends[b] or now == math.inf or not waiting:
+            if now > end or now == math.inf or not waiting:
                 break
-            gap = min(times[b, order[b, rank + 1]] if rank + 1 < events else math.inf, ends[b]) - now
+            gap = min(times[b, order[b, rank + 1]] if rank + 1 < events else math.inf, end) - now
             watched = min(gap, _DECAYED / slow)
             weights = weight[event % inputs + (inputs if event >= 3 * inputs else 0)]
             changes, near = (to_potential[b, event], to_current[b, event], to_constant[b, event]), 0

@@ -67,9 +67,9 @@ class Leaky(Response):
         return math.inf if not slow else math.log1p(spread / slow) / spread if spread else 1 / slow
 
     def extreme_crossings(
-        self, low: Tensor, high: Tensor, weight: Tensor, threshold: Tensor, ends: Tensor
+        self, low: Tensor, high: Tensor, weight: Tensor, threshold: Tensor, end: float
     ) -> Tensor:
-        return envelopes.extreme_crossings(low, high, weight, threshold, ends, self)
+        return envelopes.extreme_crossings(low, high, weight, threshold, end, self)
 
     def lines(self, shortest: Tensor, longest: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The chord, widened by the kink and by `K'' = slow² · K − (slow + fast) · e^(−fast · s)`."""
