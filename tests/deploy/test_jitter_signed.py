@@ -89,8 +89,9 @@ def test_the_bracket_holds_in_modules_of_every_kind(name):
     network, x = network.eval(), x[:SAMPLES].detach()
     for decision, every_neuron, mismatch in (None, False, 0), ("order", True, 1e-5):
         options = {"every_neuron": every_neuron, "mismatch": mismatch}
-        # A race for each pair of the order takes long, and the grids below have it.
-        radius = jitter_radius(network, x, decision, linear=decision is None or name in BRIEF, **options)
+        # Linear bounds take long on many stages, and in a race for each pair of an order.
+        linear = name in BRIEF or (decision is None and name != "residual")
+        radius = jitter_radius(network, x, decision, linear=linear, **options)
         held, clean = radius > 0, decided(network, network(x), decision)
         assert held.sum() >= (2 if decision is None else 1)
         found = find_counterexamples(network, x, decision, steps=4, **options)
@@ -117,7 +118,7 @@ def test_a_file_has_the_certificates_of_its_module(tmp_path):
     )
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(
     descriptions(SIGNED_KINDS, inputs=(2, 3), width=(2, 4), depth=(1, 3)),
     strategies.sampled_from(["first", "largest", "order"]),

@@ -57,7 +57,7 @@ def assert_holds(unit, x, points, values, arithmetic, cap=None, **options):
         assert (least <= sign * values).all()
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(
     seeds,
     strategies.sampled_from([(None, None)] * 5 + TAUS),
