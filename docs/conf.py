@@ -59,6 +59,7 @@ LOG = getLogger(__name__)
 PLUMBING = {"training", "extra_repr", "get_extra_state", "set_extra_state", "register_parameter", "axes"}
 PLUMBING |= {"gain_of", "leak", "neuron_of_synapses", "synapse_shape"}
 PLUMBING |= {"signed_weight", "weight_base", "weight_exponent", "threshold_base"}
+PLUMBING |= {"at_rest", "resting_values", "for_unit_times", "restrict", "wiring"}
 
 
 def navigation(index: str) -> Iterator[str]:

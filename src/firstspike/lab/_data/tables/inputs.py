@@ -82,7 +82,7 @@ def table_inputs(
         classes = _in_order_of_folders(table.texts(label)[0], classes)
     numbers = None if label is None else class_numbers(table, label, classes, required=False)
     for column, remark in remarks.items():
-        warnings.warn(f"column {listing([column])}: {remark}", stacklevel=3)
+        warnings.warn(f"column {listing([column])}: {remark}", stacklevel=4)
     lines = None if table.lines is None else torch.from_numpy(table.lines)
     shape = legend.image_shape or (
         table.sample_shape if math.prod(table.sample_shape or ()) == inputs else None
@@ -107,7 +107,7 @@ def _in_order_of_folders(folders: list[str], numbers: tuple[str, ...]) -> tuple[
     if len(folders) != len(numbers) or all(map(str.isdecimal, folders)):
         return numbers
     warnings.warn(
-        f"the network names no classes, so its outputs stand for {listing(sorted(folders))}", stacklevel=4
+        f"the network names no classes, so its outputs stand for {listing(sorted(folders))}", stacklevel=5
     )
     return tuple(sorted(folders))
 
