@@ -272,7 +272,8 @@ def padding_spikes(layer: SpikeConvolution) -> list[tuple[float, Mask]]:
     if layer.rest is None:
         return []
     patches = layer.patches(np.zeros(layer.rows * math.prod(layer.view), np.int64))
-    is_heard = ((patches < 0).any(0).reshape(layer.weight.shape[1:]) & layer.weight.any(0)).any((1, 2))
+    is_used = (patches < 0).any(0) & layer.weight.any(0).ravel()
+    is_heard = is_used.reshape(len(layer.rest), -1).any(1)
     return [(time, is_heard & (layer.rest == time)) for time in np.unique(layer.rest[is_heard]).tolist()]
 
 
