@@ -130,6 +130,13 @@ def test_a_layer_that_needs_no_rounding_keeps_its_code_for_the_rounded_ones():
     assert torch.equal(spiking(x), before)
 
 
+def test_convolutions_keep_the_statistics_with_which_they_learned():
+    spiking, x = from_relu(made("residual"), calibration=images(20)), images(8) / 2
+    before = spiking(x)
+    calibrate_normalization(spiking, x)
+    assert torch.equal(spiking(x), before)
+
+
 def test_training_under_the_limits_of_hardware_helps_there(digits, dense):
     spiking = from_relu(dense, calibration=digits.train.x[:100])
     limits = {"weight_bits": 2, "time_step": 0.1, "jitter": 0.01}

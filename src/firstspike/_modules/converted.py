@@ -144,8 +144,16 @@ class ConvertedNeurons(SteadyNeurons):
         threshold = (wait + by_input(weight) @ lags).clamp(min=_LEAST_THRESHOLD)
         return RestingValues(weight, threshold, 1 - weight.flatten(1).sum(1), self.onset, self.onset - lags)
 
+    @property
+    def _is_recalibrated(self) -> bool:
+        """Whether `lab.train` may measure the normalisation anew after an epoch, as it does in the source.
+
+        A convolution keeps the statistics of the augmented images with which it has learned.
+        """
+        return self.source.layout is None and not self.is_held
+
     def _spikes(self, sources: list[Tensor]) -> Tensor:
-        if not (self.code.measures or (self.source.training and (self.training or not self.is_held))):
+        if not (self.code.measures or (self.source.training and (self.training or self._is_recalibrated))):
             return self._fire_in_parts(sources, self.resting_values())
         batches = [self._as_batch(one).to(self.onset.dtype) for one in sources]
         values = [_decoded(t, code) for t, code in zip(batches, self._codes(), strict=True)]
