@@ -74,18 +74,19 @@ CIFAR = Row(
     seeds=1,
 )
 CIFAR_SMALL = CIFAR._replace(samples=5000)
+FIRST_CYCLE = Recipe(epochs=8, temperature=0.05, shift=2, flip=True, muon_rate_factor=5.0)
 CIFAR_RESIDUAL = Row(
     "cifar10",
     Architecture((), "all-spiking", convolutions="32,pool,64,64,pool,128,res,pool,res,global"),
-    Recipe(epochs=8, shift=2, flip=True, muon_rate_factor=5.0),
+    FIRST_CYCLE,
     seeds=1,
-    second_cycle=Recipe(epochs=6, seed=1, learning_rate=0.005, shift=2, flip=True, muon_rate_factor=3.0),
+    second_cycle=replace(FIRST_CYCLE, epochs=6, seed=1, learning_rate=0.005, muon_rate_factor=3.0),
 )
-SHORT_RESIDUAL = CIFAR_RESIDUAL._replace(recipe=Recipe(epochs=2), samples=15_000, second_cycle=None)
+SHORT_RESIDUAL = CIFAR_RESIDUAL._replace(recipe=Recipe(epochs=2), samples=10_000, second_cycle=None)
 FASHION_STEADY = Row(
     "fashion-mnist",
     Architecture((256,), "all-spiking", convolutions="32,pool,64,64,pool"),
-    Recipe(epochs=5),
+    Recipe(epochs=5, temperature=0.05, muon_rate_factor=3.0),
     seeds=1,
 )
 ROWS = {

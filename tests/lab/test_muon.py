@@ -56,3 +56,12 @@ def test_only_normalised_convolutions_learn_by_muon():
         assert not turned(lab.new_network(digits, plain))
     assert not turned(nn.Sequential(nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4)))
     assert not turned(fs.SteadyConv2d.from_values(torch.ones(1, 1, 3, 3), [1], [1], 0))
+
+
+def test_a_longer_run_takes_smaller_steps_unless_the_recipe_says_otherwise():
+    def rate(steps, **settings):
+        groups = Stepper(fs.SteadyConv2d(2, 2, 3), Recipe(**settings), steps).optimizer.param_groups
+        return next(group["lr"] for group in groups if group["muon"])
+
+    assert rate(0) == rate(100) > rate(400) == pytest.approx(2 * rate(1600))
+    assert rate(400, muon_rate_factor=2, learning_rate=0.1) == pytest.approx(0.2)

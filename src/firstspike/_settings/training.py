@@ -162,7 +162,7 @@ class Recipe:
         None,
         "The temperature of the first-spike loss. By default 0.05, in the unit of the data "
         "if they are spike times, or up to 8 times the certified jitter. With steady layers it is relative "
-        "to the spread of the outputs.",
+        "to the spread of the outputs, and 0.075.",
         POSITIVE,
     )
     spike_cost: float = setting(
@@ -192,10 +192,11 @@ class Recipe:
     cutout: int = setting(
         0, "Blank a square of this side at a random place in each training image.", at_least(0)
     )
-    muon_rate_factor: float = setting(
-        3.0,
+    muon_rate_factor: float | None = setting(
+        None,
         "Steady convolutions, and those of their ReLU twin, learn by Muon. At the peak, a step moves their "
-        "weights by this times the learning rate, as a share of their length. With 0 they learn by AdamW.",
+        "weights by this times the learning rate, as a share of their length. By default it is 120 over "
+        "the root of the number of steps, and at most 10. With 0 they learn by AdamW.",
         at_least(0),
     )
     certified_jitter: float = setting(

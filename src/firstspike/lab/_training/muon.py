@@ -4,6 +4,7 @@ Muon steps along the orthogonal factor of the gradient, so that a few strong dir
 rest. torch's own takes only matrices, and needs a newer torch than we do.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from firstspike.network._all_spiking import NormalizedConv2d
 
 MOMENTUM_KEY = "momentum"
 _MOMENTUM = 0.8
+_WHOLE_RUN, _LARGEST_FACTOR = 120.0, 10.0
 # These rounds of a quintic bring all but the smallest singular values near to one.
 _ROUNDS, _QUINTIC = 4, (3.4445, -4.775, 2.0315)
 
@@ -26,6 +28,11 @@ def is_normalized_convolution(module: nn.Module) -> bool:
         return module.is_normalized
     is_steady = isinstance(module, SteadyConv2d) and isinstance(module.norm, TimeNorm)
     return is_steady or isinstance(module, NormalizedConv2d)
+
+
+def rate_factor_for(steps: int) -> float:
+    """Noisy steps add up like a random walk, so a longer run takes smaller ones."""
+    return min(_WHOLE_RUN / math.sqrt(max(steps, 1)), _LARGEST_FACTOR)
 
 
 class AdamWithMuon(torch.optim.AdamW):

@@ -18,7 +18,7 @@ from firstspike._settings.training import Recipe
 from firstspike.deploy._jitter.worst_case import Disturbance
 from firstspike.lab._training.devices import CPU
 from firstspike.lab._training.losses import USUAL_TEMPERATURE, ClassLoss, temperature_for
-from firstspike.lab._training.muon import AdamWithMuon, is_normalized_convolution
+from firstspike.lab._training.muon import AdamWithMuon, is_normalized_convolution, rate_factor_for
 from firstspike.lab._training.randomness import rehearsing
 from firstspike.lab._training.ranks import Ranks
 from firstspike.lab._training.time_flow import decider_of
@@ -33,6 +33,7 @@ from firstspike.network._readout import relative_unit
 _WARM_UP = 0.05
 # A spike that barely reaches its threshold has a huge gradient, after which Adam would hardly move again.
 _CLIP_NORM = 1.0
+_RELATIVE_TEMPERATURE = 0.075
 # To save spikes, the shifts of a converted network's normalisation must move much further than its weights.
 _SILENCING_RATE = 0.015
 _JITTER_RAMP, _JITTER_RESERVE = 0.45, 1.1
@@ -55,10 +56,10 @@ class Stepper:
         devices = {parameter.device for parameter in network.parameters()}
         self._on_cpu = devices == {CPU}
         fused = self._on_cpu or all(map(_has_fused_step, devices))
-        self.optimizer = AdamWithMuon(_parameter_groups(network, recipe), fused=fused or None)
+        self.optimizer = AdamWithMuon(_parameter_groups(network, recipe, total_steps), fused=fused or None)
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         self._is_relative, self._is_converted = normalizes_times(network), bool(rectifying_layers(network))
-        usual = USUAL_TEMPERATURE * (1 if self._is_relative else time_unit)
+        usual = _RELATIVE_TEMPERATURE if self._is_relative else USUAL_TEMPERATURE * time_unit
         self._temperature = recipe.temperature or temperature_for(network, recipe.certified_jitter, usual)
         self._clip_norm, self._hardware = math.inf, Hardware.of(recipe)
         self.stream: Stream | None = None
@@ -163,15 +164,16 @@ def _has_fused_step(device: torch.device) -> bool:
     return True
 
 
-def _parameter_groups(network: nn.Module, recipe: Recipe) -> list[dict]:
+def _parameter_groups(network: nn.Module, recipe: Recipe, total_steps: int) -> list[dict]:
+    muon_factor = rate_factor_for(total_steps) if recipe.muon_rate_factor is None else recipe.muon_rate_factor
     groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
     for name, parameter in network.named_parameters():
         owner = network.get_submodule(name.rpartition(".")[0])
         pace = owner.pace if isinstance(owner, SpikeParameters) else 1.0
         rate, decay = recipe.learning_rate * pace, 0.0
-        by_muon = bool(recipe.muon_rate_factor) and parameter.ndim > 1 and is_normalized_convolution(owner)
+        by_muon = bool(muon_factor) and parameter.ndim > 1 and is_normalized_convolution(owner)
         if by_muon:
-            rate = recipe.learning_rate * recipe.muon_rate_factor
+            rate = recipe.learning_rate * muon_factor
         elif isinstance(owner, SpikeParameters) and name.endswith(GAINS):
             # The recipe's rates are those of the logarithms.
             _, step = owner.gain_of("weight" if name.endswith(GAINS[0]) else "threshold")
