@@ -30,7 +30,7 @@ CALIBRATION, IMAGENET_CALIBRATION, IMAGENET_COMPARED = 128, 32, 200
 FEW_SPIKES = lab.Recipe(
     epochs=2, batch_size=64, learning_rate=0.001, label_smoothing=0, spike_cost=4, shift=4, flip=True
 )
-"""These settings were chosen on training images that the trials left out."""
+"""These settings and the next were chosen on training images alone."""
 RECOVERY, RECOVERY_SAMPLES = (
     replace(FEW_SPIKES, epochs=1, learning_rate=0.0005, spike_cost=0.6, seed=1),
     25_600,
