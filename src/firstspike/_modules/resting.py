@@ -15,7 +15,7 @@ from firstspike._runtime.checks import require
 TOO_EARLY = (
     "an input is unlike those for which the network was converted: a neuron fires before its time window "
     "opens, and the outputs would be wrong. Convert with calibration samples that include such inputs, with "
-    "a longer window, or with clip=True"
+    "a longer window, or with clip=True (--clip)"
 )
 
 
