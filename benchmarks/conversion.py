@@ -31,10 +31,7 @@ FEW_SPIKES = lab.Recipe(
     epochs=2, batch_size=64, learning_rate=0.001, label_smoothing=0, spike_cost=4, shift=4, flip=True
 )
 """These settings and the next were chosen on training images alone."""
-RECOVERY, RECOVERY_SAMPLES = (
-    replace(FEW_SPIKES, epochs=1, learning_rate=0.0005, spike_cost=0.6, seed=1),
-    25_600,
-)
+RECOVERY = replace(FEW_SPIKES, learning_rate=0.0005, spike_cost=0.7, seed=1)
 WINDOWS, WINDOW_SAMPLES = (0.25, 0.375, 0.5, 0.75, 1.0), 500
 TIME_STEPS = (1 / 64,)
 FIGURE = Path(__file__).parent.parent / "docs" / "images" / "conversion-latency.png"
@@ -84,17 +81,16 @@ def eight_bits() -> str:
     return on_cifar10(relu, trained(spiking, lab.Recipe(epochs=0, weight_bits=8)))
 
 
-def trained(spiking: nn.Module, recipe: lab.Recipe, samples: int | None = None) -> nn.Module:
+def trained(spiking: nn.Module, recipe: lab.Recipe) -> nn.Module:
     """Train without the test set, which training would score after every epoch."""
-    train = cifar10().train
-    data = replace(cifar10(), train=train.subset(slice(samples)), test=train.subset(slice(_BATCH)))
+    data = replace(cifar10(), test=cifar10().train.subset(slice(_BATCH)))
     return lab.train(data, spiking, recipe).network
 
 
 def few_spikes() -> str:
     spiking = converted(relu := source(20))
     before = spike_share(spiking)
-    trained(trained(spiking, FEW_SPIKES), RECOVERY, RECOVERY_SAMPLES)
+    trained(trained(spiking, FEW_SPIKES), RECOVERY)
     after = spike_share(spiking)
     return f"{before:.3f} spikes per neuron before, {after:.3f} after; {on_cifar10(relu, spiking)}"
 

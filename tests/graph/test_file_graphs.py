@@ -257,7 +257,9 @@ def test_the_manual_lists_every_operation_with_its_fields_and_every_onnx_operato
         rows = "".join(re.findall(rf"^\| `{kind}` \|.*", PAGE, re.MULTILINE))
         assert rows, kind
         assert [one for one in entry.__struct_fields__ if one != "sources" and f"`{one}`" not in rows] == []
-    assert [name for name in OPERATORS if not re.search(rf"\b{name}\b", PAGE)] == []
+    # The manual leaves out the domain, and the one operator that the reader makes up itself.
+    names = [name.rpartition(".")[2] for name in OPERATORS if not name.startswith("firstspike.")]
+    assert [name for name in names if not re.search(rf"\b{name}\b", PAGE)] == []
 
 
 RELU, ONE = {"type": "relu"}, {"weight": [[1]], "threshold": [1]}

@@ -167,7 +167,7 @@ def test_the_operator_suits_the_compiler():
     leaves = [one.requires_grad_() for one in tensors]
     torch.library.opcheck(operator.fire, (*leaves, None, index, 3.0, math.inf, math.inf))
     layer = fs.SpikeLayer(3, 2, deadline=5.0).double()
-    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True)
+    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True, dynamic=True)
     assert torch.equal(compiled(tensors[0], index), layer(tensors[0], index))
 
 

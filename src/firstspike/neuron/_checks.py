@@ -24,7 +24,7 @@ def check_shapes(
 def check_events(t: Tensor, index: Tensor) -> None:
     if index.is_floating_point() or index.is_complex() or index.dtype == torch.bool:
         raise ValueError(f"index must hold integers, not {index.dtype}")
-    if not index.ndim or index.shape not in (t.shape, t.shape[-1:]):
+    if not index.ndim or index.shape != (t.shape[-1:] if index.ndim == 1 else t.shape):
         raise ValueError(
             f"t has shape {list(t.shape)} and index {list(index.shape)}, but both need one shape "
             "[..., events], unless index is [events]"
