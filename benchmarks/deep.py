@@ -13,6 +13,7 @@ from firstspike._modules.hardware import Hardware
 
 _SAMPLES_FOR_SHARES, _SAMPLES_ON_A_GRID, _BATCH = 16, 1000, 100
 _TIME_STEPS = (0.008, 0.004, 0.002, 0.001, 0.0005)
+_SIMULATOR_STEP = 0.001
 
 
 def main(path: str, source: str, simulated: str = "100") -> None:
@@ -27,7 +28,7 @@ def main(path: str, source: str, simulated: str = "100") -> None:
         with Hardware(time_step=step).running(network), torch.no_grad():
             times = torch.cat([network(x) for x in few.x.split(_BATCH)])
         print(f"Rounded to steps of {step}: {fs.first_spike_accuracy(times, few.labels):.2%}", flush=True)
-    export = fs.to_nir(network)
+    export = fs.to_nir(network, _SIMULATOR_STEP)
     stimulus = export.stimulus(test.x[: int(simulated)])
     print(f"snnTorch, {stimulus.steps:,} steps of {export.step:.2g}: {export.replay(stimulus)}")
 

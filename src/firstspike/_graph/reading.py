@@ -100,9 +100,12 @@ class TracedNetwork:
         """List the first step and the box of each converted network that comes after other steps."""
         return [(index, box) for index, source, box in _boxes(self.steps, self.places) if source != INPUT]
 
-    def checked_samples(self, x: Any) -> Tensor:
-        """Convert `x` to float64 `[..., inputs]`, and refuse it if the network does not take it."""
-        x, inputs = self.flattened(as_floats("x", x, torch.float64)), self.description.inputs
+    def checked_samples(self, x: Any, dtype: torch.dtype | None = torch.float64) -> Tensor:
+        """Convert `x` to `[..., inputs]`, and refuse it if the network does not take it.
+
+        With None as the `dtype`, float32 stays float32.
+        """
+        x, inputs = self.flattened(as_floats("x", x, dtype)), self.description.inputs
         if x.shape[-1:] != (inputs,):
             raise ValueError(
                 f"x has shape {list(x.shape)}, but needs [..., {str(list(self.input_shape))[1:]}"
@@ -114,9 +117,10 @@ class TracedNetwork:
             before = replace(
                 self.steps, layers=self.steps.layers[: source + 1], sources=self.steps.sources[: source + 1]
             )
-            values = evaluate(before, x.reshape(-1, inputs))
+            values = evaluate(before, x.double().reshape(-1, inputs))
             check_within(box, values.numpy(), "x, where it reaches the converted network")
-        self.description.check_within(x.numpy(), "x")
+        if self.description.is_converted:
+            self.description.check_within(x.double().numpy(), "x")
         return x
 
     def flattened(self, x: Tensor) -> Tensor:

@@ -17,9 +17,11 @@ def spiking_stages(stages: tuple[Stage, ...]) -> list[tuple[Stage, Spiking]]:
     return found
 
 
-def as_rows(reading: TracedNetwork, x: Any) -> tuple[Tensor, tuple[int, ...]]:
-    """The samples as checked float64 rows, and the shape of their batch."""
-    x = reading.checked_samples(x)
+def as_rows(
+    reading: TracedNetwork, x: Any, dtype: torch.dtype | None = torch.float64
+) -> tuple[Tensor, tuple[int, ...]]:
+    """The samples as checked rows, and the shape of their batch."""
+    x = reading.checked_samples(x, dtype)
     return x.reshape(-1, x.shape[-1]), tuple(x.shape[:-1])
 
 

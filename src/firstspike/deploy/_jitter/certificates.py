@@ -101,7 +101,8 @@ def withstands(
             for_each_sample(network, x, lambda one, t, _: withstands(one, t, radius, decision, **options))
         )
     question = ask(network, x, decision, every_neuron, mismatch)
-    rows, batch = as_rows(question.reading, x)
+    # A float64 copy of a whole data set would take a tenth of the time, so each chunk makes its own.
+    rows, batch = as_rows(question.reading, x, None)
     return proved_at(question, rows, radius, linear).reshape(batch).to(_device_for(x))
 
 
@@ -145,7 +146,7 @@ def _by_chunks(question: Question, rows: Tensor, work: Callable[[Tensor], Tensor
     room, results = question.decider.class_count * question.spikes.readout.inputs, []
     with progress("certifying", len(rows), "sample") as bar:
         for chunk in question.chunks(rows, max(room, _LEAST_ROOM)):
-            results.append(work(chunk))
+            results.append(work(chunk.double()))
             bar.update(len(chunk))
     return torch.cat(results)
 
