@@ -73,6 +73,7 @@ CIFAR = Row(
     Recipe(5),
     seeds=1,
 )
+CIFAR_ADAMW = CIFAR._replace(recipe=Recipe(5, temperature=0.05, muon_rate_factor=0))
 CIFAR_SMALL = CIFAR._replace(samples=5000)
 FIRST_CYCLE = Recipe(epochs=8, temperature=0.05, shift=2, flip=True, muon_rate_factor=5.0)
 CIFAR_RESIDUAL = Row(
@@ -107,6 +108,8 @@ ROWS = {
     "fashion-steady-twin": FASHION_STEADY.twin(),
     "cifar": CIFAR,
     "cifar-twin": CIFAR.twin(),
+    "cifar-adamw": CIFAR_ADAMW,
+    "cifar-adamw-twin": CIFAR_ADAMW.twin(learning_rate=0.003),
     "cifar-small": CIFAR_SMALL,
     "cifar-small-twin": CIFAR_SMALL.twin(),
     "cifar-residual": CIFAR_RESIDUAL,

@@ -1,6 +1,6 @@
 """A short run of the compiled kernels, each against a slow answer.
 
-CI runs this file twice more (`.ci/kernels`): with bounds checking, and on the oldest Numba that we allow.
+CI runs this file twice more: on the newest Python with bounds checking, and on the oldest Numba allowed.
 """
 
 from functools import partial
