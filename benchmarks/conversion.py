@@ -30,7 +30,7 @@ CALIBRATION, IMAGENET_CALIBRATION, IMAGENET_COMPARED = 128, 32, 200
 FEW_SPIKES = lab.Recipe(
     epochs=2, batch_size=64, learning_rate=0.001, label_smoothing=0, spike_cost=4, shift=4, flip=True
 )
-"""These settings and the next were chosen on training images alone."""
+"""These settings and the next were tried on training images. The next were lengthened after one test."""
 RECOVERY = replace(FEW_SPIKES, learning_rate=0.0005, spike_cost=0.7, seed=1)
 WINDOWS, WINDOW_SAMPLES = (0.25, 0.375, 0.5, 0.75, 1.0), 500
 TIME_STEPS = (1 / 64,)
