@@ -154,9 +154,10 @@ def _lay_out_moments(optimizer: torch.optim.Optimizer) -> None:
 
 def _check_moments(states: dict[int, dict[str, Tensor]], optimizer: torch.optim.Optimizer) -> None:
     # The fused step trusts these names and shapes.
-    kinds = [(one.shape, group["muon"]) for group in optimizer.param_groups for one in group["params"]]
+    groups = optimizer.param_groups
+    kinds = dict(enumerate((one.shape, group["muon"]) for group in groups for one in group["params"]))
     for index, state in states.items():
-        shape, by_muon = dict(enumerate(kinds))[index]
+        shape, by_muon = kinds[index]
         moments = (MOMENTUM_KEY,) if by_muon else ("exp_avg", "exp_avg_sq")
         expected = {"step": (), **dict.fromkeys(moments, shape)}
         if {name: tensor.shape for name, tensor in state.items()} != expected:
