@@ -20,17 +20,21 @@ from firstspike._runtime.transforms import is_plain_cpu, needs_plain_torch
 from firstspike.neuron import _chunked as chunked
 from firstspike.neuron import _cpu as cpu
 from firstspike.neuron import _reference as reference
+from firstspike.neuron import _second_order as second_order
 from firstspike.neuron._checks import check_index, check_values, empty_results, gradient_shapes
 from firstspike.neuron._gpu_choice import TritonUntilItFails, gpu_backend
-from firstspike.neuron._patches import folded, unfolded
+from firstspike.neuron._patches import unfolded
 from firstspike.neuron._response import Response
 from firstspike.neuron._responses import response_of
+
+# Checking values waits for the device, which a CUDA graph cannot record. The oldest torch lacks the tag.
+_WAITS = [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else []
 
 _library = torch.library.Library("firstspike", "DEF")
 _library.define(
     "fire(Tensor t, Tensor weight, Tensor threshold, Tensor? delay, Tensor? windows, Tensor? index,"
     " float deadline, float tau_mem, float tau_syn) -> (Tensor, Tensor, Tensor, Tensor)",
-    tags=[torch.Tag.pt2_compliant_tag],
+    tags=[torch.Tag.pt2_compliant_tag, *_WAITS],
 )
 _library.define(
     "fire_backward(Tensor grad, Tensor t, Tensor weight, Tensor threshold, Tensor? delay, Tensor? windows,"
@@ -149,24 +153,14 @@ def _backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ..
     needed, response = ctx.needs_input_grad, ctx.response
     if grad is None:
         return (None,) * len(needed)
+    wanted = needed[0], needed[1] or needed[3]
+    arguments = grad, t, weight, threshold, delay, windows, index, last, lag, slope, *wanted
     if torch.is_grad_enabled():
-        # In differentiable steps, for second derivatives.
-        arrival, synapses = reference.heard(unfolded(t, windows), weight, delay, index)
-        found = reference.differentiable(arrival, synapses, threshold, (last, lag, slope), response)
-        of_arrivals, of_weights, scaled = reference.gradients(grad, arrival, synapses, found, response)
-        grads = (
-            folded(of_arrivals.sum(-2), t, windows),
-            reference.by_synapse(of_weights, index, weight.shape[1]),
-            scaled.sum(tuple(range(scaled.ndim - 1))),
-            reference.by_synapse(of_arrivals, index, weight.shape[1]),
-        )
+        grads = second_order.gradients(_fire_backward, *arguments, response)
+    elif is_plain_cpu(grad):
+        grads = _fire_backward(*arguments, response)
     else:
-        wanted = needed[0], needed[1] or needed[3]
-        arguments = grad, t, weight, threshold, delay, windows, index, last, lag, slope, *wanted
-        if is_plain_cpu(grad):
-            grads = _fire_backward(*arguments, response)
-        else:
-            grads = fire_backward(*arguments, response.tau_mem, response.tau_syn)
+        grads = fire_backward(*arguments, response.tau_mem, response.tau_syn)
     kept = [one if asked else None for one, asked in zip(grads, needed, strict=False)]
     return *kept, *[None] * (len(needed) - len(kept))
 
