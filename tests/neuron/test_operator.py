@@ -4,6 +4,7 @@ import copy
 import math
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import astuple
 from functools import partial
 
@@ -42,6 +43,19 @@ def compiled(function):
 
 def test_the_device_chooses_the_backend():
     assert [operator.backend(torch.device(name)) for name in ("cpu", "mps")] == [cpu, chunked]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf, -1.0, -0.0, 0.0, 1e-40, 3e38])
+def test_the_quick_check_accepts_just_what_the_full_one_does(monkeypatch, dtype, value):
+    monkeypatch.setattr(_checks, "IS_COMPILED", False)
+    for which in range(4):
+        for place in 0, 70, -1:
+            arguments = [torch.ones(131, dtype=dtype) for _ in range(4)]
+            arguments[which][place] = value
+            is_valid = _checks.are_valid(*(x.numpy() for x in arguments), 1.0)
+            with nullcontext() if is_valid else pytest.raises(ValueError, match=r"holds"):
+                _checks.check_values(*arguments, 1.0)
 
 
 def test_value_checks_wait_for_a_device_once():

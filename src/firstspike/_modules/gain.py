@@ -73,20 +73,24 @@ class _InOnePass(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None]:
         values, log_gain = ctx.saved_tensors
-        grad = torch.addcmul(grad.new_zeros(()), grad, values, value=ctx.step)
+        grad = (
+            grad * values
+            if ctx.step == 1
+            else torch.addcmul(grad.new_zeros(()), grad, values, value=ctx.step)
+        )
         return None, grad.where(log_gain.abs() < _LOG_GAIN_LIMIT / ctx.step, 0) if ctx.stopped else grad, None
 
 
 def _in_one_pass(base: Tensor, log_gain: Tensor, step: int) -> tuple[Tensor, bool]:
     values = base.new_empty(base.shape)
-    return values, _amplify(
+    return values, amplify(
         base.numpy().ravel(), log_gain.numpy(force=True).ravel(), step, values.numpy().ravel()
     )
 
 
 @lean_kernel
-def _amplify(base: np.ndarray, log_gain: np.ndarray, step: int, values: np.ndarray) -> bool:
-    """Returns whether a gain has reached its limit."""
+def amplify(base: np.ndarray, log_gain: np.ndarray, step: int, values: np.ndarray) -> bool:
+    """Fill the flat float32 array `values`, and return whether a gain has reached its limit."""
     floats, furthest = np.finfo(np.float32), full(base, 0)
     for k in range(0, len(base), lane_count(base)):
         x, start = load_first(log_gain, k, len(base) - k) * step, load_first(base, k, len(base) - k)

@@ -190,9 +190,20 @@ class SpikeParameters(RecordsSettings):
         """Weights, thresholds and delays for the forward pass, which has no use for `LiveValues`."""
         if self._overrides_values:
             return self.conditions.values(self, self.weight, self.threshold, self.delay)
-        weight = self._in_effect("weight") if self.shared or not self.signed else self.weight
         delay = None if self.mirrored_delay is None else self._in_effect("delay")
-        return self.conditions.values(self, weight, self._in_effect("threshold"), delay)
+        return self.conditions.values(self, self._weight_in_effect(), self._in_effect("threshold"), delay)
+
+    def _weight_in_effect(self) -> Tensor:
+        return self._in_effect("weight") if self.shared or not self.signed else self.weight
+
+    def _has_only_own_values(self) -> bool:
+        """Whether there are no delays, and nothing changes the stored weights and thresholds."""
+        return (
+            type(self.conditions) is Conditions
+            and not self._overrides_values
+            and slots(self).get("threshold") is None
+            and self.mirrored_delay is None
+        )
 
     def _in_effect(self, name: str, masked: bool = True) -> Tensor:
         # Only functional_call fills the slot.

@@ -12,6 +12,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import get_default_nowrap_functions
@@ -23,7 +24,13 @@ from firstspike._runtime.tensor_subclass import (
     shielded_from_the_compiler,
     subclasses_ignored,
 )
-from firstspike._runtime.transforms import is_under_torch_func, tree_leaves, tree_map_only, unwrapped
+from firstspike._runtime.transforms import (
+    is_plain_cpu,
+    is_under_torch_func,
+    tree_leaves,
+    tree_map_only,
+    unwrapped,
+)
 
 TAKES_WEIGHTS = re.compile(
     r"(bi)?linear|conv\w*d|(batch|layer|group|instance|rms)_norm|(add|b|badd|addb)?mm|(add)?mv|dot|"
@@ -136,9 +143,14 @@ def guard_silence(times: Tensor) -> Tensor:
     """The output of a spiking layer: as `TimesWithSilence` if a neuron is silent, and otherwise as it is."""
     if torch.compiler.is_compiling() or is_recorded() or times.is_meta or not times.numel():
         return times
-    if isinstance(times, TimesWithSilence) or unwrapped(times).detach().max() < math.inf:
+    if isinstance(times, TimesWithSilence):
         return times
-    return TimesWithSilence.alias(times)
+    if is_plain_cpu(times) and times.dtype in (torch.float32, torch.float64):
+        # NumPy is quicker to call, and leaves torch's threads asleep.
+        latest = np.maximum.reduce(times.numpy(force=True), None)
+    else:
+        latest = unwrapped(times).detach().max()
+    return times if latest < math.inf else TimesWithSilence.alias(times)
 
 
 def unguarded(times: Any) -> Any:

@@ -15,6 +15,9 @@ from firstspike._support.progress import progress
 
 Result = TypeVar("Result")
 
+_COST_BITS = 21
+"""A thread pays its way from two to this power of operations."""
+
 _this_thread = local()
 
 
@@ -32,6 +35,9 @@ def run_together(
     work: Callable[[Any], Result], shares: Sequence[Any], cancel: Callable[[], object] = lambda: None
 ) -> list[Result]:
     """Call `work` on every share at once, the first in this thread. After an error, `cancel` the rest."""
+
+    if len(shares) == 1:
+        return [work(shares[0])]
 
     def guarded(share: Any) -> Result:
         try:
@@ -52,8 +58,10 @@ def run_together(
 
 def split(count: int, cost: int) -> list[range]:
     """Share `count` items, of `cost` operations in all, among as many threads as pay their way."""
+    if cost < 2 << _COST_BITS:
+        return [range(count)]
     available = 1 if getattr(_this_thread, "takes_turns", False) else torch.get_num_threads()
-    threads = max(1, min(available, count, cost >> 21))
+    threads = max(1, min(available, count, cost >> _COST_BITS))
     # The first share is the largest, since its thread is already awake.
     return [range(-(-count * k // threads), -(-count * (k + 1) // threads)) for k in range(threads)]
 

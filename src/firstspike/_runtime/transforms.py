@@ -13,6 +13,8 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 is_under_torch_func = torch._C._are_functorch_transforms_active
 assert_when_run = torch._assert_async
 tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
+_is_batched = _functorch.is_legacy_batchedtensor
+_OWN_CLASSES = Tensor, nn.Parameter
 
 
 def is_plain_cpu(*tensors: Tensor | None) -> bool:
@@ -27,7 +29,7 @@ def is_plain_cpu(*tensors: Tensor | None) -> bool:
         or (torch._C._len_torch_dispatch_stack() and _a_mode_watches())
         or (torch._C._is_torch_function_mode_enabled() and _a_function_mode_watches())
         or forward_ad._current_level >= 0
-    ) and all(x is None or _is_ordinary(x) for x in tensors)
+    ) and are_ordinary(*tensors)
 
 
 def _a_mode_watches() -> bool:
@@ -40,8 +42,12 @@ def _a_function_mode_watches() -> bool:
     return not all(getattr(mode, "reads_networks", False) for mode in _get_current_function_mode_stack())
 
 
-def _is_ordinary(x: Tensor) -> bool:
-    return type(x) in (Tensor, nn.Parameter) and x.is_cpu and not _functorch.is_legacy_batchedtensor(x)
+def are_ordinary(*tensors: Tensor | None) -> bool:
+    """Say whether these are CPU tensors of torch's own classes."""
+    for x in tensors:
+        if x is not None and (type(x) not in _OWN_CLASSES or not x.is_cpu or _is_batched(x)):
+            return False
+    return True
 
 
 def needs_plain_torch() -> bool:

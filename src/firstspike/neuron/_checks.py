@@ -2,8 +2,11 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from firstspike._runtime.compiled import IS_COMPILED, lean_kernel
 
 MOST_EVENTS = 2**24
 """The forward walk counts a sample's arrivals in its own floats."""
@@ -78,6 +81,10 @@ def gradient_shapes(
 
 
 def check_values(t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | None, deadline: float) -> None:
+    if IS_COMPILED and weight.is_cpu:
+        arrays = t.numpy(force=True), weight.numpy(force=True), threshold.numpy(force=True)
+        if are_valid(*arrays, None if delay is None else delay.numpy(force=True), deadline):
+            return
     extremes = _extremes({"t": t, "weight": weight, "threshold": threshold, "delay": delay})
     # Each test is written so that NaN, which min and max pass on, fails it.
     if "t" in extremes and not (earliest := extremes["t"][0]) > -math.inf:
@@ -93,6 +100,28 @@ def check_values(t: Tensor, weight: Tensor, threshold: Tensor, delay: Tensor | N
             raise ValueError(f"delay must be finite and not negative, but holds {high if low >= 0 else low}")
     if not deadline > -math.inf:
         raise ValueError(f"deadline must be a time, not {deadline}")
+
+
+def are_valid(
+    t: np.ndarray, weight: np.ndarray, threshold: np.ndarray, delay: np.ndarray | None, deadline: float
+) -> bool:
+    """Whether `check_values` accepts these, from one pass over each."""
+    delays = threshold[:0] if delay is None else delay
+    return deadline > -math.inf and _in_range(*[x.ravel("K") for x in (t, weight, threshold, delays)])
+
+
+@lean_kernel
+def _in_range(t: np.ndarray, weight: np.ndarray, threshold: np.ndarray, delay: np.ndarray) -> bool:
+    never, valid = t.dtype.type(np.inf), True
+    for k in range(len(t)):
+        valid &= t[k] > -never
+    for k in range(len(weight)):
+        valid &= abs(weight[k]) < never
+    for k in range(len(threshold)):
+        valid &= (threshold[k] > 0) & (threshold[k] < never)
+    for k in range(len(delay)):
+        valid &= (delay[k] >= 0) & (delay[k] < never)
+    return valid
 
 
 def _extremes(tensors: dict[str, Tensor | None]) -> dict[str, list[float]]:

@@ -3,6 +3,7 @@
 Without such kernels, or without Numba's compiler, the reference does the work.
 """
 
+from functools import partial
 from types import ModuleType
 
 import numpy as np
@@ -19,6 +20,10 @@ from firstspike.neuron._response import Response
 _GATHERED_AT_ONCE = 1 << 18
 
 
+def kernels_of(response: Response) -> ModuleType | None:
+    return response.cpu_kernels() if IS_COMPILED else None
+
+
 def fire(
     t: Tensor,
     weight: Tensor,
@@ -29,9 +34,9 @@ def fire(
     windows: Tensor | None = None,
     index: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
-    if not IS_COMPILED or (kernels := response.cpu_kernels()) is None:
+    if (kernels := kernels_of(response)) is None:
         return chunked.fire(t, weight, threshold, delay, deadline, response, windows, index)
-    layer = _array(weight), _array(threshold), None if delay is None else _array(delay), deadline
+    layer = as_array(weight), as_array(threshold), None if delay is None else as_array(delay), deadline
 
     def dense(times: np.ndarray, arrays: tuple[np.ndarray, ...]) -> None:
         kernels.fire(times, *layer, response, arrays)
@@ -39,13 +44,13 @@ def fire(
     results = empty_results(t, weight, windows)
     arrays = tuple(result.numpy() for result in results)
     if index is not None and delay is not None:
-        _fire_gathered(kernels, _array(t), _array(index), layer, response, arrays)
+        _fire_gathered(kernels, as_array(t), as_array(index), layer, response, arrays)
     elif index is not None:
-        kernels.fire(_array(t), *layer, response, arrays, _array(index))
+        kernels.fire(as_array(t), *layer, response, arrays, as_array(index))
     elif windows is None:
-        dense(_array(t), arrays)
+        dense(as_array(t), arrays)
     else:
-        patches.fire(dense, t.numpy(force=True), _array(windows), arrays)
+        patches.fire(dense, t.numpy(force=True), as_array(windows), arrays)
     return results
 
 
@@ -88,32 +93,41 @@ def fire_backward(
     windows: Tensor | None = None,
     index: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
-    if not IS_COMPILED or (kernels := response.cpu_kernels()) is None:
+    if (kernels := kernels_of(response)) is None:
         wanted = for_times, for_synapses
         return chunked.fire_backward(
             grad, t, weight, threshold, delay, last, lag, slope, *wanted, response, windows, index
         )
-    layer = _array(weight), _array(threshold), None if delay is None else _array(delay)
-
-    def dense(times: np.ndarray, by_spike: tuple[np.ndarray, ...], arrays: tuple[np.ndarray, ...]) -> None:
-        grad_t, grad_weight, grad_threshold, grad_delay = arrays
-        saved, scaled = by_spike[1:], np.empty_like(by_spike[0])
-        _over_slope(by_spike[0], saved[2], scaled, grad_threshold)
-        wanted = grad_t, grad_weight, grad_delay
-        if index is None:
-            kernels.fire_backward(times, *layer, scaled, saved, response, *wanted)
-        else:
-            own, spikes = kernels.event_kernels(response, times.dtype), (scaled, *saved[:2])
-            events.backward(own, times, _array(index), layer[0], layer[2], spikes, *wanted)
-
+    layer = as_array(weight), as_array(threshold), None if delay is None else as_array(delay)
+    dense = partial(dense_backward, kernels, layer, response, None if index is None else as_array(index))
     grads = tuple(t.new_empty(shape) for shape in gradient_shapes(t, weight, delay, for_times, for_synapses))
     by_spike, arrays = (grad, last, lag, slope), tuple(x.numpy() for x in grads)
     if windows is None:
-        dense(_array(t), tuple(map(_array, by_spike)), arrays)
+        dense(as_array(t), tuple(map(as_array, by_spike)), arrays)
     else:
         strided = tuple(x.numpy(force=True) for x in by_spike)
-        patches.fire_backward(dense, t.numpy(force=True), _array(windows), strided, arrays)
+        patches.fire_backward(dense, t.numpy(force=True), as_array(windows), strided, arrays)
     return grads
+
+
+def dense_backward(
+    kernels: ModuleType,
+    layer: tuple,
+    response: Response,
+    index: np.ndarray | None,
+    t: np.ndarray,
+    by_spike: tuple[np.ndarray, ...],
+    grads: tuple[np.ndarray, ...],
+) -> None:
+    """Fill `grads` from `by_spike`, which is the times' gradient and the operator's other three results."""
+    grad_t, grad_weight, grad_threshold, grad_delay = grads
+    saved, scaled = by_spike[1:], np.empty_like(by_spike[0])
+    _over_slope(by_spike[0], saved[2], scaled, grad_threshold)
+    if index is None:
+        kernels.fire_backward(t, *layer, scaled, saved, response, grad_t, grad_weight, grad_delay)
+    else:
+        own, spikes = kernels.event_kernels(response, t.dtype), (scaled, *saved[:2])
+        events.backward(own, t, index, layer[0], layer[2], spikes, grad_t, grad_weight, grad_delay)
 
 
 @kernel
@@ -129,5 +143,5 @@ def _over_slope(grad: np.ndarray, slope: np.ndarray, scaled: np.ndarray, grad_th
         grad_threshold[j] = totals[j]
 
 
-def _array(tensor: Tensor) -> np.ndarray:
+def as_array(tensor: Tensor) -> np.ndarray:
     return np.ascontiguousarray(tensor.numpy(force=True))

@@ -67,9 +67,10 @@ def spike_times(
         t, index = _as_events(t, index)
     arguments = weight, threshold, delay, end_of(deadline), response_of(tau_mem, tau_syn), None, index
     if t.ndim == 2:
-        return operator.times(t, *arguments).to(dtype)
-    time = operator.times(t.reshape(-1, t.shape[-1]), *arguments)
-    return time.reshape(*t.shape[:-1], weight.shape[0]).to(dtype)
+        time = operator.times(t, *arguments)
+    else:
+        time = operator.times(t.reshape(-1, t.shape[-1]), *arguments).reshape(*t.shape[:-1], weight.shape[0])
+    return time if dtype in _NATIVE else time.to(dtype)
 
 
 def as_index(index: Any) -> Tensor:

@@ -148,19 +148,22 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
     ctx.set_materialize_grads(False)
 
 
+def gradients(*arguments: Any) -> tuple[Tensor, ...]:
+    """Call `fire_backward`, with a response as its last argument, in the way that autograd's mode needs."""
+    if torch.is_grad_enabled():
+        return second_order.gradients(_fire_backward, *arguments)
+    if is_plain_cpu(arguments[0]):
+        return _fire_backward(*arguments)
+    return fire_backward(*arguments[:-1], arguments[-1].tau_mem, arguments[-1].tau_syn)
+
+
 def _backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
     t, weight, threshold, delay, windows, index, last, lag, slope = ctx.saved_tensors
     needed, response = ctx.needs_input_grad, ctx.response
     if grad is None:
         return (None,) * len(needed)
     wanted = needed[0], needed[1] or needed[3]
-    arguments = grad, t, weight, threshold, delay, windows, index, last, lag, slope, *wanted
-    if torch.is_grad_enabled():
-        grads = second_order.gradients(_fire_backward, *arguments, response)
-    elif is_plain_cpu(grad):
-        grads = _fire_backward(*arguments, response)
-    else:
-        grads = fire_backward(*arguments, response.tau_mem, response.tau_syn)
+    grads = gradients(grad, t, weight, threshold, delay, windows, index, last, lag, slope, *wanted, response)
     kept = [one if asked else None for one, asked in zip(grads, needed, strict=False)]
     return *kept, *[None] * (len(needed) - len(kept))
 
