@@ -8,7 +8,14 @@ from firstspike._runtime.simd import LANES
 from firstspike._runtime.simd_layout import empty_tiles
 from firstspike._runtime.threads import pieces, run_together, split
 from firstspike.neuron._cpu_events import EventKernels, sort_arrivals
-from firstspike.neuron._ramp import cpu_backward, cpu_delayed, cpu_events, cpu_sorted, cpu_sparse
+from firstspike.neuron._ramp import (
+    cpu_backward,
+    cpu_delayed,
+    cpu_delayed_backward,
+    cpu_events,
+    cpu_sorted,
+    cpu_sparse,
+)
 from firstspike.neuron._response import Response
 from firstspike.neuron._touching import touching_margin
 
@@ -59,8 +66,12 @@ def fire_backward(
     grad_weight: np.ndarray,
     grad_delay: np.ndarray,
 ) -> None:
+    if delay is not None:
+        spiked, grads = (scaled, saved[0], saved[1]), (grad_t, grad_weight, grad_delay)
+        cpu_delayed_backward.fire_backward(t, weight, delay, spiked, grads)
+        return
     (outputs, inputs), lanes, cost = weight.shape, LANES[t.itemsize], len(t) * weight.size
-    spikes = _if_few_spikes(t, scaled) if grad_weight.size and delay is None else None
+    spikes = _if_few_spikes(t, scaled) if grad_weight.size else None
     tile_shares = split(-(-inputs // lanes), cost)
     neuron_shares = split(-(-outputs // lanes) if spikes else outputs, cost)
     shares = list(zip_longest(tile_shares * bool(grad_t.size), neuron_shares * bool(grad_weight.size)))
@@ -71,16 +82,14 @@ def fire_backward(
         if tiles:
             columns = tiles.start * lanes, tiles.stop * lanes
             room = scratch[thread], _lists(t.dtype, max(1, min(len(t), _SAMPLES_AT_ONCE)))
-            cpu_backward.for_times(t, weight, delay, scaled, saved[0], columns, *room, grad_t)
+            cpu_backward.for_times(t, weight, scaled, saved[0], columns, *room, grad_t)
         if neurons and spikes:
             own = (neurons.start, neurons.stop), scratch[thread]
             cpu_sparse.for_weights(spikes, weight, threshold, scaled, saved, *own, grad_weight)
         elif neurons:
             by_neuron = _lists(t.dtype, len(neurons))
             part = (neurons.start, neurons.stop), scratch[thread], by_neuron, np.empty(len(neurons), bool)
-            cpu_backward.for_synapses(
-                t, weight, threshold, delay, scaled, saved, *part, grad_weight, grad_delay
-            )
+            cpu_backward.for_synapses(t, weight, threshold, scaled, saved, *part, grad_weight)
 
     if shares:
         run_together(work, range(len(shares)))

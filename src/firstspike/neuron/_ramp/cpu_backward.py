@@ -20,7 +20,6 @@ from firstspike._runtime.simd import (
     multiply_add_where_at_most,
     negative_part,
     prefetch,
-    where_at_most,
     where_equal,
 )
 from firstspike._runtime.simd_layout import copy_tile, load_first, store_first, transpose
@@ -46,7 +45,6 @@ class Lists(NamedTuple):
 def for_times(
     t: np.ndarray,
     weight: np.ndarray,
-    delay: np.ndarray | None,
     scaled: np.ndarray,
     last: np.ndarray,
     columns: tuple[int, int],
@@ -55,7 +53,7 @@ def for_times(
     grad_t: np.ndarray,
 ) -> None:
     lanes, (outputs, inputs) = lane_count(t), weight.shape
-    weights, delays = scratch[:ROWS], scratch[ROWS:]
+    weights = scratch[:ROWS]
     for top in range(0, outputs, ROWS):
         count = min(ROWS, outputs - top)
         for first in range(0, len(t), len(lists.lengths)):
@@ -64,8 +62,6 @@ def for_times(
                 _make_list(lists, b - first, scaled[b, top : top + count], last[b, top:], None)
             for left in range(columns[0], columns[1], lanes):
                 copy_tile(weight[top : top + count], left, weights)
-                if delay is not None:
-                    copy_tile(delay[top : top + count], left, delays)
                 for b in samples:
                     at, used, places = b * inputs + left, inputs - left, lists.places[b - first]
                     factors, limits = lists.values[_FACTOR, b - first], lists.values[_LAST, b - first]
@@ -75,9 +71,8 @@ def for_times(
                     even = load_first(grad_t, at, used) if top else full(t, 0)
                     for k in range(np.uintp(0), lists.lengths[b - first], np.uintp(2)):
                         for one in (k, k + np.uintp(1)):
-                            arrival = sent if delay is None else sent + load(delays, places[one])
                             factor, synapse = factors[one], load(weights, places[one])
-                            more = multiply_add_where_at_most(arrival, limits[one], factor, synapse, even)
+                            more = multiply_add_where_at_most(sent, limits[one], factor, synapse, even)
                             even, odd = odd, more
                     store_first(grad_t, at, used, even + odd)
 
@@ -87,7 +82,6 @@ def for_synapses(
     t: np.ndarray,
     weight: np.ndarray,
     threshold: np.ndarray,
-    delay: np.ndarray | None,
     scaled: np.ndarray,
     saved: tuple[np.ndarray, np.ndarray, np.ndarray],
     neurons: tuple[int, int],
@@ -95,7 +89,6 @@ def for_synapses(
     lists: Lists,
     far: np.ndarray,
     grad_weight: np.ndarray,
-    grad_delay: np.ndarray,
 ) -> None:
     """The scratch is `times [ROWS, lanes]`, and a list and an entry of `far` for each neuron."""
     lanes, inputs, (first, stop), values = lane_count(t), t.shape[1], neurons, lists.values
@@ -119,11 +112,7 @@ def for_synapses(
                 prefetch(grad_weight, at + 2 * inputs)
                 synapse = load_first(weight, at, used)
                 total = load_first(grad_weight, at, used) if top else full(t, 0)
-                if delay is not None:
-                    total, heard = _add_delayed(total, times, load_first(delay, at, used), lists, j)
-                    before = load_first(grad_delay, at, used) if top else full(t, 0)
-                    store_first(grad_delay, at, used, multiply_add(heard, synapse, before))
-                elif far[j]:
+                if far[j]:
                     total = _add_leads(total, times, lists, j, values[_LAST, j], values[_LAG, j])
                 else:
                     total = _add_leads(total, times, lists, j, values[_SPIKE, j], None)
@@ -141,18 +130,6 @@ def _add_leads(
             lead = negative_part(early if lag is None else early - lag[one])
             even, odd = odd, multiply_add(lead, factors[one], even)
     return even + odd
-
-
-@subroutine
-def _add_delayed(total: Any, times: np.ndarray, delay: Any, lists: Lists, j: int) -> tuple[Any, Any]:
-    """Also the sum of the factors of the spikes that heard each input."""
-    factors, last, lag = lists.values[_FACTOR, j], lists.values[_LAST, j], lists.values[_LAG, j]
-    heard = full(times, 0)
-    for k in range(lists.lengths[j]):
-        early = load(times, lists.places[j, k]) + delay - last[k]
-        causal = where_at_most(early, 0, factors[k], 0)
-        total, heard = multiply_add(causal, negative_part(early - lag[k]), total), heard + causal
-    return total, heard
 
 
 @subroutine

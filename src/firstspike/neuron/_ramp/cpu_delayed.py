@@ -1,115 +1,196 @@
-"""Forward kernel with a delay per synapse, where each neuron sees its own order of arrivals.
+"""The ramp's part in the forward pass with a delay for each synapse.
 
-Neither search sorts them all. With no negative weight the potential is convex, and Newton's method from the
-right ends on the exact crossing. Otherwise `cpu_inhibited` narrows down where the potential could reach the
-threshold.
+Its clock is time itself, and the opposition is the inhibition. The sums of a gap are the potential and the
+inhibition at its start, and their slopes.
 """
+
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from firstspike._runtime.compiled import kernel, subroutine
+from firstspike._runtime.compiled import lean_kernel, subroutine
 from firstspike._runtime.simd import (
-    full,
-    lane_count,
+    absolute,
     largest,
-    load,
+    lowest_bit,
     maximum,
     minimum,
     multiply_add,
+    multiply_add_where_at_most,
+    negative_part,
     smallest,
-    store,
     total,
-    where_equal,
+    where_at_most,
     where_less,
 )
-from firstspike.neuron._ramp import cpu_inhibited
+from firstspike._runtime.simd_narrow import load_narrow, narrow_count, narrow_zeros, widened
+from firstspike._runtime.sorting import sort
+from firstspike.neuron import _cpu_delays
+from firstspike.neuron import _cpu_probes as probes
+from firstspike.neuron._cpu_probes import Level, Results, Searches, Tables, Turn, lanes_of
+
+_MOST_CANCELLING = 64
+"""Float32 sums are taken again in float64 if their weights outweigh the slope by more than this factor."""
 
 
-@kernel
 def fire(
     t: np.ndarray,
-    weights: np.ndarray,
+    weight: np.ndarray,
     threshold: np.ndarray,
     touch: float,
-    delays: np.ndarray,
+    delay: np.ndarray,
     deadline: float,
-    time: np.ndarray,
-    last: np.ndarray,
-    lag: np.ndarray,
-    slope: np.ndarray,
+    *results: np.ndarray,
 ) -> None:
-    samples, inputs = t.shape
-    lanes = lane_count(t)
-    padded = -(-inputs // lanes) * lanes
-    end = t.dtype.type(deadline)
-    times = np.zeros((samples, padded), t.dtype)
-    for b in range(samples):
-        for i in range(inputs):
-            times[b, i] = t[b, i]
-    weight, delay = np.zeros(padded, t.dtype), np.zeros(padded, t.dtype)
-    arrival, elapsed = np.empty(padded, t.dtype), np.empty(padded, t.dtype)
-    wide, exciting, inhibiting = np.zeros(padded), np.zeros(padded, t.dtype), np.zeros(padded, t.dtype)
-    probes, members = np.empty((cpu_inhibited.MOST_PROBES + 1, 5)), np.empty(inputs, np.uint32)
+    layer = threshold, touch, t.dtype.type(deadline)
 
-    for j in range(len(weights)):
-        signed = False
-        for i in range(inputs):
-            weight[i], delay[i] = weights[j, i], delays[j, i]
-            wide[i], exciting[i], inhibiting[i] = weight[i], max(weight[i], 0), max(-weight[i], 0)
-            signed |= weight[i] < 0
-        for b in range(samples):
-            time[b, j], last[b, j], lag[b, j], slope[b, j] = end, -np.inf, 0, 0
-            first = _arrive(times[b], weight, delay, end, arrival)
-            if first == np.inf:
-                continue
-            if signed:
-                found = cpu_inhibited.search(
-                    arrival, wide, exciting, inhibiting, threshold[j], touch, first, probes, members
-                )
-            else:
-                found = _search_convex(arrival, weight, threshold[j], first, elapsed)
-            latest, crossing, rate = found
-            if rate > 0 and crossing < np.float64(end) - first:
-                time[b, j], last[b, j], slope[b, j] = first + crossing, latest, rate
-                lag[b, j] = max(crossing - (np.float64(latest) - first), 0)
+    def walk(arrivals: np.ndarray, weight: np.ndarray, neurons: np.ndarray, results: Results) -> None:
+        _walk(*sort(arrivals, 1), weight, threshold[neurons], *layer[1:], results)
+
+    kernels = _cpu_delays.DelayKernels(2, lambda _: None, partial(_search, *layer), walk)
+    _cpu_delays.fire(kernels, t, weight, delay, deadline, results)
 
 
-@subroutine
-def _arrive(t: np.ndarray, weight: np.ndarray, delay: np.ndarray, end: float, arrival: np.ndarray) -> float:
-    """Fill in the arrivals, with infinity for those that cannot matter, and return the first."""
-    first = full(t, np.inf)
-    for i in range(0, len(t), lane_count(t)):
-        now = load(t, i) + load(delay, i)
-        now = where_equal(load(weight, i), 0, np.inf, where_less(now, end, now, np.inf))
-        store(arrival, i, now)
-        first = minimum(first, now)
-    return smallest(first)
-
-
-@subroutine
-def _search_convex(
-    arrival: np.ndarray, weight: np.ndarray, threshold: float, first: float, elapsed: np.ndarray
-) -> tuple[float, float, float]:
-    """The last causal arrival, the crossing counted from the first arrival, and the causal weight."""
-    lanes = lane_count(arrival)
-    never = np.finfo(arrival.dtype).max
-    for i in range(0, len(arrival), lanes):
-        store(elapsed, i, minimum(load(arrival, i) - first, never))
-    limit = never
+@lean_kernel
+def _search(
+    thresholds: np.ndarray,
+    touch: float,
+    end: float,
+    searches: Searches,
+    samples: Tables,
+    neurons: Tables,
+    inputs: int,
+    results: Results,
+) -> None:
+    (rows, counters, _), turn = searches, Turn(0, np.uint64(0), np.uint64(0))
+    floats = np.finfo(rows.dtype)
     while True:
-        rates, charges = full(arrival, 0), full(arrival, 0)
-        for i in range(0, len(arrival), lanes):
-            causal = where_less(load(elapsed, i), limit, load(weight, i), 0)
-            rates = rates + causal
-            charges = multiply_add(causal, load(elapsed, i), charges)
-        rate = total(rates)
-        crossing = (threshold + total(charges)) / rate
-        if not 0 < crossing < limit:
+        turn = probes.take_pairs(searches, turn, samples, neurons, end, floats.max)
+        if not turn.busy:
+            return
+        bits = turn.probing
+        while bits:
+            lane, bits = np.uintp(lowest_bit(bits)), bits & (bits - np.uint64(1))
+            b, j = counters[probes.SAMPLE, lane], counters[probes.NEURON, lane]
+            own = rows[probes.THRESHOLD, lane] = thresholds[np.uintp(neurons.first + j)]
+            rows[probes.OWN, lane] = own * (1 - touch) if neurons.ranges[j, probes.LEAST_WEIGHT] < 0 else own
+            found = _probe(samples.values[b], neurons.values[j], inputs, rows[probes.MOMENT, lane], own)
+            probes.record(searches, lane, found, end)
+
+        least = floats.tiny * inputs
+        low, start, stop = (
+            _level(searches, probes.PASSED, 1, least),
+            _level(searches, probes.PROBED, 0, least),
+            _level(searches, probes.PROBED, 1, least),
+        )
+        verdict = (probes.cleared(low, start), *_solve(searches, start, stop, end))
+        turn = probes.proceed(
+            searches, turn, (low, start, stop), verdict, (samples.first, neurons.first), end, results
+        )
+
+
+@subroutine
+def _probe(
+    sample: np.ndarray, neuron: np.ndarray, inputs: int, moment: float, threshold: float
+) -> tuple[float, ...]:
+    t, delay, weight, zeros = sample[0], neuron[0], neuron[1], narrow_zeros(sample)
+    while True:
+        potentials = rates = inhibitions = inhibiting = zeros
+        before, after = zeros - np.inf, zeros + np.inf
+        for i in range(0, inputs, narrow_count(t)):
+            arrival, own = load_narrow(t, i) + load_narrow(delay, i), load_narrow(weight, i)
+            lead, against = where_at_most(arrival, moment, moment - arrival, 0), negative_part(own)
+            potentials, inhibitions = (
+                multiply_add(own, lead, potentials),
+                multiply_add(against, lead, inhibitions),
+            )
+            rates = multiply_add_where_at_most(arrival, moment, 1, own, rates)
+            inhibiting = multiply_add_where_at_most(arrival, moment, 1, against, inhibiting)
+            before = where_at_most(arrival, moment, maximum(before, arrival), before)
+            after = minimum(after, where_at_most(arrival, moment, np.inf, arrival))
+        start, rate, opposing = largest(before), total(rates), -total(inhibiting)
+        since = moment - start if start > -np.inf else moment - moment
+        potential, inhibition = total(potentials) - rate * since, -total(inhibitions) - opposing * since
+        # Far into a gap, the sums have lost the digits of its start.
+        size = rate + opposing + opposing
+        if since == 0 or not size * since > potential + 2 * (inhibition + threshold):
             break
-        limit = crossing
-    # Rounding can put the limit on the last causal arrival, without which the crossing is far later.
-    crossing = limit if limit < min(crossing, never) else crossing
-    latest = full(arrival, first)
-    for i in range(0, len(arrival), lanes):
-        latest = maximum(latest, where_less(load(elapsed, i), limit, load(arrival, i), first))
-    return np.float64(largest(latest)), np.float64(crossing), np.float64(rate)
+        moment = start
+    if t.itemsize == 4 and size > _MOST_CANCELLING * abs(rate):
+        potential, rate = _wide_sums(sample, neuron, inputs, start)
+    return start, smallest(after), potential, rate, inhibition, opposing
+
+
+@subroutine
+def _wide_sums(sample: np.ndarray, neuron: np.ndarray, inputs: int, time: float) -> tuple[float, float]:
+    """Sum the potential and its slope at a time in float64."""
+    potentials = rates = widened(narrow_zeros(sample))
+    for i in range(0, inputs, narrow_count(sample)):
+        arrival = widened(load_narrow(sample[0], i) + load_narrow(neuron[0], i))
+        own = widened(load_narrow(neuron[1], i))
+        potentials = multiply_add(own, where_at_most(arrival, time, time - arrival, 0), potentials)
+        rates = multiply_add_where_at_most(arrival, time, 1, own, rates)
+    return sample.dtype.type(total(potentials)), sample.dtype.type(total(rates))
+
+
+@subroutine
+def _level(searches: Searches, gap: int, side: int, least: float) -> Level:
+    """Give the level at the start of a gap if `side` is 0, and at its stop if it is 1."""
+    time, rate, opposing = (
+        lanes_of(searches, gap + side),
+        lanes_of(searches, gap + 3),
+        lanes_of(searches, gap + 5),
+    )
+    since, reached = time - lanes_of(searches, gap), lanes_of(searches, probes.OWN)
+    potential = multiply_add(rate, since, lanes_of(searches, gap + 2))
+    inhibition = multiply_add(opposing, since, lanes_of(searches, gap + 4))
+    # The sums are signed, so terms that cancel seldom leave all their rounding.
+    size = 4 * (absolute(potential) + reached) + 2 * inhibition
+    rounding = size * np.finfo(searches.rows.dtype).eps + least
+    return Level(time, time, potential - reached, rounding, inhibition, opposing, potential - reached, rate)
+
+
+@subroutine
+def _solve(searches: Searches, start: Level, stop: Level, end: float) -> tuple[Any, Any, Any]:
+    """Give a value that is positive if the probed gap is sharp, and the lag and slope of its spike."""
+    missing = lanes_of(searches, probes.THRESHOLD) - lanes_of(searches, probes.PROBED + 2)
+    gap, rate = stop.time - start.time, start.slope
+    lag = maximum(missing / rate, 0)
+    # Touching the threshold at an arrival is a spike; at the deadline it is too late.
+    slope = where_less(stop.time, end, where_at_most(0, stop.excess, rate, 0), where_less(lag, gap, rate, 0))
+    at_deadline = where_less(stop.time, end, 1, absolute(rate * gap - missing) - 4 * stop.rounding)
+    return where_less(gap, np.inf, at_deadline, np.inf - start.rounding), minimum(lag, gap), slope
+
+
+@lean_kernel
+def _walk(
+    arrivals: np.ndarray,
+    order: np.ndarray,
+    weights: np.ndarray,
+    thresholds: np.ndarray,
+    touch: float,
+    end: float,
+    results: Results,
+) -> None:
+    """Go through each pair's sorted arrivals in float64."""
+    time, last, lag, slope = results
+    for pair in range(len(arrivals)):
+        t, weight, threshold = arrivals[pair], weights[pair], np.float64(thresholds[pair])
+        time[pair], last[pair], lag[pair], slope[pair] = end, -np.inf, 0, 0
+        signed = False
+        for k in range(len(weight)):
+            signed |= weight[k] < 0
+        reached, potential, rate, latest = threshold * (1 - touch * signed), 0.0, 0.0, np.float64(t[0])
+        for k in range(len(t)):
+            own, now = weight[order[pair, k]], np.float64(min(t[k], end))
+            if own == 0 and now < end:
+                continue
+            after = potential + rate * (now - latest) if rate else potential
+            if rate > 0 and now > latest and (after >= reached if now < end else after > threshold):
+                wait = min((threshold - potential) / rate, now - latest)
+                time[pair], last[pair], lag[pair], slope[pair] = latest + wait, latest, wait, rate
+                break
+            if now == end:
+                break
+            potential, rate, latest = after, rate + own, now
