@@ -37,6 +37,7 @@ CHOICES = {
     "backward_rows": (16, 32, 64, 128),
     "backward_columns": (32, 64, 128),
     "backward_warps": (2, 4, 8),
+    "least_programs": (64, 256, 1024),
 }
 _ROUNDS = 2
 _WORTH_A_CHANGE = 0.97

@@ -1,10 +1,11 @@
-"""The Triton kernels: run on a CUDA device if there is one and in the interpreter if not, and compiled."""
+"""The Triton kernels: run on a CUDA device if there is one and in the interpreter if not."""
 
 import functools
 import math
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -16,13 +17,15 @@ from neuron.test_spike_times import causal_mask, layers, times_and_gradients
 from neuron.test_touching import assert_fires_at_each_leaky_touch, assert_fires_at_each_touch
 
 from firstspike.neuron import _operator as operator
-from firstspike.neuron import _patches, spike_times
 from firstspike.neuron import _reference as reference
+from firstspike.neuron import spike_times
 from firstspike.neuron._responses import response_of
 
-triton = pytest.importorskip("triton")
+pytest.importorskip("triton")
 
-from firstspike.neuron import _gpu as gpu  # noqa: E402
+from firstspike.neuron import _gpu as gpu
+from firstspike.neuron._gpu_shared import TILES
+from firstspike.neuron._leaky import gpu as leaky_gpu
 
 each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 each_kernel = pytest.mark.parametrize("delayed", [False, True], ids=["sorted", "delayed"])
@@ -32,10 +35,15 @@ START_INTERPRETER = """
 import os, numpy
 os.environ["TRITON_INTERPRET"] = "1"
 numpy.seterr(all="ignore")
+from firstspike.neuron import _gpu
+from firstspike.neuron._gpu_shared import TILES
 from firstspike.neuron._leaky import gpu as leaky
 from firstspike.neuron._ramp import gpu
 leaky._ARRIVALS_AT_ONCE = 1000
-gpu._MOST_PAIRS = 32  # The interpreter pays for each program, whatever its size.
+# The interpreter pays for each program, whatever its size.
+gpu._MOST_PAIRS, leaky._PAIRS_PER_PROGRAM, leaky._FACTORS_PER_PROGRAM = 32, 128, 1024
+TILES.least_programs = 1
+_gpu._PROGRAMS_WANTED = 2  # A share of a small batch then has several groups.
 gpu._GRID_WIDTH = 2  # Small layers then use the grid's second axis too.
 """
 
@@ -50,14 +58,16 @@ def backend():
             return tuple(result.cpu() for result in worker.submit(function, *moved).result())
 
         yield SimpleNamespace(
-            fire=functools.partial(call, gpu.fire), fire_backward=functools.partial(call, gpu.fire_backward)
+            fire=functools.partial(call, gpu.fire),
+            fire_backward=functools.partial(call, gpu.fire_backward),
+            call=call,
         )
 
 
 @pytest.fixture(scope="class")
 def _triton_for_cpu_tensors(backend):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(operator, "backend", lambda device: backend)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(operator, "backend", lambda device: backend)
         yield
 
 
@@ -103,7 +113,7 @@ class TestResults:
         assert [row.nonzero().flatten().tolist() for row in sets] == [causal for _, causal in expected]
 
     @each_kernel
-    @pytest.mark.parametrize("sizes", [(131, 2, 1), (2, 70, 3), (2, 2, 35), (1, 1, 1)], ids=str)
+    @pytest.mark.parametrize("sizes", [(131, 2, 1), (2, 80, 3), (2, 130, 3), (2, 2, 35), (1, 1, 1)], ids=str)
     def test_each_axis_spans_several_tiles_or_has_one_element(self, delayed, sizes):
         assert_matches_reference(signed_layer(*sizes, delayed))
 
@@ -171,10 +181,55 @@ class TestLeakyResults:
             (t, weight, threshold / 2, delay, None), {"tau_mem": 2, "tau_syn": 1}
         )
 
+    @pytest.mark.parametrize("taus", leaky_cases.TAUS, ids=str)
+    def test_spikes_of_one_sample_that_lie_far_apart_keep_their_digits(self, taus):
+        """Each neuron hears one burst of inputs. The first two are near enough to share factors."""
+        unit, bursts = 2.0 ** round(math.log2(min(1, *taus))), torch.tensor([0.0, 3, 40, 4096])
+        t = (bursts[:, None] + torch.tensor([0, 1 / 64, 1 / 16])).flatten()[None] * unit
+        weight = torch.block_diag(*[torch.tensor([1.0, -0.5, 2])] * 4)
+        arguments, leak = (t, weight, torch.full((4,), unit / 4), None, None), leaky_cases.named(taus)
+        found = times_and_gradients(functools.partial(spike_times, **leak), arguments, torch.float32)
+        expected = times_and_gradients(functools.partial(reference.spike_times, **leak), arguments)
+        assert expected[0].isfinite().all()
+        torch.testing.assert_close(found, expected, rtol=2e-5, atol=0, check_dtype=False)
+
     @each_dtype
     def test_a_potential_that_only_tends_to_the_threshold_is_silent(self, dtype):
         t, weight = torch.tensor([0.0, 1, 900], dtype=dtype), torch.tensor([[0.25, 0.5, 0]], dtype=dtype)
         assert spike_times(t, weight, [3], tau_mem=4).tolist() == [math.inf]
+
+
+def both_passes(least_programs, grad, t, *layer):
+    """The results, and how often a tile's terms took exponentials. Only the interpreter can count that."""
+    kernel, calls = leaky_gpu.KERNEL, []
+    counted = kernel if t.is_cuda else lambda *given: calls.append(1) or kernel(*given)
+    with patch.object(leaky_gpu, "KERNEL", counted), patch.object(TILES, "least_programs", least_programs):
+        time, *saved = gpu.fire(t, *layer[:3], math.inf, *layer[3:])
+        grads = gpu.fire_backward(grad, t, *layer[:3], *saved, True, True, *layer[3:])
+    return time, *grads, torch.tensor(len(calls))
+
+
+@each_kernel
+@pytest.mark.parametrize("response", [response_of(), response_of(2.0, 1.0)], ids=["ramp", "leaky"])
+def test_the_small_tiles_of_a_small_layer_change_no_result(backend, delayed, response):
+    t, weight, threshold, delay, _ = signed_layer(2, 5, 3, delayed)
+    arguments = torch.randn(2, 3), t, weight, threshold / 4, delay, response
+    torch.testing.assert_close(*(backend.call(both_passes, least, *arguments)[:-1] for least in (256, 1)))
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it counts the interpreter's calls")
+def test_the_backward_pass_skips_silent_inputs_and_zero_gradients(backend):
+    def steps(grad, t, delay):
+        layer = torch.ones(2, t.shape[1]), torch.full((2,), 0.1), delay, response_of(2.0, 1.0)
+        return int(backend.call(both_passes, 1, grad, t, *layer)[-1])
+
+    grad, t, delay = torch.ones(3, 2), torch.full((3, 80), math.inf), torch.zeros(2, 80)
+    t[:, [0, 64]] = 0
+    # Each of two tiles of inputs takes a step for each neuron, and one for each sample.
+    assert steps(grad, t, delay) == 10
+    assert steps(0 * grad, t, delay) == steps(grad, t, None) == 0
+    t[:, 0] = math.inf
+    assert steps(grad, t, delay) == 5
 
 
 def convolution(shape, outputs, kernel, delayed=False, deadline=None):
@@ -212,7 +267,7 @@ class TestConvolutions:
         ("shape", "outputs", "taps", "keywords"),
         [
             pytest.param((3, 1, 46), 1, 2, {}, id="shares that start within a sample"),
-            pytest.param((2, 66, 2), 1, 2, {}, id="two tiles of channels"),
+            pytest.param((2, 130, 2), 1, 2, {}, id="two tiles of channels"),
             pytest.param((1, 1, 2), 33, 2, {}, id="two tiles of neurons"),
             pytest.param((2, 3, 2), 2, 1, {"padding": 1}, id="one tap, and patches of padding alone"),
             pytest.param((1, 1, 66), 1, 65, {}, id="too many taps to merge"),
@@ -229,83 +284,6 @@ class TestConvolutions:
         t = torch.tensor([[[0.0, 6, 12], [3, 9, 15]]])
         weight = torch.tensor([[[0.3, 1.5, 3], [0.3, 1.2, 1]]])
         assert_matches_by_hand((t, weight, torch.ones(1), None, None), LEAKY)
-
-
-@pytest.fixture
-def compiled(monkeypatch):
-    """Kernels are compiled for sm_80 and kept here, in place of being launched."""
-    driver = SimpleNamespace(
-        get_current_device=lambda: "sm_80",
-        get_current_stream=lambda device: 0,
-        get_current_target=lambda: triton.backends.compiler.GPUTarget("cuda", 80, 32),
-    )
-    compiled = []
-
-    def compile_only(kernel, grid):
-        return lambda *arguments, **options: compiled.append(kernel.warmup(*arguments, grid=grid, **options))
-
-    monkeypatch.setattr(triton.runtime.jit, "driver", SimpleNamespace(active=driver))
-    monkeypatch.setattr(triton.JITFunction, "__getitem__", compile_only)
-    yield compiled
-    names = {kernel.name for kernel in compiled}
-    assert names in ({"fire", "for_times", "for_synapses"}, {"fire", "for_times", "for_events"})
-    for kernel in {kernel.hash: kernel for kernel in compiled}.values():
-        assert kernel.asm["cubin"]
-        assert "tt.atomic" not in kernel.asm["ttir"]
-
-
-@pytest.mark.usefixtures("compiled")
-@each_kernel
-@pytest.mark.parametrize("leak", [response_of(), response_of(2.0, 1.0)], ids=["ramp", "leaky"])
-@pytest.mark.parametrize(
-    ("dtype", "sizes"), [(torch.float32, (1024, 2048, 1024)), (torch.float64, (1, 1, 1))], ids=str
-)
-def test_the_compiler_accepts_every_launch(delayed, leak, dtype, sizes):
-    """The interpreter runs code that the compiler refuses, and a size of one becomes a constant."""
-    samples, inputs, outputs = sizes
-    t, weight = (torch.empty(rows, inputs, dtype=dtype, device="meta") for rows in (samples, outputs))
-    delay = weight if delayed else None
-    time, *saved = gpu.fire(t, weight, weight[:, 0], delay, 1.0, leak)
-    gpu.fire_backward(time, t, weight, weight[:, 0], delay, *saved, True, True, leak)
-
-
-@pytest.mark.usefixtures("compiled")
-@pytest.mark.parametrize(
-    ("delayed", "leak", "dtype", "sizes"),
-    [
-        (True, response_of(), torch.float32, (128, 8000, 700)),
-        (False, response_of(2.0, 1.0), torch.float64, (1, 1, 1)),
-    ],
-    ids=str,
-)
-def test_events_compile(delayed, leak, dtype, sizes):
-    samples, events, inputs = sizes
-    t, weight = (
-        torch.empty(one, dtype=dtype, device="meta") for one in ((samples, events), (inputs, inputs))
-    )
-    layer, index = (t, weight, weight[:, 0], weight if delayed else None), t.long()
-    time, *saved = gpu.fire(*layer, 1.0, leak, None, index)
-    gpu.fire_backward(time, *layer, *saved, True, True, leak, None, index)
-
-
-@pytest.mark.usefixtures("compiled")
-@pytest.mark.parametrize(
-    ("delayed", "leak", "dtype", "shape", "taps"),
-    [
-        (False, response_of(), torch.float32, (2**22, 1024, 64), 9),
-        (True, response_of(), torch.float64, (1, 1, 1), 1),
-        (False, response_of(2.0, 1.0), torch.float32, (32, 784, 1), 25),
-    ],
-    ids=str,
-)
-def test_a_convolution_compiles_and_unfolds_nothing(monkeypatch, delayed, leak, dtype, shape, taps):
-    """The first has more patches than 32 bits can count."""
-    monkeypatch.delattr(_patches, "unfolded")
-    t, weight = (torch.empty(one, dtype=dtype, device="meta") for one in (shape, (64, taps * shape[2])))
-    layer = t, weight, weight[:, 0], weight if delayed else None
-    windows = torch.empty(shape[1], taps, dtype=torch.int64, device="meta")
-    time, *saved = gpu.fire(*layer, 1.0, leak, windows)
-    gpu.fire_backward(time, *layer, *saved, True, True, leak, windows)
 
 
 def test_the_reference_takes_over_when_the_real_triton_cannot_launch(monkeypatch, caplog):

@@ -58,6 +58,12 @@ def test_the_quick_check_accepts_just_what_the_full_one_does(monkeypatch, dtype,
                 _checks.check_values(*arguments, 1.0)
 
 
+def test_inductor_keeps_the_checks_out_of_cuda_graphs():
+    from torch._inductor.utils import is_cudagraph_unsafe_fx_node
+
+    assert is_cudagraph_unsafe_fx_node(torch.fx.Graph().call_function(operator.fire))
+
+
 def test_value_checks_wait_for_a_device_once():
     copies = []
 

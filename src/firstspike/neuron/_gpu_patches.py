@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from firstspike.neuron._gpu_shared import INFINITY, TILES
+from firstspike.neuron._gpu_shared import INFINITY, TILES, Tiling
 
 
 class Layout(NamedTuple):
@@ -35,10 +35,10 @@ class Layout(NamedTuple):
         """The number of taps, as the side of a tile."""
         return 1 if self.windows is None else triton.next_power_of_2(self.windows.shape[1])
 
-    @property
-    def rows(self) -> int:
-        """How many samples or patches a program walks. Their lists have to fit into its registers."""
-        return min(TILES.walk_rows, 256 // self.lists)
+    def walks(self, t: Tensor, outputs: int) -> Tiling:
+        """A program walks some samples or patches, whose lists have to fit into its registers."""
+        rows, neurons = min(TILES.walk_rows, 256 // self.lists), TILES.walk_bytes // t.element_size()
+        return Tiling.of(len(t) * self.positions, outputs, (rows, neurons, TILES.walk_warps))
 
 
 def sort_arrivals(t: Tensor, index: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -59,12 +59,27 @@ def heard(
     channels: int,
 ) -> tl.tensor:
     """The time of input `i` of a patch. It is infinite in the padding and beyond the last input."""
+    place, present = locate(sample, position, i, inputs, windows, pixels, channels)
+    return tl.load(t + place, present, INFINITY)
+
+
+@triton.jit
+def locate(
+    sample: tl.tensor,
+    position: tl.tensor,
+    i: tl.tensor,
+    inputs: int,
+    windows: tl.tensor,
+    pixels: int,
+    channels: int,
+) -> tuple[tl.tensor, tl.tensor]:
+    """Where input `i` of a patch lies in `t`, and whether it is there at all."""
     if windows is None:
-        time = tl.load(t + sample * inputs + i, i < inputs, INFINITY)
+        place, present = sample * inputs + i, i < inputs
     else:
         pixel = tl.load(windows + position * (inputs // channels) + i // channels, i < inputs, -1)
-        time = tl.load(t + (sample * pixels + pixel) * channels + i % channels, pixel >= 0, INFINITY)
-    return time
+        place, present = (sample * pixels + pixel) * channels + i % channels, pixel >= 0
+    return place, present
 
 
 @triton.jit

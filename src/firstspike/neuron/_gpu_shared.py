@@ -1,12 +1,16 @@
 """Small pieces of the Triton kernels."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import torch
 import triton
 import triton.language as tl
 
-OPTIONS = {"enable_fp_fusion": True}
+OPTIONS = {"enable_fp_fusion": True} | ({} if torch.version.hip else {"maxnreg": 255})
+"""Unless it is told that a thread may have all registers, NVIDIA's assembler spills to run more threads."""
 INFINITY = tl.constexpr(float("inf"))
+_WARP = 32
 
 
 @dataclass
@@ -24,9 +28,31 @@ class TileSizes:
     backward_rows: int = 32
     backward_columns: int = 64
     backward_warps: int = 4
+    least_programs: int = 256
+    """A small layer's tiles lose rows until there are this many, so that every multiprocessor has work."""
 
 
 TILES = TileSizes()
+
+
+class Tiling(NamedTuple):
+    """The size of a tile, the warps that share it, and the number of tiles."""
+
+    rows: int
+    columns: int
+    warps: int
+    count: int
+
+    @classmethod
+    def of(cls, rows: int, columns: int, largest: tuple[int, int, int], copies: int = 1) -> "Tiling":
+        """Cover `copies` of a matrix. `largest` bounds the rows, the columns and the warps of a tile."""
+        height = min(largest[0], triton.next_power_of_2(rows))
+        width = min(largest[1], triton.next_power_of_2(columns))
+        across = triton.cdiv(columns, width)
+        while height > 1 and triton.cdiv(rows, height) * across * copies < TILES.least_programs:
+            height //= 2
+        warps = min(largest[2], triton.cdiv(height * width, _WARP))
+        return cls(height, width, warps, triton.cdiv(rows, height) * across)
 
 
 @triton.jit

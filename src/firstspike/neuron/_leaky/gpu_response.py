@@ -14,10 +14,10 @@ def decay_and_rise(rate: tl.tensor, s: tl.tensor) -> tuple[tl.tensor, tl.tensor]
     """`e^(−rate · s)` and its integral from zero to `s`, which keeps its digits however small the rate is."""
     terms: tl.constexpr = 7 if s.dtype == tl.float32 else 12
     x = rate * s
-    decay, small, series = tl.exp(-x), tl.minimum(x, 0.25), tl.full(s.shape, 1, s.dtype)
+    decay, series = tl.exp(-x), tl.full(s.shape, 1, s.dtype)
     for n in tl.static_range(terms, 1, -1):
-        series = 1 - series * small * tl.full((), 1 / n, s.dtype)
-    return decay, tl.where(x < 0.25, s * series, (1 - decay) / rate)
+        series = 1 - series * x * tl.full((), 1 / n, s.dtype)
+    return decay, tl.where(tl.abs(x) < 0.25, s * series, (1 - decay) / rate)
 
 
 @triton.jit

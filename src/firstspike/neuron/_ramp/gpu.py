@@ -10,7 +10,7 @@ from firstspike.neuron._response import Response
 from firstspike.neuron._touching import touching_margin
 
 MERGES_DELAYS = True
-KERNEL = None
+KERNEL = separate = None
 
 _GRID_WIDTH = 2**31 - 1
 _WARP_BYTES = 4096
@@ -37,20 +37,19 @@ def fire(
     arrivals = (weight if index is None else t).shape[1]
     common = threshold, end, *results, rows, arrivals, len(weight), *layout
     if delay is None:
-        _fire_sorted(t, index, weight, rows, layout, common)
+        _fire_sorted(t, index, weight, layout, common)
     else:
         _fire_delayed(t, index, weight.contiguous(), delay, rows, common)
 
 
 def _fire_sorted(
-    t: Tensor, index: Tensor | None, weight: Tensor, rows: int, layout: Layout, common: tuple[object, ...]
+    t: Tensor, index: Tensor | None, weight: Tensor, layout: Layout, common: tuple[object, ...]
 ) -> None:
-    samples, neurons = layout.rows, TILES.walk_bytes // t.element_size()
-    grid = (cdiv(rows, samples) * cdiv(len(weight), neurons),)
+    tiles = layout.walks(t, len(weight))
     arguments = *sort_arrivals(t, index), weight.T.contiguous(), *common
-    tile = {"LISTS": layout.lists, "SAMPLES": samples, "NEURONS": neurons, "STEPS": TILES.ramp_steps}
+    tile = {"LISTS": layout.lists, "SAMPLES": tiles.rows, "NEURONS": tiles.columns, "STEPS": TILES.ramp_steps}
     touch = touching_margin(t.element_size())
-    gpu_sorted.fire[grid](*arguments, **tile, TOUCH=touch, num_warps=TILES.walk_warps, **OPTIONS)
+    gpu_sorted.fire[(tiles.count,)](*arguments, **tile, TOUCH=touch, num_warps=tiles.warps, **OPTIONS)
 
 
 def _fire_delayed(
