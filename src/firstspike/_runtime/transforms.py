@@ -32,6 +32,13 @@ def is_plain_cpu(*tensors: Tensor | None) -> bool:
     ) and are_ordinary(*tensors)
 
 
+def is_plain(*tensors: Tensor | None) -> bool:
+    """Say whether these are ordinary tensors, on any device, that nothing watches."""
+    return is_plain_cpu() and all(
+        x is None or (type(x) in _OWN_CLASSES and not _is_batched(x)) for x in tensors
+    )
+
+
 def _a_mode_watches() -> bool:
     # The kernels draw no random numbers, and a run must not round otherwise for its draws being redirected.
     return not all(getattr(mode, "watches_only_draws", False) for mode in _get_current_dispatch_mode_stack())

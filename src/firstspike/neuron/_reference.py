@@ -102,6 +102,34 @@ def gradients(
     return through * weight * rate, -through * value, scaled
 
 
+def second_gradients(
+    grad: Tensor,
+    arrival: Tensor,
+    weight: Tensor,
+    found: Crossing,
+    steps: tuple[Tensor, Tensor, Tensor],
+    response: Response,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """How far `steps` of the arrivals, weights and thresholds move each spike, and how `gradients` change.
+
+    Arrivals and weights have terms of their own. The terms also depend on the time of the spike, and that
+    `pull` goes back like any gradient of a spike.
+    """
+    last, lag, slope = found
+    fired, members = last > -math.inf, causal(arrival, weight, last)
+    shift, weight_step = (step.where(members, 0) for step in steps[:2])
+    slope, leads = slope.where(fired, 1), _leads(arrival, members, last, lag)
+    value, rate = response.kernel(leads)
+    moved = (steps[2] + (weight * rate * shift - weight_step * value).sum(-1)).where(fired, 0) / slope
+    scaled = (grad.where(fired, 0) / slope)[..., None]
+    gained = (scaled * (shift - moved[..., None])).where(members, 0)
+    pulls = -scaled * weight_step * rate
+    if not response.is_linear:
+        pulls = pulls + gained * weight * response.curvature(leads)
+    of_arrivals, of_weights, of_thresholds = gradients(pulls.sum(-1), arrival, weight, found, response)
+    return moved, of_arrivals - pulls, of_weights + gained * rate, of_thresholds
+
+
 def _leads(arrival: Tensor, members: Tensor, last: Tensor, lag: Tensor) -> Tensor:
     # Counting from the last causal arrival keeps small gaps between large times.
     return (last[..., None] - arrival + lag[..., None]).where(members, 0)

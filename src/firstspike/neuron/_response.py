@@ -73,6 +73,10 @@ class Response(ABC):
     def kernel(self, s: Tensor) -> tuple[Tensor, Tensor]:
         """`K(s)` and `K'(s)` for finite `s ≥ 0`, in steps that autograd can differentiate."""
 
+    def curvature(self, s: Tensor) -> Tensor:
+        """`K''(s)`, for second derivatives."""
+        return torch.func.grad(lambda s: self.kernel(s)[1].sum())(s)
+
     @abstractmethod
     def crossing(self, arrivals: SortedArrivals, threshold: Tensor) -> FirstCrossing:
         """Where each potential first reaches its threshold. A touch counts, but not one at the deadline."""

@@ -37,6 +37,10 @@ class Leaky(Response):
         value = (-slow * s).exp() * rise
         return value, (-fast * s).exp() - slow * value
 
+    def curvature(self, s: Tensor) -> Tensor:
+        slow, fast, _ = self.rates(s.dtype)
+        return slow * (slow * self.kernel(s)[0]) - (slow + fast) * (-fast * s).exp()
+
     def crossing(self, arrivals: SortedArrivals, threshold: Tensor) -> FirstCrossing:
         return reference.crossing(arrivals, threshold, self)
 
