@@ -19,7 +19,7 @@ from firstspike.neuron import _patches as patches
 from firstspike.neuron._checks import empty_results, gradient_shapes
 from firstspike.neuron._gpu_backward import Terms
 from firstspike.neuron._gpu_patches import Layout
-from firstspike.neuron._gpu_shared import OPTIONS, TILES, Tiling
+from firstspike.neuron._gpu_shared import OPTIONS, TILES, TileCover
 from firstspike.neuron._response import Response
 
 _PROGRAMS_WANTED = 1024
@@ -105,7 +105,7 @@ def _of_times(
     kernel: Any,
 ) -> Tensor:
     rows, (outputs, inputs) = len(t) * layout.pixels, weight.shape
-    tiles = Tiling.of(rows, layout.channels, _largest_tile(t, kernel, index))
+    tiles = TileCover.of(rows, layout.channels, _largest_tile(t, kernel, index))
     sizes = rows, inputs, outputs, index, _listeners(layout), *layout[1:], *tiles[:3], kernel
     sums = [torch.empty_like(t) for _ in parts]
     for terms, total in zip(parts, sums, strict=True):
@@ -128,11 +128,14 @@ def _of_synapses(
     if index is None:
         # A small layer has too few tiles to fill the device, so each share of the batch gets its own sums.
         shares = cdiv(samples, _SAMPLES_PER_SHARE)
-        tiles = Tiling.of(outputs, inputs, _largest_tile(t, kernel, index), shares)
+        tiles = TileCover.of(outputs, inputs, _largest_tile(t, kernel, index), shares)
         shares = min(shares, cdiv(_PROGRAMS_WANTED, tiles.count))
         launch, sizes = gpu_backward.for_synapses[tiles.count, shares], (samples, inputs, outputs, *layout)
     else:
-        shares, tiles = 1, Tiling.of(outputs, TILES.backward_columns, _largest_tile(t, kernel, index), inputs)
+        shares, tiles = (
+            1,
+            TileCover.of(outputs, TILES.backward_columns, _largest_tile(t, kernel, index), inputs),
+        )
         launch = gpu_backward.for_events[(tiles.count * inputs,)]
         sizes = *_by_input(t, index, inputs), t.shape[1], inputs, outputs
     of_weights = t.new_empty(len(parts), shares, outputs, inputs)

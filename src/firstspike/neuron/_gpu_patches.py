@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from firstspike.neuron._gpu_shared import INFINITY, TILES, Tiling
+from firstspike.neuron._gpu_shared import INFINITY, TILES, TileCover
 
 
 class Layout(NamedTuple):
@@ -35,10 +35,10 @@ class Layout(NamedTuple):
         """The number of taps, as the side of a tile."""
         return 1 if self.windows is None else triton.next_power_of_2(self.windows.shape[1])
 
-    def walks(self, t: Tensor, outputs: int) -> Tiling:
+    def walks(self, t: Tensor, outputs: int) -> TileCover:
         """A program walks some samples or patches, whose lists have to fit into its registers."""
         rows, neurons = min(TILES.walk_rows, 256 // self.lists), TILES.walk_bytes // t.element_size()
-        return Tiling.of(len(t) * self.positions, outputs, (rows, neurons, TILES.walk_warps))
+        return TileCover.of(len(t) * self.positions, outputs, (rows, neurons, TILES.walk_warps))
 
 
 def sort_arrivals(t: Tensor, index: Tensor | None) -> tuple[Tensor, Tensor]:

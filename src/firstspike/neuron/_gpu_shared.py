@@ -35,7 +35,7 @@ class TileSizes:
 TILES = TileSizes()
 
 
-class Tiling(NamedTuple):
+class TileCover(NamedTuple):
     """The size of a tile, the warps that share it, and the number of tiles."""
 
     rows: int
@@ -44,7 +44,7 @@ class Tiling(NamedTuple):
     count: int
 
     @classmethod
-    def of(cls, rows: int, columns: int, largest: tuple[int, int, int], copies: int = 1) -> "Tiling":
+    def of(cls, rows: int, columns: int, largest: tuple[int, int, int], copies: int = 1) -> "TileCover":
         """Cover `copies` of a matrix. `largest` bounds the rows, the columns and the warps of a tile."""
         height = min(largest[0], triton.next_power_of_2(rows))
         width = min(largest[1], triton.next_power_of_2(columns))

@@ -10,7 +10,7 @@ from triton import cdiv
 from firstspike._runtime.threads import pieces
 from firstspike.neuron._gpu_backward import Terms
 from firstspike.neuron._gpu_patches import Layout, sort_arrivals
-from firstspike.neuron._gpu_shared import OPTIONS, TILES, Tiling
+from firstspike.neuron._gpu_shared import OPTIONS, TILES, TileCover
 from firstspike.neuron._leaky import gpu_backward, gpu_forward
 from firstspike.neuron._leaky.gpu_response import response_and_rate
 from firstspike.neuron._touching import touching_margin
@@ -47,7 +47,7 @@ def fire(
         arrivals: tuple[Tensor, Tensor],
         neuron_of_row: Tensor | None,
         parts: tuple[Tensor, ...],
-        tiles: Tiling,
+        tiles: TileCover,
     ) -> None:
         arguments = (
             *arrivals,
@@ -70,7 +70,7 @@ def fire(
         b, j = pairs // outputs, pairs % outputs
         senders = None if index is None else index[b]
         times = t[b] + (delay[j] if senders is None else delay[j[:, None], senders])
-        tiles = Tiling.of(len(pairs), 1, (_PAIRS_PER_PROGRAM, 1, 1))
+        tiles = TileCover.of(len(pairs), 1, (_PAIRS_PER_PROGRAM, 1, 1))
         launch(sort_arrivals(times, senders), j, tuple(result.view(-1)[rows] for result in results), tiles)
 
 
