@@ -134,3 +134,18 @@ def test_a_potential_that_hovers_below_its_threshold_fires_where_it_touches_it(t
     weight[touch + 2] -= 0.5
     order, t = torch.randperm(len(weight)), torch.arange(len(weight)).float()
     assert spike_times(t[order], weight[None, order], [1.5], torch.zeros(1, len(t))).tolist() == [touch]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("deadline", [None, 0.9])
+@pytest.mark.parametrize("signed", [False, True])
+def test_few_neurons_fire_alike_whichever_samples_are_walked_beside_theirs(signed, deadline, dtype):
+    torch.manual_seed(0)
+    t = torch.rand(23, 150, dtype=dtype)
+    t = t.masked_fill(torch.rand(t.shape) >= torch.rand(23, 1) ** 3, math.inf)
+    weight, threshold = torch.rand(64, 150, dtype=dtype) - 0.48 * signed, torch.rand(64, dtype=dtype) + 0.05
+    wide = spike_times(t, weight, threshold, None, deadline)
+    for neurons in (5, 20):
+        layer = weight[:neurons], threshold[:neurons], None, deadline
+        assert torch.equal(spike_times(t, *layer), wide[:, :neurons])
+        assert torch.equal(torch.stack([spike_times(one, *layer) for one in t]), wide[:, :neurons])

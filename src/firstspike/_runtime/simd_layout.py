@@ -12,6 +12,7 @@ from firstspike._runtime.compiled import subroutine
 from firstspike._runtime.simd import LANES, Lanes, address, full, intrinsic, lane_count, prefetch, store
 
 _SQUARE_BYTES = 32
+_ALIGNMENT = ir.IntType(32)(4)
 
 
 def empty_tiles(dtype: np.dtype, *shape: int) -> np.ndarray:
@@ -20,23 +21,33 @@ def empty_tiles(dtype: np.dtype, *shape: int) -> np.ndarray:
     return torch.empty(*shape, size, dtype=torch.uint8, device="cpu").numpy().view(dtype)
 
 
-def _whole_or_copied(builder: Any, place: Any, count: Any, move: Any, reads: bool) -> None:
-    """Emit `move` for the vector at `place`.
+def _masked(builder: Any, name: str, count: Any, vector: Any) -> tuple[str, Any]:
+    """Give the full name of one of LLVM's masked moves, and the mask of a vector's first `count` lanes."""
+    number, numbers = ir.IntType(32), ir.VectorType(ir.IntType(32), vector.count)
+    first = builder.insert_element(numbers(ir.Undefined), builder.trunc(count, number), number(0))
+    mask = builder.icmp_signed(
+        "<", numbers(list(range(vector.count))), builder.shuffle_vector(first, first, numbers(None))
+    )
+    return f"llvm.masked.{name}.v{vector.count}{vector.element.intrinsic_name}.p0", mask
 
-    If only its first `count` lanes may be touched, `move` acts on a buffer that holds those.
-    """
-    vector = ir.VectorType(place.type.pointee.element, place.type.pointee.count)
-    with builder.if_else(builder.icmp_signed(">=", count, count.type(vector.count)), likely=True) as branches:
-        with branches[0]:
-            move(place)
-        with branches[1]:
-            buffer = cgutils.alloca_once_value(builder, vector(None))
-            size = 4 if isinstance(vector.element, ir.FloatType) else 8
-            if reads:
-                cgutils.raw_memcpy(builder, buffer, place, count, size)
-            move(buffer)
-            if not reads:
-                cgutils.raw_memcpy(builder, place, buffer, count, size)
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _if_whole(builder: Any, count: Any, vector: Any) -> Any:
+    return builder.if_else(builder.icmp_signed(">=", count, count.type(vector.count)), likely=True)
+
+
+def write_first(builder: Any, place: Any, count: Any, value: Any) -> None:
+    """Emit a store of a vector that touches at most `count` elements."""
+    with _if_whole(builder, count, value.type) as (whole, ragged):
+        with whole:
+            builder.store(value, place, align=4)
+        with ragged:
+            name, mask = _masked(builder, "store", count, value.type)
+            _call(builder, name, ir.VoidType(), value, place, _ALIGNMENT, mask)
 
 
 @intrinsic
@@ -44,11 +55,15 @@ def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
     """Read lanes as `load` does, but at most `count` elements. The other lanes are zero."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        lanes = cgutils.alloca_once(builder, context.get_value_type(signature.return_type))
-        place = address(context, builder, array, values[0], values[1], Lanes(array.dtype).count, values[2])
-        _whole_or_copied(
-            builder, place, values[2], lambda at: builder.store(builder.load(at, align=4), lanes), reads=True
-        )
+        vector = context.get_value_type(signature.return_type)
+        lanes = cgutils.alloca_once(builder, vector)
+        place = address(context, builder, array, values[0], values[1], vector.count, values[2])
+        with _if_whole(builder, values[2], vector) as (whole, ragged):
+            with whole:
+                builder.store(builder.load(place, align=4), lanes)
+            with ragged:
+                name, mask = _masked(builder, "load", values[2], vector)
+                builder.store(_call(builder, name, vector, place, _ALIGNMENT, mask, vector(None)), lanes)
         return builder.load(lanes)
 
     return Lanes(array.dtype)(array, types.intp, types.intp), generate
@@ -60,9 +75,7 @@ def store_first(_: Any, array: Any, offset: Any, count: Any, lanes: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         place = address(context, builder, array, values[0], values[1], Lanes(array.dtype).count, values[2])
-        _whole_or_copied(
-            builder, place, values[2], lambda at: builder.store(values[3], at, align=4), reads=False
-        )
+        write_first(builder, place, values[2], values[3])
 
     return types.void(array, types.intp, types.intp, Lanes(array.dtype)), generate
 
@@ -117,9 +130,8 @@ def transpose(source: np.ndarray, left: int, right: int, target: np.ndarray) -> 
 @subroutine
 def pack_tile(rows: np.ndarray, tile: np.ndarray) -> None:
     """Lay out some rows so that a column is one load. Lanes without a row are zero."""
-    lanes = lane_count(tile)
-    for i in range(len(tile) if len(rows) < lanes else 0):
-        store(tile, i * lanes, full(tile, 0))
+    for at in range(0, tile.size if len(rows) < tile.shape[1] else 0, lane_count(tile)):
+        store_first(tile, at, tile.size - at, full(tile, 0))
     transpose(rows, 0, len(tile), tile)
 
 

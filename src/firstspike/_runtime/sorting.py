@@ -16,8 +16,9 @@ from firstspike._runtime.simd import (
     where_less,
 )
 from firstspike._runtime.simd_layout import load_first
+from firstspike._runtime.sorting_network import LARGEST, sort_rows
 
-_NO_KEY = 2**32 - 1
+_NO_KEY = LARGEST
 _WORTH_SHORTENING = 0.75
 
 
@@ -28,13 +29,13 @@ def sort(t: np.ndarray, padding: int = 0) -> tuple[np.ndarray, np.ndarray]:
 
     Every infinity has the index 0. Where they are many, they take no part in the sorting.
 
-    NumPy sorts 32-bit integers several times faster than it sorts indices. So each index is packed under a
+    Integers of 32 bits sort several times faster than indices do. So each index is packed under a
     coarse copy of its time, and only times that the copy leaves out of order are compared in full.
     """
     samples, inputs = t.shape
     index_bits, shape = (inputs - 1).bit_length(), (samples, inputs + padding)
     ordered, keys, counts = np.empty(shape, t.dtype), np.empty(shape, np.uint32), np.empty(samples, np.intp)
-    keys[:, : _pack(t, index_bits, keys, counts)].sort()
+    sort_rows(keys, _pack(t, index_bits, keys, counts))
     _unpack(t, index_bits, keys, counts, ordered)
     return ordered, keys
 
@@ -48,11 +49,11 @@ def _pack(t: np.ndarray, index_bits: int, keys: np.ndarray, counts: np.ndarray) 
     lanes, inputs, most = lane_count(t), t.shape[1], 0
     top = t.dtype.type((1 << min(23, 31 - index_bits)) - 1)
     for b in range(len(t)):
-        row, own, whole = t[b], keys[b], inputs - inputs % lanes
+        row, own, whole = t[b], keys[b], inputs if inputs >= lanes else 0
         lows, highs = full(t, np.inf), full(t, -np.inf)
         for i in range(0, whole, lanes):
-            lows = minimum(lows, load(row, i))
-            highs = maximum(highs, where_less(load(row, i), np.inf, load(row, i), highs))
+            times = load(row, min(i, inputs - lanes))
+            lows, highs = minimum(lows, times), maximum(highs, where_less(times, np.inf, times, highs))
         low, high = smallest(lows), largest(highs)
         for time in row[whole:]:
             low, high = min(low, time), max(high, time if time < np.inf else high)

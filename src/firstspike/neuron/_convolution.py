@@ -8,9 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from firstspike._runtime.compiled import IS_COMPILED
 from firstspike._runtime.recording import recorded_whole
+from firstspike._runtime.transforms import is_plain_cpu
 from firstspike.neuron import _operator as operator
 from firstspike.neuron._checks import check_parameters
+from firstspike.neuron._cpu_patches import contiguous
 from firstspike.neuron._function import end_of, in_one_dtype
 from firstspike.neuron._responses import response_of
 
@@ -66,9 +69,24 @@ def on_patches(
     layer = _by_tap(weight), threshold, None if delay is None else _by_tap(delay)
     pixels, response = images.movedim(1, -1).flatten(1, -2), response_of(tau_mem, tau_syn)
     times = fire(pixels, *layer, end_of(deadline), response, windows.flatten(0, -2))
+    has_channels_last = _has_channels_last(images) or _has_channels_last(weight)
+    if not has_channels_last and IS_COMPILED and is_plain_cpu(times):
+        times = _ChannelsFirst.apply(times)
     times = times.unflatten(1, windows.shape[:-1]).movedim(-1, 1).to(dtype)
-    times = times if _has_channels_last(images) or _has_channels_last(weight) else times.contiguous()
+    times = times if has_channels_last else times.contiguous()
     return times if t.ndim == weight.ndim else times[0]
+
+
+class _ChannelsFirst(torch.autograd.Function):
+    """The same `[batch, positions, channels]`, laid out by channel. torch's own copy takes much longer."""
+
+    @staticmethod
+    def forward(ctx: Any, times: Tensor) -> Tensor:
+        return torch.from_numpy(contiguous(times.numpy(force=True).swapaxes(1, 2)).swapaxes(1, 2))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad
 
 
 def per_axis(name: str, value: Any, axes: int, least: int = 1) -> tuple[int, ...]:

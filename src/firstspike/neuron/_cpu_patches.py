@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
-from firstspike._runtime.compiled import lean_kernel
-from firstspike._runtime.simd_layout import transpose
+from firstspike._runtime.compiled import lean_kernel, subroutine
+from firstspike._runtime.simd import full, lane_count
+from firstspike._runtime.simd_layout import load_first, store_first, transpose
 from firstspike._runtime.threads import in_turns, pieces, split
 
 _TIMES_AT_ONCE = 1 << 18
@@ -22,7 +23,7 @@ def fire(
     dense: Callable[..., None], t: np.ndarray, windows: np.ndarray, results: tuple[np.ndarray, ...]
 ) -> None:
     """`dense` takes patches and their rows of the results."""
-    t, flat = _channels_last(t), [result.reshape(-1, result.shape[2]) for result in results]
+    t, flat = contiguous(t), [result.reshape(-1, result.shape[2]) for result in results]
 
     def work(share: range) -> None:
         for rows, patches in _patches(t, windows, share):
@@ -45,7 +46,7 @@ def fire_backward(
 
     def work(samples: slice) -> list[np.ndarray]:
         # The batch may have its channels first, and is not copied whole.
-        times, *flat = (_channels_last(one[samples]) for one in (t, *by_spike))
+        times, *flat = (contiguous(one[samples]) for one in (t, *by_spike))
         flat = [one.reshape(-1, one.shape[2]) for one in flat]
         sums, parts = [np.zeros_like(one) for one in totals], [np.empty_like(one) for one in totals]
         grad_t[samples] = 0
@@ -79,8 +80,8 @@ def _patches(t: np.ndarray, windows: np.ndarray, share: range) -> Iterator[tuple
         yield rows, patches
 
 
-def _channels_last(array: np.ndarray) -> np.ndarray:
-    """The same array, contiguous. NumPy's own transposition would take a twentieth of the whole time."""
+def contiguous(array: np.ndarray) -> np.ndarray:
+    """The same array of three axes, contiguous. NumPy's own transposition is much slower."""
     if array.flags.c_contiguous or not (swapped := array.swapaxes(1, 2)).flags.c_contiguous:
         return np.ascontiguousarray(array)
     _transpose_each(swapped, result := np.empty(array.shape, array.dtype))
@@ -95,18 +96,18 @@ def _transpose_each(sources: np.ndarray, targets: np.ndarray) -> None:
 
 @lean_kernel
 def _gather(t: np.ndarray, windows: np.ndarray, first_row: int, patches: np.ndarray) -> None:
-    channels = t.shape[2]
+    (_, pixels, channels), lanes, (b, position) = t.shape, lane_count(t), divmod(first_row, len(windows))
     for row in range(len(patches)):
-        b, position = (first_row + row) // len(windows), (first_row + row) % len(windows)
-        image, pixels, patch, never = t[b], windows[position], patches[row], t.dtype.type(np.inf)
-        for tap in range(len(pixels)):
-            pixel, start = np.uintp(max(pixels[tap], 0)), np.uintp(tap * channels)
-            # A loop over one channel would cost far more than its body.
-            if channels == 1:
-                patch[tap] = image[pixel, 0] if pixels[tap] >= 0 else never
-                continue
-            for channel in range(np.uintp(channels)):
-                patch[start + channel] = image[pixel, channel] if pixels[tap] >= 0 else never
+        tap, window = 0, windows[position]
+        while tap < len(window):
+            run = _run(window, tap)
+            source, target = (b * pixels + window[tap]) * channels, row * patches.shape[1] + tap * channels
+            for k in range(0, run * channels, lanes):
+                left = run * channels - k
+                times = load_first(t, source + k, left) if window[tap] >= 0 else full(t, np.inf)
+                store_first(patches, target + k, left, times)
+            tap += run
+        b, position = (b, position + 1) if position + 1 < len(windows) else (b + 1, 0)
 
 
 @lean_kernel
@@ -120,3 +121,12 @@ def _scatter(of_patches: np.ndarray, windows: np.ndarray, first_row: int, grad_t
                 source, target = of_patches[row, tap * channels :], grad_t[b, pixel]
                 for channel in range(channels):
                     target[channel] += source[channel]
+
+
+@subroutine
+def _run(window: np.ndarray, tap: int) -> int:
+    """Count the taps from this one whose pixels lie side by side."""
+    run = 1
+    while tap + run < len(window) and window[tap] >= 0 and window[np.uintp(tap + run)] == window[tap] + run:
+        run += 1
+    return run

@@ -2,9 +2,12 @@
 
 The walk tracks `excess`, the potential less the threshold, from arrival to arrival. It works on the gaps
 between arrivals, so large times lose nothing in float32.
+
+A layer with too few neurons to fill the lanes has narrow tiles, and walks several samples side by side. One
+with fewer arrivals than its neighbours goes on through its padding, where no time passes.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,16 +26,37 @@ from firstspike._runtime.simd import (
     where_at_most,
     where_less,
 )
-from firstspike._runtime.simd_layout import load_first, pack_tile, store_first
+from firstspike._runtime.simd_layout import empty_tiles, load_first, pack_tile, store_first
+from firstspike._runtime.simd_parts import full_parts, load_repeated, look_up_parts, row_starts, store_parts
 
 BLOCK = 256 // LANES[4]
 """Arrivals between two looks for a crossing. Each lane then walks a block alone, so more lanes want fewer."""
-SPARE_ROWS = 2 * BLOCK + 1
 
 _FEW = 40
 """Up to so many arrivals, it is quicker to look at each."""
-_NEXT = np.uintp(1)
+_OWN_ROWS = 2 * BLOCK + 1
 _State = tuple[Any, Any, Any, Any]
+_Starts = tuple[int, ...]
+
+
+class SortedScratch(NamedTuple):
+    parts: tuple[int, ...]
+    """A zero for each of the samples that are walked side by side."""
+    tile: np.ndarray
+    own: np.ndarray
+    gaps: np.ndarray
+    counts: np.ndarray
+
+
+def scratch_for(weight: np.ndarray, samples: int, length: int) -> SortedScratch:
+    """Make room for so many samples, whose sorted times have this `length` with their padding."""
+    (outputs, inputs), lanes = weight.shape, LANES[weight.itemsize]
+    # A part is one vector of the processor, of which float32 lanes have four.
+    vectors = lanes * weight.itemsize // LANES[4]
+    parts = vectors if outputs <= lanes - lanes // vectors else 1
+    rows = empty_tiles(weight.dtype, _OWN_ROWS + -(-inputs // parts))
+    tile, gaps = rows[_OWN_ROWS:].reshape(-1, lanes // parts), np.empty((parts, length), weight.dtype)
+    return SortedScratch((0,) * parts, tile[:inputs], rows[:_OWN_ROWS], gaps, np.empty(samples, np.intp))
 
 
 @lean_kernel
@@ -43,50 +67,52 @@ def fire(
     threshold: np.ndarray,
     touch: float,
     deadline: float,
-    scratch: np.ndarray,
-    counts: np.ndarray,
+    scratch: SortedScratch,
     results: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
-    """`t` and `order` come from `sort` with a block of padding.
-
-    `touch` is the `touching_margin`. `scratch` is `[inputs + SPARE_ROWS, lanes]`, and `counts` has room for
-    one per sample.
-    """
-    (outputs, inputs), lanes, end = weight.shape, lane_count(t), t.dtype.type(deadline)
-    tile, own = scratch[:inputs], scratch[inputs:]
-    for b in range(len(t)):
+    """`t` and `order` come from `sort` with a block of padding. `touch` is the `touching_margin`."""
+    (parts, tile, own, gaps, counts), (samples, length) = scratch, t.shape
+    outputs, lanes, end = len(weight), lane_count(t), t.dtype.type(deadline)
+    width, of_gaps = lanes // len(parts), row_starts(parts, 0, len(parts), length)
+    for b in range(samples):
         counts[b] = _cut_off(t[b], end)
 
-    for first in range(0, outputs, lanes):
-        used = min(lanes, outputs - first)
+    for first in range(0, outputs, width):
+        used = min(width, outputs - first)
         pack_tile(weight[first : first + used], tile)
-        least = _least_weights(tile)
+        least = _least_weights(tile, parts)
         signed = smallest(least) < 0
-        for row in range(SPARE_ROWS):
+        store(own, 0, load_first(threshold, first, used))
+        start = 0 - load_repeated(own, parts, 0)
+        for row in range(_OWN_ROWS):
             store(own, row * lanes, full(t, 0))
-        start = 0 - load_first(threshold, first, used)
         # The excess from which a potential has reached its threshold at an arrival.
         reached = where_less(least, 0, start * touch, 0)
-        for b in range(len(t)):
-            if counts[b] <= _FEW:
-                state = _walk_each(tile, t[b], order[b], counts[b], start, reached)
+        for b in range(0, samples, len(parts)):
+            arrivals, count = row_starts(parts, b, samples, length), 0
+            for sample in row_starts(parts, b, samples, 1):
+                count = max(count, counts[sample])
+            if count <= _FEW:
+                state = _walk_each(tile, t, order, arrivals, count, start, reached)
             else:
-                blocks = (counts[b] - 1) // BLOCK
+                blocks = (count - 1) // BLOCK
+                _measure_gaps(t, arrivals, blocks * BLOCK, gaps)
+                way = tile, order, arrivals, gaps, of_gaps, blocks
                 if signed:
-                    excess, rate, rank = _walk_blocks(tile, t[b], order[b], blocks, start, reached)
+                    excess, rate, rank = _walk_blocks(*way, start, reached)
                 else:
-                    excess, rate, rank = _walk_blocks(tile, t[b], order[b], blocks, start, None)
-                _gather_own_blocks(tile, t[b], order[b], rank, used, own)
+                    excess, rate, rank = _walk_blocks(*way, start, None)
+                _gather_own_blocks(tile, t, order, arrivals, rank, used, own)
                 state = _walk_own_blocks(excess, rate, own, reached)
             excess, rate, last, following = state
             after, lag = multiply_add(rate, following - last, excess), (0 - excess) / rate
-            lag, at = minimum(lag, following - last), b * outputs + first
+            lag, at = minimum(lag, following - last), row_starts(parts, b, samples, outputs)
             # Touching the threshold at an arrival is a spike; at the deadline it is too late.
             fired = where_less(following, end, where_at_most(reached, after, 1, 0), after)
-            store_first(results[0], at, used, where_less(0, fired, minimum(last + lag, end), end))
-            store_first(results[1], at, used, where_less(0, fired, last, -np.inf))
-            store_first(results[2], at, used, where_less(0, fired, lag, 0))
-            store_first(results[3], at, used, where_less(0, fired, rate, 0))
+            store_parts(results[0], at, first, used, where_less(0, fired, minimum(last + lag, end), end))
+            store_parts(results[1], at, first, used, where_less(0, fired, last, -np.inf))
+            store_parts(results[2], at, first, used, where_less(0, fired, lag, 0))
+            store_parts(results[3], at, first, used, where_less(0, fired, rate, 0))
 
 
 @subroutine
@@ -100,37 +126,51 @@ def _cut_off(t: np.ndarray, end: float) -> int:
 
 
 @subroutine
-def _least_weights(tile: np.ndarray) -> Any:
+def _least_weights(tile: np.ndarray, parts: tuple[int, ...]) -> Any:
     """Each neuron's most negative weight, or zero."""
-    lanes, least = lane_count(tile), full(tile, 0)
+    least = full(tile, 0)
     for i in range(len(tile)):
-        least = minimum(least, load(tile, i * lanes))
+        least = minimum(least, load_repeated(tile, parts, i * tile.shape[1]))
     return least
 
 
 @subroutine
+def _measure_gaps(t: np.ndarray, arrivals: _Starts, count: int, gaps: np.ndarray) -> None:
+    for part, start in enumerate(arrivals):
+        for k in range(0, count, lane_count(t)):
+            gap = load_first(t, start + k, count - k) - load_first(t, start + k + 1, count - k)
+            store_first(gaps, part * t.shape[1] + k, count - k, gap)
+
+
+@subroutine
 def _walk_blocks(
-    tile: np.ndarray, t: np.ndarray, order: np.ndarray, blocks: int, start: Any, reached: Any
+    tile: np.ndarray,
+    order: np.ndarray,
+    arrivals: _Starts,
+    gaps: np.ndarray,
+    of_gaps: _Starts,
+    blocks: int,
+    start: Any,
+    reached: Any,
 ) -> tuple[Any, Any, Any]:
     """Each neuron's excess, rate and rank before the block in which it fires, or else after `blocks`.
 
     Without inhibition the potential is highest at a block's end, and `reached` is `None`, which Numba
-    compiles as a case of its own. This walk negates the excess, since an exact minimum is quicker to take.
+    compiles as a case of its own. This walk negates the excess and the gaps, since an exact minimum is
+    quicker to take.
     """
-    lanes = lane_count(tile)
     shortfall = least = kept_shortfall = 0 - start
     margin = full(tile, 0) if reached is None else 0 - reached
     rate = kept_rate = rank = full(tile, 0)
     for block in range(blocks):
-        first = np.uintp(block * BLOCK)
         for step in range(BLOCK):
-            k = first + np.uintp(step)
-            rate = rate + load(tile, np.intp(order[k]) * lanes)
-            shortfall = multiply_add(rate, full(t, t[k]) - t[k + _NEXT], shortfall)
+            k = block * BLOCK + step
+            rate = rate + look_up_parts(tile, order, arrivals, k)
+            shortfall = multiply_add(rate, full_parts(gaps, of_gaps, k), shortfall)
             least = shortfall if reached is None else lesser_or_negative(least, shortfall)
         kept_shortfall = where_less(margin, least, shortfall, kept_shortfall)
         kept_rate = where_less(margin, least, rate, kept_rate)
-        rank = where_less(margin, least, (block + 1) * BLOCK, rank)
+        rank = where_less(margin, least, rank + BLOCK, rank)
         if block % 4 == 3 and not any_less(margin, least):
             break
     return 0 - kept_shortfall, kept_rate, rank
@@ -138,18 +178,27 @@ def _walk_blocks(
 
 @subroutine
 def _gather_own_blocks(
-    tile: np.ndarray, t: np.ndarray, order: np.ndarray, rank: Any, used: int, own: np.ndarray
+    tile: np.ndarray,
+    t: np.ndarray,
+    order: np.ndarray,
+    arrivals: _Starts,
+    rank: Any,
+    used: int,
+    own: np.ndarray,
 ) -> None:
     """Put each neuron's next times in the even rows of `own`, and their weights in the odd ones."""
     lanes = lane_count(tile)
+    width = lanes // len(arrivals)
     store(own, 0, rank)
-    for lane in range(used):
-        first = np.uintp(np.int32(own.flat[lane]))
-        for step in range(BLOCK):
-            k = first + np.uintp(step)
-            own.flat[2 * step * lanes + lane] = t[k]
-            own.flat[(2 * step + 1) * lanes + lane] = tile.flat[np.intp(order[k]) * lanes + lane]
-        own.flat[2 * BLOCK * lanes + lane] = t[first + np.uintp(BLOCK)]
+    for part, start in enumerate(arrivals):
+        for neuron in range(used):
+            lane = part * width + neuron
+            first = start + np.int32(own.flat[lane])
+            for step in range(BLOCK):
+                row = np.intp(order.flat[first + step])
+                own.flat[2 * step * lanes + lane] = t.flat[first + step]
+                own.flat[(2 * step + 1) * lanes + lane] = tile.flat[row * width + neuron]
+            own.flat[2 * BLOCK * lanes + lane] = t.flat[first + BLOCK]
 
 
 @subroutine
@@ -167,13 +216,20 @@ def _walk_own_blocks(excess: Any, rate: Any, own: np.ndarray, reached: Any) -> _
 
 @subroutine
 def _walk_each(
-    tile: np.ndarray, t: np.ndarray, order: np.ndarray, count: int, start: Any, reached: Any
+    tile: np.ndarray,
+    t: np.ndarray,
+    order: np.ndarray,
+    arrivals: _Starts,
+    count: int,
+    start: Any,
+    reached: Any,
 ) -> _State:
     """The same for a walk from the start."""
-    lanes = lane_count(tile)
-    state = start, load(tile, np.intp(order[0]) * lanes), full(t, t[0]), full(t, t[1])
-    for k in range(_NEXT, np.uintp(count)):
-        state = _step(state, load(tile, np.intp(order[k]) * lanes), full(t, t[k + _NEXT]), reached)
+    weight = look_up_parts(tile, order, arrivals, 0)
+    state = start, weight, full_parts(t, arrivals, 0), full_parts(t, arrivals, 1)
+    for k in range(1, count):
+        weight = look_up_parts(tile, order, arrivals, k)
+        state = _step(state, weight, full_parts(t, arrivals, k + 1), reached)
     return state
 
 

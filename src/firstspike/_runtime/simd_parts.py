@@ -1,0 +1,106 @@
+"""Lanes in equal *parts* that lie at different places in memory, so that narrow rows can fill them together.
+
+`starts` is a tuple with a flat offset for each part. Numba compiles a kernel anew for each length of it.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from firstspike._runtime.simd import Lanes, address, intrinsic
+from firstspike._runtime.simd_layout import write_first
+
+
+def _width(array: Any, starts: Any) -> int:
+    return Lanes(array.dtype).count // len(starts)
+
+
+def _offsets(builder: Any, starts: Any, offset: Any) -> list[Any]:
+    return [builder.add(builder.extract_value(starts, part), offset) for part in range(starts.type.count)]
+
+
+def _picks(numbers: Any) -> Any:
+    return ir.VectorType(ir.IntType(32), len(numbers))(list(numbers))
+
+
+def _joined(builder: Any, vectors: list[Any]) -> Any:
+    while len(vectors) > 1:
+        both, pairs = _picks(range(2 * vectors[0].type.count)), zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [builder.shuffle_vector(low, high, both) for low, high in pairs]
+    return vectors[0]
+
+
+@intrinsic
+def row_starts(_: Any, parts: Any, first: Any, rows: Any, length: Any) -> Any:
+    """Give the start of a row for each part, from the `first` row on. The last of the `rows` repeats."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        one = values[1].type(1)
+        numbers, last = [values[1]], builder.sub(values[2], one)
+        while len(numbers) < len(parts):
+            has_next = builder.icmp_signed("<", numbers[-1], last)
+            numbers.append(builder.select(has_next, builder.add(numbers[-1], one), last))
+        return context.make_tuple(
+            builder, signature.return_type, [builder.mul(k, values[3]) for k in numbers]
+        )
+
+    return types.UniTuple(types.intp, len(parts))(parts, types.intp, types.intp, types.intp), generate
+
+
+@intrinsic
+def load_repeated(_: Any, array: Any, parts: Any, offset: Any) -> Any:
+    """Read one part at a flat offset, and put it in all."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        place = address(context, builder, array, values[0], values[2], _width(array, parts))
+        return _joined(builder, [builder.load(place, align=4)] * len(parts))
+
+    return Lanes(array.dtype)(array, parts, types.intp), generate
+
+
+@intrinsic
+def look_up_parts(_: Any, table: Any, index: Any, starts: Any, offset: Any) -> Any:
+    """From a table that is one part wide, read for each part the row `index.flat[start + offset]`."""
+    width = _width(table, starts)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vectors, word = [], values[3].type
+        entries = context.make_array(index)(context, builder, values[1]).data
+        for at in _offsets(builder, values[2], values[3]):
+            start = builder.mul(builder.zext(builder.load(builder.gep(entries, [at])), word), word(width))
+            vectors.append(builder.load(address(context, builder, table, values[0], start, width), align=4))
+        return _joined(builder, vectors)
+
+    return Lanes(table.dtype)(table, index, starts, types.intp), generate
+
+
+@intrinsic
+def full_parts(_: Any, array: Any, starts: Any, offset: Any) -> Any:
+    """Fill each part with the one element `array.flat[start + offset]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        offsets, everywhere = _offsets(builder, values[1], values[2]), _picks([0] * _width(array, starts))
+        elements = (
+            builder.load(address(context, builder, array, values[0], at, 1), align=4) for at in offsets
+        )
+        return _joined(builder, [builder.shuffle_vector(one, one, everywhere) for one in elements])
+
+    return Lanes(array.dtype)(array, starts, types.intp), generate
+
+
+@intrinsic
+def store_parts(_: Any, array: Any, starts: Any, offset: Any, count: Any, lanes: Any) -> Any:
+    """Write at most `count` of each part's first lanes, at `start + offset`."""
+    width = _width(array, starts)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for part, at in enumerate(_offsets(builder, values[1], values[2])):
+            own = builder.shuffle_vector(
+                values[4], values[4], _picks(range(part * width, (part + 1) * width))
+            )
+            write_first(
+                builder, address(context, builder, array, values[0], at, width, values[3]), values[3], own
+            )
+
+    return types.void(array, starts, types.intp, types.intp, Lanes(array.dtype)), generate
