@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 
-.PHONY: demo quick test lint docs benchmark gpu
+.PHONY: demo quick test lint docs benchmark rivals gpu
 
 demo: .venv/.installed
 	$(BIN)/firstspike demo
@@ -26,6 +26,12 @@ docs: .venv/.installed-dev
 
 benchmark: .venv/.installed-dev
 	$(BIN)/python -m benchmarks
+
+# SpikingJelly asks for torchvision and torchaudio, which its exact neurons never load.
+rivals: .venv/.installed
+	$(INSTALL) '.[rivals]'
+	$(BIN)/python -m pip install --no-deps 'spikingjelly>=2,<3'
+	$(BIN)/python -m benchmarks spikingjelly jaxsnn
 
 gpu: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.gpu

@@ -11,7 +11,18 @@ import torch
 from scipy.optimize import brentq
 
 import firstspike as fs
-from benchmarks import all_spiking, convolutions, events, geometry, jitter, space, trained_lines, training
+from benchmarks import (
+    all_spiking,
+    convolutions,
+    events,
+    geometry,
+    jitter,
+    rivals,
+    second_order,
+    space,
+    trained_lines,
+    training,
+)
 from benchmarks.measure import Pair, extra_megabytes, side_by_side
 from benchmarks.rows import print_rows
 
@@ -108,6 +119,13 @@ ROWS = {
         "784-256-10, forward and backward", "snnTorch, 25 steps", training.network_against_snntorch
     ),
     "step": Row("Training step", "ReLU twin", training.step_against_twin),
+    "double-backward": Row(
+        "784-400-10 with a gradient penalty", "ReLU twin", second_order.penalty_against_twin
+    ),
+    "spikingjelly": Row(
+        "Signed 784 → 256, forward and backward", "SpikingJelly's SRM", rivals.layer_against_srm
+    ),
+    "jaxsnn": Row("An epoch of Yin-Yang, 5-100-3", "jaxsnn's example", rivals.epoch_against_jaxsnn),
     "line": Row("Line, 1 × 256, Init 1", "sampled", partial(geometry.classifier_line, [256])),
     "deep-line": Row("Line, 8 × 256, Init 1", "sampled", partial(geometry.classifier_line, [256] * 8)),
     "signed-line": Row("Line, 1 × 256, Init 4", "sampled", partial(geometry.classifier_line, [256], True)),
@@ -154,7 +172,7 @@ def measure(name: str) -> list[str]:
     row = ROWS[name]
     try:
         pair = row.make()
-    except space.NoDataError as error:
+    except (space.NoDataError, ModuleNotFoundError) as error:
         print(f"{name} is skipped: {error}", file=sys.stderr)
         return [name, row.work, row.against, "skipped", "", "", str(error)]
     pair.ours()

@@ -18,6 +18,8 @@ def penalty_against_twin() -> Pair:
         penalty = sum(one.square().sum() for one in torch.autograd.grad(loss, leaves, create_graph=True))
         return torch.autograd.grad(loss + penalty, leaves)
 
-    ours = nn.Sequential(fs.SpikeLayer(INPUTS, 400, signed=True), fs.SpikeLayer(400, 10, signed=True, deadline=10.0))
+    ours = nn.Sequential(
+        fs.SpikeLayer(INPUTS, 400, signed=True), fs.SpikeLayer(400, 10, signed=True, deadline=10.0)
+    )
     twin = nn.Sequential(nn.Linear(INPUTS, 400), nn.ReLU(), nn.Linear(400, 10))
     return Pair(lambda: gradients(ours), lambda: gradients(twin))
