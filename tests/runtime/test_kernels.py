@@ -11,6 +11,7 @@ import pytest
 import torch
 from models import Net
 from neuron.test_events import LEAKS, assert_equals_the_plain_layer, event_layer, gathered
+from neuron.test_second_order import assert_same, signed_layer
 from neuron.test_spike_times import times_and_gradients
 from torch import nn
 
@@ -173,3 +174,8 @@ def test_our_subroutines_are_checked_exactly_when_numba_is_told_to():
             outer(row)
     else:
         assert outer(row) == 16
+
+
+@pytest.mark.parametrize("delayed", [False, True])
+def test_second_derivatives_equal_the_reference(delayed):
+    assert_same(fs.spike_times, reference.spike_times, signed_layer(delayed), torch.float32)
