@@ -331,3 +331,12 @@ def test_sorted_parallel_boundaries_need_no_more_room_than_others():
     with mock.patch.object(tiles, "begin", wraps=tiles.begin) as begin:
         assert fs.regions.plane_count(network, [0, 0], [1, 0], [0, 1], [[0, 1]] * 2).count == 5001
     assert max(call.args[-1] for call in begin.call_args_list) == 1
+
+
+@pytest.mark.parametrize("reach", [0.02, 0.1])
+def test_a_large_signed_network_is_estimated_within_a_factor_of_two(reach):
+    torch.manual_seed(0)
+    network = nn.Sequential(fs.SpikeLayer(100, 90, signed=True), fs.SpikeLayer(90, 2, signed=True))
+    found = fs.regions.plane(network, *torch.rand(3, 100), [[0, reach]] * 2)
+    assert found._search.starts_slowly
+    assert 0.5 < found._search.estimate(0) / found.count < 2

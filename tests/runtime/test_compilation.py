@@ -19,3 +19,23 @@ def test_a_second_run_compiles_nothing():
     exec(PROGRAM, {})
     second = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, check=True)
     assert second.stdout.strip() == "0"
+
+
+FIRST_PLANE = """
+import gc
+import torch
+import firstspike as fs
+
+torch.manual_seed(0)
+network = torch.nn.Sequential(fs.SpikeLayer(100, 90, signed=True), fs.SpikeLayer(90, 2, signed=True))
+fs.regions.plane_count(network, *torch.rand(3, 100), [[0, 1e-3], [0, 1e-3]])
+kernels = [one for one in gc.get_objects() if type(one).__name__ == "CPUDispatcher"]
+print(*(one.__module__ for one in kernels if one.signatures))
+"""
+
+
+def test_a_plane_needs_neither_the_walk_nor_the_kernels_of_a_layer():
+    run = subprocess.run([sys.executable, "-c", FIRST_PLANE], capture_output=True, text=True, check=True)
+    assert "tiling.search" in run.stdout
+    assert "walk" not in run.stdout
+    assert "_ramp" not in run.stdout

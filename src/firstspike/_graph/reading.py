@@ -40,6 +40,7 @@ from firstspike._modules.box import box_of, boxes_unchecked, check_within
 from firstspike._modules.chains import chain_of
 from firstspike._support.arrays import Floats
 from firstspike._support.coercion import as_floats
+from firstspike.neuron._cpu import compiling_reluctantly
 
 # A call on made-up values may change the network until it is undone.
 _ONE_AT_A_TIME = RLock()
@@ -207,7 +208,13 @@ def _read(
     if isinstance(network, Description):
         description, layer_of = fold(network, network.box, network.decision)
         return TracedNetwork(description, network, layer_of, (network.inputs,))
-    with _ONE_AT_A_TIME, torch.inference_mode(False), torch.no_grad(), boxes_unchecked():
+    with (
+        _ONE_AT_A_TIME,
+        torch.inference_mode(False),
+        torch.no_grad(),
+        boxes_unchecked(),
+        compiling_reluctantly(),
+    ):
         subject = Subject.of(network)
         like = subject.floats[0]
         with torch.autocast(like.device.type, enabled=False):

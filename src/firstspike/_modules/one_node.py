@@ -39,10 +39,12 @@ def times_in_one_node(layer: SpikeParameters, t: Any) -> Tensor | None:
     if not (is_plain_cpu(t) and type(t) is Tensor and t.dtype is torch.float32 and t.ndim):
         return None
     response, deadline = layer.response, end_of(layer.deadline)
-    if is_recorded() or not layer._has_only_own_values() or (kernels := cpu.kernels_of(response)) is None:
+    if is_recorded() or not layer._has_only_own_values():
         return None
     weight, base, log_gain = layer._weight_in_effect(), layer.threshold_base, layer.threshold_log_gain
     if not _fit_together(t, weight, base, log_gain):
+        return None
+    if (kernels := cpu.forward_kernels(response, t, weight)) is None:
         return None
     rows = t if t.ndim == 2 else t.reshape(-1, t.shape[-1])
     times, weights, bases = cpu.as_array(rows), cpu.as_array(weight), cpu.as_array(base)

@@ -3,8 +3,12 @@
 Without such kernels, or without Numba's compiler, the reference does the work.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -18,10 +22,38 @@ from firstspike.neuron._checks import empty_results, gradient_shapes
 from firstspike.neuron._response import Response
 
 _GATHERED_AT_ONCE = 1 << 18
+_QUICK_IN_THE_REFERENCE = 1 << 20
+_IS_RELUCTANT = ContextVar("is_reluctant", default=False)
+_have_run: set[tuple[type, Any]] = set()
+
+
+@contextmanager
+def compiling_reluctantly() -> Iterator[None]:
+    """Let the reference do this block's small forward passes, unless this process has their kernels.
+
+    Compiling takes seconds, which the few passes that read a network would never win back.
+    """
+    token = _IS_RELUCTANT.set(True)
+    try:
+        yield
+    finally:
+        _IS_RELUCTANT.reset(token)
 
 
 def kernels_of(response: Response) -> ModuleType | None:
     return response.cpu_kernels() if IS_COMPILED else None
+
+
+def forward_kernels(
+    response: Response, t: Tensor, weight: Tensor, windows: Tensor | None = None
+) -> ModuleType | None:
+    """The kernels for this forward pass, or None if the reference is to do it."""
+    if (kind := (type(response), t.dtype)) not in _have_run:
+        arrivals = t.numel() if windows is None else len(t) * windows.numel()
+        if _IS_RELUCTANT.get() and arrivals * len(weight) <= _QUICK_IN_THE_REFERENCE:
+            return None
+        _have_run.add(kind)
+    return kernels_of(response)
 
 
 def fire(
@@ -34,7 +66,7 @@ def fire(
     windows: Tensor | None = None,
     index: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
-    if (kernels := kernels_of(response)) is None:
+    if (kernels := forward_kernels(response, t, weight, windows)) is None:
         return chunked.fire(t, weight, threshold, delay, deadline, response, windows, index)
     layer = as_array(weight), as_array(threshold), None if delay is None else as_array(delay), deadline
 

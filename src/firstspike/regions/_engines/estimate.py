@@ -12,15 +12,17 @@ from firstspike.regions._engines.walk.wiring import Wiring, wiring_of
 
 _PROBES = 8
 _LONGEST, _SHORTEST, _THINNESS = 2.0**-4, 2.0**-36, 2.0**-10
-_ENOUGH_EVENTS = 64
+_CAUTIOUS = 2.0**-18
+"""A network that is slow to tile starts with a strip of this length."""
+_ENOUGH_EVENTS, _FEWEST_TILES = 64, 12
 _UNLUCKY_MISSES = 4
-_WORTH_A_WALK = 1 << 13
+_QUICKLY_TILED_SYNAPSES = 1 << 13
 
 
 def is_slow_to_tile(program: Program) -> bool:
     """Return whether even a plane's first cell may take long, as in a large network whose spikes can jump."""
     jumps = has_signed_stage(program) or bool(program.stages["jumps"].any())
-    return jumps and synapses(program) > _WORTH_A_WALK
+    return jumps and synapses(program) > _QUICKLY_TILED_SYNAPSES
 
 
 def estimate_plane(program: Program, forms: Floats, sizes: Floats, box: Floats, harmless: float = 0) -> float:
@@ -31,19 +33,14 @@ def estimate_plane(program: Program, forms: Floats, sizes: Floats, box: Floats, 
     """
     rng, sides = np.random.default_rng(0), box[:, 1] - box[:, 0]
     strata = rng.permuted(np.tile(np.arange(_PROBES), (2, 2, 1)), axis=2).transpose(2, 0, 1)
-    # The plane's own kernel saves compiling the walk's.
-    wiring = wiring_of(program) if is_slow_to_tile(program) else None
-    crossings, lengths = np.zeros(2), [_LONGEST] * 2
+    # Thin strips serve as probes, since walking along lines would compile a second engine.
+    crossings, lengths = np.zeros(2), [_CAUTIOUS if is_slow_to_tile(program) else _LONGEST] * 2
     for probes, starts in enumerate(box[:, 0] + sides * (strata + 0.25) / _PROBES, 1):
         for axis, start in enumerate(starts):
-            if wiring:
-                probe = np.column_stack([forms @ [1, *start], forms[:, 1 + axis] * sides[axis] * _LONGEST])
-                crossings[axis] += _crossings(program, probe, sizes, wiring)
-            else:
-                shape = sides * np.where(np.arange(2) == axis, 1, _THINNESS)
-                tiles, length = _strip(program, forms, sizes, start, shape, lengths[axis])
-                crossings[axis] += max(tiles - 1, 0) / length
-                lengths[axis] = min(length * _ENOUGH_EVENTS / 2 / (tiles + 1), _LONGEST)
+            shape = sides * np.where(np.arange(2) == axis, 1, _THINNESS)
+            tiles, length = _strip(program, forms, sizes, start, shape, lengths[axis])
+            crossings[axis] += max(tiles - 1, 0) / length
+            lengths[axis] = _fitting(length, tiles)
         if _regions((crossings + _UNLUCKY_MISSES / _LONGEST) / probes) < harmless:
             break
     return _regions(crossings / probes)
@@ -73,13 +70,22 @@ def _crossings(program: Program, probe: Floats, sizes: Floats, wiring: Wiring) -
 def _strip(
     program: Program, forms: Floats, sizes: Floats, start: Floats, shape: Floats, length: float
 ) -> tuple[int, float]:
-    """Shorten a thin strip until it has few tiles. Return their number and the strip's length."""
+    """Resize a thin strip until it has some tiles, but few. Return their number and the strip's length."""
+    may_grow = True
     while True:
         box = np.column_stack([start, start + length * shape])
         tiles, share = Tiling(program, forms, sizes, box).first_tiles(2 * _ENOUGH_EVENTS)
-        if share == 1 or length < _SHORTEST:
+        if share < 1 and length >= _SHORTEST:
+            length, may_grow = length * max(share / 4, _SHORTEST**0.25), False
+        elif may_grow and tiles < _FEWEST_TILES and length < _LONGEST:
+            length = _fitting(length, tiles)
+        else:
             return tiles, length
-        length *= max(share / 4, _SHORTEST**0.25)
+
+
+def _fitting(length: float, tiles: int) -> float:
+    """Give the length of a strip with enough tiles, where one of this length had so many."""
+    return min(length * _ENOUGH_EVENTS / 2 / (tiles + 1), _LONGEST)
 
 
 def _regions(crossings: Floats) -> float:
