@@ -4,6 +4,7 @@ Numba copies every array descriptor of a tuple at each call. For the geometry's 
 running time, and much of the compile time.
 """
 
+import hashlib
 from typing import Any
 
 from numba import types
@@ -20,7 +21,9 @@ class Reference(types.Type):
 
     def __init__(self, target: Any) -> None:
         self.target = target
-        super().__init__(f"Reference({target})")
+        # The full name has thousands of characters, which every call would repeat in its symbol.
+        digest = hashlib.sha256(str(target).encode()).hexdigest()[:20]
+        super().__init__(f"Reference({target.instance_class.__name__}, {digest})")
 
 
 @register_model(Reference)

@@ -11,7 +11,8 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import models, overload, register_model
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, models, register_model
 
 _HAS_AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 LANES = {4: 64 if _HAS_AVX512 else 32, 8: 16}
@@ -311,16 +312,18 @@ largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered("
 
 
 def _register(operation: Any, instruction: str) -> None:
-    @intrinsic
-    def apply(_: Any, a: Any, b: Any) -> Any:
-        return _lanewise((a, b), lambda builder, a, b: getattr(builder, instruction)(a, b))
+    # An overload would be compiled as a function of its own for each pair of types.
+    @infer_global(operation)
+    class OnLanes(AbstractTemplate):
+        def generic(self, operands: Any, _: Any) -> Any:
+            return _lanewise(operands, None)[0] if any(isinstance(one, Lanes) for one in operands) else None
 
-    @overload(operation)
-    def on_lanes(a: Any, b: Any) -> Any:
-        def implementation(a: Any, b: Any) -> Any:
-            return apply(a, b)
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        _, emit = _lanewise(signature.args, lambda builder, a, b: getattr(builder, instruction)(a, b))
+        return emit(context, builder, signature, values)
 
-        return implementation if isinstance(a, Lanes) or isinstance(b, Lanes) else None
+    for operands in (Lanes, Lanes), (Lanes, types.Any), (types.Any, Lanes):
+        lower_builtin(operation, *operands)(generate)
 
 
 _register(operator.add, "fadd")

@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from firstspike._graph.ties import ROUNDING, draws
 from firstspike._runtime.by_reference import by_reference
 from firstspike._runtime.compiled import lean_kernel
+from firstspike._runtime.records import copy_record
 from firstspike._runtime.short_loops import inlined_subroutine, short_subroutine
 from firstspike._runtime.threads import in_chunks
 from firstspike._support.arrays import Floats, Indices
@@ -198,7 +199,7 @@ def _meet(searcher: Searcher, unmatched: UnmatchedFacets, first: int, second: in
                 return False
             if place == CROSSES:
                 split(searcher, cell, inside, outside)
-                searcher.cells[1] = inside
+                copy_record(inside, searcher.cells[1])
     if _place(searcher, unmatched, cell, unmatched.facets[first]) != CROSSES:
         return False
     split(searcher, cell, inside, outside)

@@ -10,6 +10,7 @@ import numpy as np
 
 from firstspike._runtime.by_reference import by_reference
 from firstspike._runtime.compiled import lean_kernel
+from firstspike._runtime.records import copy_record
 from firstspike._runtime.short_loops import inlined_subroutine, short_subroutine
 from firstspike._runtime.simd import load, store, take_number
 from firstspike.regions._engines.polytopes.arrivals import gather
@@ -128,7 +129,7 @@ def _postpone_or_hand_on(program: Program, searcher: Searcher, cell: Any, counte
     tops = searcher.tops[0]
     if tops.gathering:
         # The piece was scouting, so the doubt is the whole cell's.
-        searcher.cells[-1] = searcher.cells[tops.gathering - 1]
+        copy_record(searcher.cells[tops.gathering - 1], searcher.cells[-1])
         tops.cell, tops.gathering = tops.gathering - 1, 0
     tops.in_doubt = False
     if cell.mode == CARVING:
@@ -138,7 +139,7 @@ def _postpone_or_hand_on(program: Program, searcher: Searcher, cell: Any, counte
     ):
         cell.postponed_units[cell.postponed] = _next_unit(program, searcher, cell)
         cell.mode, cell.place, cell.resume, cell.postponed = FRESH, cell.place + 1, 0, cell.postponed + 1
-        searcher.cells[tops.cell] = cell
+        copy_record(cell, searcher.cells[tops.cell])
         tops.cell += 1
         return
     tops.hands_on = cell.task >= 0 or _claim(tops, cell, counter)
@@ -207,7 +208,7 @@ def _pop(searcher: Searcher, cell: Any) -> None:
         if tops.seed:
             top.choice += int(_chance(tops) * (top.resume - top.choice))
             top.resume = top.choice + 1
-    searcher.cells[-1] = top
+    copy_record(top, searcher.cells[-1])
     tops.cell -= 1
     if cell.mode == GATHERING:
         top.choice += 1
@@ -368,7 +369,7 @@ def _branch(program: Program, searcher: Searcher, cell: Any, verdict: int) -> No
     if cell.stage >= 0 and not bends and cell.mode == FRESH:
         cell.mode = GATHERING
         _note_tops(tops, cell)
-        searcher.cells[tops.cell] = cell
+        copy_record(cell, searcher.cells[tops.cell])
         tops.cell, tops.visit, tops.pieces = tops.cell + 1, tops.visit + 1, 0
         tops.gathering = tops.cell
     searcher.cells[tops.cell] = searcher.cells[tops.cell + 1] = cell
@@ -387,5 +388,5 @@ def _branch(program: Program, searcher: Searcher, cell: Any, verdict: int) -> No
     if verdict == FORK and not tops.seed:
         tops.cell += 1
     elif verdict == CLIP or _chance(tops) < share:
-        searcher.cells[tops.cell] = inside
+        copy_record(inside, searcher.cells[tops.cell])
     tops.cell += 1

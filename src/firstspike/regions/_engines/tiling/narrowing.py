@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from firstspike._runtime.records import copy_record
 from firstspike._runtime.short_loops import inlined_subroutine, short_subroutine
 from firstspike._runtime.simd import all_less, load
 from firstspike.regions._engines.program import (
@@ -181,7 +182,7 @@ def narrow(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarray) -> No
 def _copy_to_top(tiler: Tiler, unit: Any) -> Any:
     """Copy a unit to just above the top of the pools, since the cell's siblings still need the parent's."""
     tops = tiler.tops[0]
-    tiler.units[tops.unit] = unit
+    copy_record(unit, tiler.units[tops.unit])
     tiler.units[tops.unit].first_undecided = tops.index
     for k in range(unit.undecided):
         tiler.indices[tops.index + k] = tiler.indices[unit.first_undecided + k]
@@ -325,7 +326,7 @@ def _narrow_neuron(program: Program, tiler: Tiler, cell: Any, polygon: np.ndarra
         cell.pattern ^= state_hash(program.keys[unit.node], members)
         return _DECIDED
 
-    tiler.units[tops.unit] = unit
+    copy_record(unit, tiler.units[tops.unit])
     rest = tiler.units[tops.unit]
     rest.first_undecided, rest.undecided, rest.timed = tops.index, 0, timed
     charge, weight, members, left, last = read(unit.charge), unit.weight, unit.members, 0, 0

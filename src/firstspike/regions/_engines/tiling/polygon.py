@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from firstspike._graph.ties import ROUNDING
+from firstspike._runtime.records import copy_record
 from firstspike._runtime.short_loops import short_subroutine
 from firstspike.regions._engines.program import CONSTANT, CONSTANT_SIZE, SLOPE_SIZE, X_SLOPE, Y_SLOPE
 from firstspike.regions._engines.ties import CROSSES, is_doubtful, place_of, sign_of
@@ -201,7 +202,7 @@ def copy(polygon: np.ndarray, target: np.ndarray) -> None:
     if len(polygon) > len(target):
         raise OverflowError
     for k in range(len(polygon)):
-        target[k] = polygon[k]
+        copy_record(polygon[k], target[k])
 
 
 @short_subroutine
@@ -224,7 +225,8 @@ def split(
         leave, leaves_at_vertex = _crossing(polygon, form, 1)
         enter, enters_at_vertex = _crossing(polygon, form, -1)
 
-    inside[0], outside[0] = polygon[enter], polygon[leave]
+    copy_record(polygon[enter], inside[0])
+    copy_record(polygon[leave], outside[0])
     if not enters_at_vertex:
         _move_to(inside[0], line)
     if not leaves_at_vertex:
@@ -296,10 +298,10 @@ def _close(
     count, k = 1, first
     while k != last:
         k = k + 1 if k + 1 < len(polygon) else 0
-        part[count] = polygon[k]
+        copy_record(polygon[k], part[count])
         count += 1
     count -= ends_at_vertex
-    part[count] = end
+    copy_record(end, part[count])
     write(part[count].edge, line)
     part[count].cut, part[count].layer = cut, layer
     return count + 1

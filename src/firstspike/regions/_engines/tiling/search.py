@@ -10,6 +10,7 @@ import numpy as np
 
 from firstspike._runtime.by_reference import by_reference
 from firstspike._runtime.compiled import lean_kernel
+from firstspike._runtime.records import copy_record
 from firstspike._runtime.short_loops import short_subroutine
 from firstspike._runtime.simd import take_number
 from firstspike._support.arrays import Floats
@@ -87,7 +88,7 @@ def advance(
         if tops.full:
             break
         tops.cell -= 1
-        tiler.cells[-1] = tiler.cells[tops.cell]
+        copy_record(tiler.cells[tops.cell], tiler.cells[-1])
         tops.vertex, tops.unit, tops.index = cell.vertex_top, cell.unit_top, cell.index_top
         polygon = tiler.vertices[cell.first_vertex : cell.first_vertex + cell.vertices]
         # A large cell from which many slivers were cut has a small share, but much work.

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from firstspike._runtime.records import copy_record
 from firstspike._runtime.short_loops import inlined_subroutine, short_subroutine
 from firstspike.regions._engines.program import (
     EXTREME,
@@ -155,7 +156,7 @@ def _push(tiler: Tiler, parent: Any, vertices: int, form: Form, state: np.uint64
     # The last slot holds the cell that is being worked on.
     if tops.cell + 1 >= len(tiler.cells):
         raise OverflowError
-    tiler.cells[tops.cell] = parent
+    copy_record(parent, tiler.cells[tops.cell])
     child = tiler.cells[tops.cell]
     child.first_vertex, child.vertices = tops.vertex, vertices
     child.pattern ^= state

@@ -9,6 +9,7 @@ import numpy as np
 
 from firstspike._graph.ties import ROUNDING
 from firstspike._runtime.compiled import lean_kernel
+from firstspike._runtime.records import copy_record
 from firstspike._runtime.short_loops import inlined_subroutine, short_subroutine
 from firstspike._support.arrays import Floats, Indices, Mask
 from firstspike.regions._engines.program import scramble
@@ -81,7 +82,7 @@ def cut_contested(
         if count == len(parts) or top + len(polygon) > len(pool):
             return NO_ROOM
         for k in range(len(polygon)):
-            pool[top + k] = polygon[k]
+            copy_record(polygon[k], pool[top + k])
         whole, scores, score_sizes = parts[count], forms[parent], sizes[parent]
         whole.first, whole.corners, whole.winner, whole.parent = top, len(polygon), -1, parent
         count, top = count + 1, top + len(polygon)
@@ -156,10 +157,10 @@ def _clip(
         corner, following = polygon[k], polygon[k + 1 if k + 1 < len(polygon) else 0]
         here, there = sign * _lead(gain, corner), sign * _lead(gain, following)
         if here >= 0:
-            kept[count] = corner
+            copy_record(corner, kept[count])
             count += 1
         if min(here, there) < 0 < max(here, there):
-            kept[count] = corner
+            copy_record(corner, kept[count])
             crossing, share = kept[count], here / (here - there)
             crossing.x += share * (following.x - corner.x)
             crossing.y += share * (following.y - corner.y)
