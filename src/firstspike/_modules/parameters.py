@@ -213,8 +213,8 @@ class SpikeParameters(RecordsSettings):
             return amplified(self.threshold_base, self.threshold_log_gain)
         if name == "delay":
             stored: Any = self.mirrored_delay
-            # Unlike abs, this has a gradient at zero, so a delay can grow from there.
-            values = stored.where(stored >= 0, -stored)
+            # Unlike abs, this has a gradient at zero, so a delay can grow from there. Adding 0 ends a −0.
+            values = stored * stored.new_ones(()).copysign(stored.detach() + 0)
         else:
             values = (
                 self.signed_weight
