@@ -14,6 +14,7 @@ import firstspike as fs
 from benchmarks import (
     all_spiking,
     convolutions,
+    delays,
     events,
     geometry,
     jitter,
@@ -105,6 +106,13 @@ ROWS = {
     "leaky": Row("Leaky layer with negative weights", DENSE, training.leaky_against_dense),
     "leaky-snntorch": Row("The same", "Synaptic, 25 steps", training.leaky_against_snntorch),
     "leaky-delays": Row("The same with delays", "the ramp with delays", training.leaky_delays_against_ramp),
+    "dense-delays": Row("Signed 784 → 400 with delays", DENSE, delays.layer_against_dense),
+    "dense-leaky-delays": Row(
+        "With a leak", DENSE, partial(delays.layer_against_dense, tau_mem=2.0, tau_syn=1.0)
+    ),
+    "dense-alpha-delays": Row(
+        "With equal constants", DENSE, partial(delays.layer_against_dense, tau_mem=1.0, tau_syn=1.0)
+    ),
     "events": Row("8,000 events of 700 inputs → 256", PLAIN, events.layer_against_plain),
     "leaky-events": Row("With a leak", PLAIN, partial(events.layer_against_plain, tau_mem=2.0, tau_syn=1.0)),
     "delayed-events": Row("With delays", PLAIN, partial(events.layer_against_plain, delays=True)),

@@ -14,14 +14,12 @@ import numpy as np
 from torch import Tensor
 
 from firstspike._runtime.compiled import IS_COMPILED, kernel
-from firstspike._runtime.threads import in_turns, pieces, split
 from firstspike.neuron import _chunked as chunked
 from firstspike.neuron import _cpu_events as events
 from firstspike.neuron import _cpu_patches as patches
 from firstspike.neuron._checks import empty_results, gradient_shapes
 from firstspike.neuron._response import Response
 
-_GATHERED_AT_ONCE = 1 << 18
 _QUICK_IN_THE_REFERENCE = 1 << 20
 _IS_RELUCTANT = ContextVar("is_reluctant", default=False)
 _have_run: set[tuple[type, Any]] = set()
@@ -75,39 +73,13 @@ def fire(
 
     results = empty_results(t, weight, windows)
     arrays = tuple(result.numpy() for result in results)
-    if index is not None and delay is not None:
-        _fire_gathered(kernels, as_array(t), as_array(index), layer, response, arrays)
-    elif index is not None:
+    if index is not None:
         kernels.fire(as_array(t), *layer, response, arrays, as_array(index))
     elif windows is None:
         dense(as_array(t), arrays)
     else:
         patches.fire(dense, t.numpy(force=True), as_array(windows), arrays)
     return results
-
-
-def _fire_gathered(
-    kernels: ModuleType,
-    t: np.ndarray,
-    index: np.ndarray,
-    layer: tuple,
-    response: Response,
-    results: tuple[np.ndarray, ...],
-) -> None:
-    """With delays, samples share nothing. So each is a plain layer on the synapses of its own events."""
-    weight, threshold, delay, deadline = layer
-
-    def work(samples: range) -> None:
-        for b in samples:
-            sent = np.flatnonzero(t[b] < np.inf)
-            # A sample without events keeps one that never comes.
-            times, senders = (t[b, sent], index[b, sent]) if len(sent) else (t[b, :1], np.zeros(1, int))
-            for neurons in pieces(range(len(weight)), max(1, _GATHERED_AT_ONCE // len(times))):
-                own = weight[neurons].take(senders, 1), threshold[neurons], delay[neurons].take(senders, 1)
-                parts = tuple(result[b, neurons][None] for result in results)
-                kernels.fire(times[None], *own, deadline, response, parts)
-
-    in_turns(work, split(len(t), t.size * len(weight)))
 
 
 def fire_backward(

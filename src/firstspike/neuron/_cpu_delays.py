@@ -1,11 +1,15 @@
 """The forward pass with a delay for each synapse, for every response.
 
 Blocks of samples and neurons that stay in the cache go through the search of `_cpu_probes`. The pairs that it
-leaves unsettled are sorted and walked.
+leaves unsettled are sorted and walked. With events, each sample is a block of its own, and the neurons'
+tables are gathered in the order of its events.
 """
 
-from collections.abc import Callable
-from itertools import product
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import groupby, product
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -24,13 +28,15 @@ from firstspike._runtime.simd import (
     where_equal,
     where_less,
 )
+from firstspike._runtime.simd_gather import ROW_BYTES, gather_square
 from firstspike._runtime.simd_layout import empty_tiles, load_first
 from firstspike._runtime.threads import pieces, run_together, split
 from firstspike.neuron import _cpu_probes as probes
 from firstspike.neuron._cpu_probes import EARLIEST, LATEST, LEAST_WEIGHT, Results, Searches, Tables
 
-_SAMPLE_BYTES, _NEURON_BYTES = 1 << 19, 1 << 18
-_FEWEST_ROWS = 8
+_BLOCK_BYTES = 1 << 19
+_COST_OF_A_SEARCH, _COST_OF_A_WALK = 4, 64
+"""Both are for one arrival, in terms of a layer without delays."""
 _SORTED_AT_ONCE = 1 << 16
 
 
@@ -46,6 +52,10 @@ class DelayKernels(NamedTuple):
     """This takes a row of arrivals, a row of weights and the neuron for each pair, and gives flat results."""
 
 
+Blocks = Iterator[tuple[Tables, Tables, int]]
+"""Each has the tables of some samples and of some neurons, and the number of arrivals in a row."""
+
+
 def fire(
     kernels: DelayKernels,
     t: np.ndarray,
@@ -53,50 +63,114 @@ def fire(
     delay: np.ndarray,
     deadline: float,
     results: Results,
+    index: np.ndarray | None = None,
 ) -> None:
-    (outputs, inputs), lanes = weight.shape, LANES[t.itemsize]
-    tiles = -(-inputs // lanes)
-    row_bytes, no_weights = kernels.tables * tiles * lanes * t.itemsize, np.empty((0, 0), t.dtype)
-    heights = [
-        min(count, max(_FEWEST_ROWS, most // row_bytes))
-        for count, most in ((len(t), _SAMPLE_BYTES), (outputs, _NEURON_BYTES))
-    ]
-
-    def tabulated(room: np.ndarray, times: np.ndarray, weights: np.ndarray, rows: slice) -> Tables:
-        count = rows.stop - rows.start
-        tables = Tables(room[:count], np.empty((count, 3), t.dtype), rows.start)
-        _tabulate(times[rows], weights[rows], tables)
-        kernels.complete(tables)
-        return tables
+    if not len(t):
+        return
+    (samples, arrivals), outputs, lanes = t.shape, len(weight), LANES[t.itemsize]
+    row_bytes = kernels.tables * max(arrivals, lanes) * t.itemsize
+    height = _in_groups(kernels, max(1, _BLOCK_BYTES // row_bytes), t)
+    places = list(
+        product(pieces(range(samples), height if index is None else 1), pieces(range(outputs), height))
+    )
+    if index is None:
+        blocks = partial(_plain_blocks, kernels, t, weight, delay, height)
+    else:
+        blocks = partial(_event_blocks, kernels, t, index, *_by_input(kernels, weight, delay), height)
 
     def search(share: range) -> None:
-        room = empty_tiles(t.dtype, sum(heights), kernels.tables, tiles).reshape(
-            sum(heights), kernels.tables, -1
-        )
-        searches, samples = _searches(t.dtype), None
-        for rows, columns in blocks[share.start : share.stop]:
-            if samples is None or samples.first != rows.start:
-                samples = tabulated(room, t, no_weights, rows)
-            kernels.search(
-                searches, samples, tabulated(room[heights[0] :], delay, weight, columns), inputs, results
-            )
+        searches = _searches(t.dtype)
+        for block in blocks(places[share.start : share.stop]):
+            kernels.search(searches, *block, results)
 
     def walk(share: range) -> None:
-        for some in pieces(share, max(lanes, _SORTED_AT_ONCE // inputs // lanes * lanes)):
+        for some in pieces(share, max(lanes, _SORTED_AT_ONCE // arrivals // lanes * lanes)):
             b, j = np.divmod(unsettled[some], outputs)
+            # The index of padding may be anything.
+            heard = j if index is None else (j[:, None], index[b].clip(0, weight.shape[1] - 1))
             found = np.empty((4, len(b)), t.dtype)
-            kernels.walk(t[b] + delay[j], weight[j], j, tuple(found))
+            kernels.walk(t[b] + delay[heard], weight[heard], j, tuple(found))
             for result, values in zip(results, found, strict=True):
                 result[b, j] = values
 
-    if not len(t):
-        return
     for result, silent in zip(results, (deadline, -np.inf, 0, 0), strict=True):
         result.fill(silent)
-    blocks = list(product(pieces(range(len(t)), heights[0]), pieces(range(outputs), heights[1])))
-    run_together(search, split(len(blocks), 4 * t.size * outputs))
+    run_together(search, split(len(places), _COST_OF_A_SEARCH * t.size * outputs))
     if len(unsettled := np.flatnonzero(results[3] == probes.UNSETTLED)):
-        run_together(walk, split(len(unsettled), 64 * len(unsettled) * inputs))
+        run_together(walk, split(len(unsettled), _COST_OF_A_WALK * len(unsettled) * arrivals))
+
+
+def _plain_blocks(
+    kernels: DelayKernels,
+    t: np.ndarray,
+    weight: np.ndarray,
+    delay: np.ndarray,
+    height: int,
+    places: list[tuple[slice, slice]],
+) -> Blocks:
+    middle = min(height, len(t))
+    room = _room(kernels, middle + min(height, len(weight)), t)
+    for rows, own in groupby(places, itemgetter(0)):
+        samples = _tabulated(kernels, t[rows], t[:0], room, rows.start)
+        for _, some in own:
+            yield (
+                samples,
+                _tabulated(kernels, delay[some], weight[some], room[middle:], some.start),
+                t.shape[1],
+            )
+
+
+def _event_blocks(
+    kernels: DelayKernels,
+    t: np.ndarray,
+    index: np.ndarray,
+    by_input: np.ndarray,
+    ranges: np.ndarray,
+    height: int,
+    places: list[tuple[slice, slice]],
+) -> Blocks:
+    room, side = _room(kernels, 1 + height, t), by_input.shape[2]
+    tables = room[1:].reshape(-1, room.shape[2])
+    for rows, own in groupby(places, itemgetter(0)):
+        sent, senders = np.flatnonzero(t[rows] < np.inf), np.zeros(room.shape[2], np.int64)
+        samples = _tabulated(kernels, t[rows].take(sent, 1), t[:0], room, rows.start)
+        senders[: len(sent)] = index[rows].take(sent)
+        for _, some in own:
+            groups = by_input[some.start * kernels.tables // side : -(-some.stop * kernels.tables // side)]
+            _gather(groups, senders, len(sent), tables)
+            yield samples, Tables(room[1 : 1 + some.stop - some.start], ranges[some], some.start), len(sent)
+
+
+def _by_input(kernels: DelayKernels, weight: np.ndarray, delay: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give all neurons' tables as the columns of `[groups, inputs, side]`, and their ranges."""
+    room, side = (
+        _room(kernels, _in_groups(kernels, len(weight), weight), weight),
+        ROW_BYTES // weight.itemsize,
+    )
+    ranges = _tabulated(kernels, delay, weight, room, 0).ranges
+    groups = _room(kernels, len(room), weight).reshape(-1, room.shape[2], side)
+    groups[:] = room.reshape(-1, side, room.shape[2]).transpose(0, 2, 1)
+    return groups, ranges
+
+
+def _in_groups(kernels: DelayKernels, neurons: int, like: np.ndarray) -> int:
+    """Round a number of neurons up, so that their tables fill whole groups."""
+    step = math.lcm(ROW_BYTES // like.itemsize, kernels.tables) // kernels.tables
+    return -(-neurons // step) * step
+
+
+def _room(kernels: DelayKernels, rows: int, like: np.ndarray) -> np.ndarray:
+    tiles = -(-like.shape[1] // LANES[like.itemsize])
+    return empty_tiles(like.dtype, rows * kernels.tables * tiles).reshape(rows, kernels.tables, -1)
+
+
+def _tabulated(
+    kernels: DelayKernels, times: np.ndarray, weights: np.ndarray, room: np.ndarray, first: int
+) -> Tables:
+    tables = Tables(room[: len(times)], np.empty((len(times), 3), times.dtype), first)
+    _tabulate(times, weights, tables)
+    kernels.complete(tables)
+    return tables
 
 
 def _searches(dtype: np.dtype) -> Searches:
@@ -122,14 +196,16 @@ def _tabulate(times: np.ndarray, weights: np.ndarray, tables: Tables) -> None:
             time = where_equal(weight, 0, np.inf, load_first(times[row], i, inputs - i))
             store(own, i, time)
             store(scales, i, weight)
-            earliest, latest = (
-                minimum(earliest, time),
-                maximum(latest, where_less(time, np.inf, time, latest)),
-            )
-            least = minimum(least, weight)
-        ranges = tables.ranges[row]
-        ranges[EARLIEST], ranges[LATEST], ranges[LEAST_WEIGHT] = (
-            smallest(earliest),
-            largest(latest),
-            smallest(least),
-        )
+            earliest, least = minimum(earliest, time), minimum(least, weight)
+            latest = maximum(latest, where_less(time, np.inf, time, -np.inf))
+        tables.ranges[row, EARLIEST], tables.ranges[row, LATEST] = smallest(earliest), largest(latest)
+        tables.ranges[row, LEAST_WEIGHT] = smallest(least)
+
+
+@lean_kernel
+def _gather(groups: np.ndarray, senders: np.ndarray, events: int, tables: np.ndarray) -> None:
+    """Fill each row of `tables` with a column of the `groups`, at the input of each event."""
+    side, lanes = groups.shape[2], lane_count(tables)
+    for group in range(len(groups)):
+        for first in range(0, -(-events // lanes) * lanes, side):
+            gather_square(groups[group], senders, first, tables[group * side :])

@@ -36,12 +36,16 @@ UNSETTLED = -1
 """The slope of a pair that is left to be sorted."""
 EARLIEST, LATEST, LEAST_WEIGHT = range(3)
 GAP = 6
-"""The rows of a gap are its start, its stop, and four sums that the response chooses."""
+START, STOP, *SUMS = range(GAP)
+"""These are the rows of a gap. The response chooses the four sums."""
 PASSED, PROBED = 0, GAP
+"""Here start the rows of the last gap that is known to be without a spike, and of the one in question."""
 MOMENT, ORIGIN, THRESHOLD, OWN, _LAG, _SLOPE, ROWS = range(2 * GAP, 2 * GAP + 7)
 """These are the time to probe, a time before which nothing arrives, and two constants of the neuron."""
 SAMPLE, NEURON, _DEPTH, _PROBES, COUNTERS = range(5)
 _SHORTEST_STEP = 2.0**-12
+_AT_WORST = 6
+"""A level has its usual rounding, and a bound allows for this many times as much."""
 
 
 class Tables(NamedTuple):
@@ -114,7 +118,7 @@ def take_pairs(
             latest = samples.ranges[b, LATEST] + neurons.ranges[j, LATEST]
             rows[ORIGIN, lane], rows[MOMENT, lane] = origin, min(latest, origin + horizon, in_time)
             for entry in range(GAP):
-                rows[PASSED + entry, lane] = origin if entry < 2 else 0
+                rows[PASSED + entry, lane] = origin if entry <= STOP else 0
             counters[SAMPLE, lane], counters[NEURON, lane] = b, j
             counters[_DEPTH, lane], counters[_PROBES, lane] = 0, 1
             busy, probing, idle = busy | (idle ^ others), probing | (idle ^ others), others
@@ -125,8 +129,9 @@ def take_pairs(
 def record(searches: Searches, lane: int, gap: tuple[float, ...], end: float) -> None:
     """Keep what a probe has found. A gap lies between the origin and the deadline."""
     rows = searches.rows
-    rows[PROBED, lane], rows[PROBED + 1, lane] = max(gap[0], rows[ORIGIN, lane]), min(gap[1], end)
-    for entry in range(2, GAP):
+    rows[PROBED + START, lane] = max(gap[START], rows[ORIGIN, lane])
+    rows[PROBED + STOP, lane] = min(gap[STOP], end)
+    for entry in range(STOP + 1, GAP):
         rows[PROBED + entry, lane] = gap[entry]
 
 
@@ -134,10 +139,11 @@ def record(searches: Searches, lane: int, gap: tuple[float, ...], end: float) ->
 def cleared(low: Level, high: Level) -> Any:
     """Give a positive value in each lane whose excess stays below zero between the two times."""
     length, gain = high.clock - low.clock, high.opposition - low.opposition
+    rounding = _AT_WORST * high.rounding
     # Each tangent misses the opposition at the other end by so much.
-    from_low = maximum(gain - low.opposing_rate * length, 0) + high.rounding
-    from_high = maximum(high.opposing_rate * length - gain, 0) + high.rounding
-    low_room, high_room = 0 - low.excess - low.rounding, 0 - high.excess - high.rounding
+    from_low = maximum(gain - low.opposing_rate * length, 0) + rounding
+    from_high = maximum(high.opposing_rate * length - gain, 0) + rounding
+    low_room, high_room = 0 - low.excess - _AT_WORST * low.rounding, 0 - high.excess - rounding
     # The bound is highest where the tangents meet.
     room = where_less(0, high_room, low_room / from_high + high_room / from_low - 1, 0)
     return where_less(low.time, high.time, room, 1)
@@ -149,18 +155,18 @@ def _guess(low: Level, high: Level) -> Any:
     length, below, above = high.time - low.time, 0 - low.height, maximum(high.height, 0)
     # The cubic with the heights and slopes of both ends runs from the one that is nearer to the threshold.
     share, scale = minimum(below, above) / (below + above), length / (below + above)
-    slope, twist = (
-        where_less(below, above, low.slope, high.slope) * scale,
-        (low.slope + high.slope) * scale - 2,
-    )
+    slope = where_less(below, above, low.slope, high.slope) * scale
+    twist = (low.slope + high.slope) * scale - 2
     step = share * 0 + 1
+    # Each round solves the parabola that agrees with it at the last step.
     for _ in range(3):
         bend = 1 - slope + twist * (step - 1)
         root = 2 * share / (slope + square_root(slope * slope + 4 * bend * share))
         step = where_less(0, root * (1 - root), root, step)
     step = maximum(step, _SHORTEST_STEP) * length
     root, middle = where_less(below, above, low.time + step, high.time - step), low.time + 0.5 * length
-    time = where_less(high.excess + high.rounding, 0, middle, where_less(root, high.time, root, middle))
+    root = where_less(root, high.time, root, middle)
+    time = where_less(high.excess + _AT_WORST * high.rounding, 0, middle, root)
     return maximum(where_less(time, high.time, time, low.time), low.time)
 
 
@@ -185,14 +191,13 @@ def proceed(
     store(rows, _LAG * lanes, lag)
     store(rows, _SLOPE * lanes, slope)
     solved, fires = bits_where_less(0, clear) & busy, bits_where_less(0, slope)
-    is_below, is_above = (
-        bits_where_less(stop.excess, 0 - stop.rounding),
-        bits_where_less(stop.rounding, stop.excess),
-    )
+    is_below = bits_where_less(stop.excess, 0 - stop.rounding)
+    is_above = bits_where_less(stop.rounding, stop.excess)
     is_final = ~bits_where_less(stop.time, end)
     sure = bits_where_less(0, sharp) & (is_below | (is_above & fires) | is_final)
     given_up, probing = solved & ~sure, busy & ~solved
 
+    # Gaps that could not be reached wait for a probe in between.
     bits = probing
     while bits:
         lane, others = np.uintp(lowest_bit(bits)), bits & (bits - one)
@@ -204,6 +209,7 @@ def proceed(
         counters[_PROBES, lane] += 1
         bits = others
 
+    # After a gap without a spike comes the next one that waits.
     bits = passing = solved & sure & ~fires & ~is_final
     while bits:
         lane, others = np.uintp(lowest_bit(bits)), bits & (bits - one)
@@ -221,8 +227,9 @@ def proceed(
     while bits:
         lane, others = np.uintp(lowest_bit(bits)), bits & (bits - one)
         at = np.uintp(firsts[0] + counters[SAMPLE, lane]), np.uintp(firsts[1] + counters[NEURON, lane])
-        last, wait = rows[PROBED, lane], rows[_LAG, lane]
-        results[0][at], results[1][at], results[2][at] = min(last + wait, rows[PROBED + 1, lane]), last, wait
+        last, wait = rows[PROBED + START, lane], rows[_LAG, lane]
+        results[0][at] = min(last + wait, rows[PROBED + STOP, lane])
+        results[1][at], results[2][at] = last, wait
         results[3][at] = UNSETTLED if given_up & (bits ^ others) else rows[_SLOPE, lane]
         bits = others
     return Turn(turn.taken, (probing | passing) & ~given_up, probing & ~given_up)

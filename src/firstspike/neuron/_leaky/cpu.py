@@ -49,7 +49,7 @@ def fire(
         layer = threshold, rheobase, number(touching_margin(t.itemsize)), number(deadline), rates, horizon
         complete, search = partial(cpu_delayed.complete, rates, horizon), partial(cpu_delayed.search, *layer)
         kernels = _cpu_delays.DelayKernels(cpu_delayed.TABLES, complete, search, walk_pairs)
-        _cpu_delays.fire(kernels, t, weight, delay, deadline, results)
+        _cpu_delays.fire(kernels, t, weight, delay, deadline, results, index)
     elif len(t):
         run_together(walk_samples, split(len(t), t.size * len(weight)))
 

@@ -32,7 +32,7 @@ from firstspike._runtime.simd_layout import copy_tile, load_first, store_first
 from firstspike.neuron._leaky.cpu_response import response
 from firstspike.neuron._leaky.rates import Rates
 
-GROUP, DELAYED_GROUP = 64, 32
+GROUP, DELAYED_GROUP = 64, 24
 """Neurons whose tiles of synapses and their gradients stay in the first cache."""
 TILES = 9
 _WEIGHTS, _UNIT_SUMS, _DECAY_SUMS, _DELAYS, _GROWTHS, _UNITS, _SLOPES, _BY_UNIT, _BY_DECAY = range(TILES)

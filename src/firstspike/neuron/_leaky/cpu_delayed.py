@@ -6,7 +6,7 @@ With times counted from an origin, `K(s − a) · e^(fast · s) = e^(slow · a) 
 
 Both functions of `a = t + delay` follow from those of the time and of the delay, so a probe takes no
 exponential. The sums of a gap are those of the grown weights and of their products with `z(a)`, first for all
-synapses and then for the inhibitory ones.
+synapses and then for the inhibitory ones. A neuron's own constant is its rheobase.
 """
 
 import math
@@ -40,7 +40,9 @@ from firstspike.neuron._leaky.rates import Rates
 
 TABLES = 3
 _TIMES, _GROWN, _CLOCK = range(TABLES)
+_WEIGHT, _CHARGE, _OPPOSING, _INHIBITION = probes.SUMS
 _MOST_LEADS = 256
+"""Sums are sharp up to so many mean leads of their inputs from the origin."""
 
 
 def horizon_of(rates: Rates, dtype: np.dtype) -> float:
@@ -99,11 +101,9 @@ def search(
             )
             probes.record(searches, lane, found, end)
 
-        low, stop = (
-            _level(searches, probes.PASSED, 1, *layer)[0],
-            _level(searches, probes.PROBED, 1, *layer)[0],
-        )
-        start, potential, current, sharp = _level(searches, probes.PROBED, 0, *layer)
+        low = _level(searches, probes.PASSED, probes.STOP, *layer)[0]
+        start, potential, current, sharp = _level(searches, probes.PROBED, probes.START, *layer)
+        stop = _level(searches, probes.PROBED, probes.STOP, *layer)[0]
         clear, gap = probes.cleared(low, start), minimum(stop.time - start.time, floats.max)
         threshold, rheobase = lanes_of(searches, probes.THRESHOLD), lanes_of(searches, probes.OWN)
         current = where_less(0, clear, current, 0)
@@ -112,16 +112,15 @@ def search(
         )
         # Touching the threshold at an arrival is a spike; at the deadline it is too late.
         slope = where_less(stop.time, end, slope, where_less(lag, gap, slope, 0))
-        verdict = clear, sharp, lag, slope
-        turn = probes.proceed(
-            searches, turn, (low, start, stop), verdict, (samples.first, neurons.first), end, results
-        )
+        verdict, firsts = (clear, sharp, lag, slope), (samples.first, neurons.first)
+        turn = probes.proceed(searches, turn, (low, start, stop), verdict, firsts, end, results)
 
 
 @subroutine
 def _probe(
     sample: np.ndarray, neuron: np.ndarray, inputs: int, moment: float, spread: float
 ) -> tuple[float, ...]:
+    """Give the gap that holds the `moment`, and its sums."""
     weights = charges = inhibiting = inhibitions = zeros = narrow_zeros(sample)
     before, after = zeros - np.inf, zeros + np.inf
     for i in range(0, inputs, narrow_count(sample)):
@@ -136,14 +135,8 @@ def _probe(
         inhibiting, inhibitions = inhibiting + against, multiply_add(against, clock, inhibitions)
         before = where_at_most(arrival, moment, maximum(before, arrival), before)
         after = minimum(after, where_at_most(arrival, moment, np.inf, arrival))
-    return (
-        largest(before),
-        smallest(after),
-        total(weights),
-        total(charges),
-        -total(inhibiting),
-        -total(inhibitions),
-    )
+    sums = total(weights), total(charges), -total(inhibiting), -total(inhibitions)
+    return (largest(before), smallest(after), *sums)
 
 
 @subroutine
@@ -157,26 +150,23 @@ def _level(
     least: float,
     leads: float,
 ) -> tuple[Level, Any, Any, Any]:
-    """Give the level at the start of a gap if `side` is 0, and at its stop if it is 1.
+    """Give the level at one side of a gap.
 
     The potential and the current follow, and then a value that is positive if they are sharp.
     """
-    time, weight, opposing = (
-        lanes_of(searches, gap + side),
-        lanes_of(searches, gap + 2),
-        lanes_of(searches, gap + 4),
-    )
+    weight, opposing = lanes_of(searches, gap + _WEIGHT), lanes_of(searches, gap + _OPPOSING)
+    time = lanes_of(searches, gap + side)
     origin, reached = lanes_of(searches, probes.ORIGIN), lanes_of(searches, probes.THRESHOLD) * (1 - touch)
     since = minimum(time - origin, horizon)
     slow_growth, fast_growth, clock = _grown(since, rates)
-    grown, limit = weight * clock - lanes_of(searches, gap + 3), reached * fast_growth
-    inhibition = opposing * clock - lanes_of(searches, gap + 5)
+    grown, limit = weight * clock - lanes_of(searches, gap + _CHARGE), reached * fast_growth
+    inhibition = opposing * clock - lanes_of(searches, gap + _INHIBITION)
     # The tables and the rounded arrivals disagree by a last place of the time.
     blur = (weight + 2 * opposing) * (fast_growth / slow_growth) * (since + absolute(origin + since) / 6)
     size = grown + 2 * inhibition + limit
     rounding = (blur + size) * np.finfo(searches.rows.dtype).eps + least
     potential, current = grown / fast_growth, weight / slow_growth
-    opposition = inhibition + limit, opposing + reached * rates.fast * slow_growth
-    guide = potential - reached, current - rates.fast * potential
-    level = Level(time, clock, grown - limit, rounding, opposition[0], opposition[1], guide[0], guide[1])
+    opposition, opposing_rate = inhibition + limit, opposing + reached * rates.fast * slow_growth
+    height, slope = potential - reached, current - rates.fast * potential
+    level = Level(time, clock, grown - limit, rounding, opposition, opposing_rate, height, slope)
     return level, potential, current, size * leads - blur

@@ -36,18 +36,18 @@ def fire(
     results: tuple[np.ndarray, ...],
     index: np.ndarray | None = None,
 ) -> None:
+    if delay is not None:
+        cpu_delayed.fire(t, weight, threshold, delay, deadline, results, index)
+        return
     shares, step = split(len(t), t.size * len(weight)), max(32, _TIMES_AT_ONCE // t.shape[1])
     touch = touching_margin(t.itemsize)
 
     def work(thread: int) -> None:
         for rows in pieces(shares[thread], step):
             parts = tuple(result[rows] for result in results)
-            if delay is None:
-                arrivals = sort_arrivals(t[rows], None if index is None else index[rows], cpu_sorted.BLOCK)
-                room = cpu_sorted.scratch_for(weight, *arrivals[0].shape)
-                cpu_sorted.fire(*arrivals, weight, threshold, touch, deadline, room, parts)
-            else:
-                cpu_delayed.fire(t[rows], weight, threshold, touch, delay, deadline, *parts)
+            arrivals = sort_arrivals(t[rows], None if index is None else index[rows], cpu_sorted.BLOCK)
+            room = cpu_sorted.scratch_for(weight, *arrivals[0].shape)
+            cpu_sorted.fire(*arrivals, weight, threshold, touch, deadline, room, parts)
 
     run_together(work, range(len(shares)))
 

@@ -1,7 +1,7 @@
 """The ramp's part in the forward pass with a delay for each synapse.
 
 Its clock is time itself, and the opposition is the inhibition. The sums of a gap are the potential and the
-inhibition at its start, and their slopes.
+inhibition at its start, and their slopes. A neuron's own constant is the potential that counts as a touch.
 """
 
 from functools import partial
@@ -29,27 +29,29 @@ from firstspike._runtime.sorting import sort
 from firstspike.neuron import _cpu_delays
 from firstspike.neuron import _cpu_probes as probes
 from firstspike.neuron._cpu_probes import Level, Results, Searches, Tables, Turn, lanes_of
+from firstspike.neuron._touching import touching_margin
 
+_POTENTIAL, _RATE, _INHIBITION, _OPPOSING = probes.SUMS
 _MOST_CANCELLING = 64
-"""Float32 sums are taken again in float64 if their weights outweigh the slope by more than this factor."""
+"""Near a spike, sums are taken again in float64 if the weights are so many times the slope."""
 
 
 def fire(
     t: np.ndarray,
     weight: np.ndarray,
     threshold: np.ndarray,
-    touch: float,
     delay: np.ndarray,
     deadline: float,
-    *results: np.ndarray,
+    results: Results,
+    index: np.ndarray | None,
 ) -> None:
-    layer = threshold, touch, t.dtype.type(deadline)
+    layer = threshold, touching_margin(t.itemsize), t.dtype.type(deadline)
 
     def walk(arrivals: np.ndarray, weight: np.ndarray, neurons: np.ndarray, results: Results) -> None:
         _walk(*sort(arrivals, 1), weight, threshold[neurons], *layer[1:], results)
 
     kernels = _cpu_delays.DelayKernels(2, lambda _: None, partial(_search, *layer), walk)
-    _cpu_delays.fire(kernels, t, weight, delay, deadline, results)
+    _cpu_delays.fire(kernels, t, weight, delay, deadline, results, index)
 
 
 @lean_kernel
@@ -79,21 +81,19 @@ def _search(
             probes.record(searches, lane, found, end)
 
         least = floats.tiny * inputs
-        low, start, stop = (
-            _level(searches, probes.PASSED, 1, least),
-            _level(searches, probes.PROBED, 0, least),
-            _level(searches, probes.PROBED, 1, least),
-        )
+        low = _level(searches, probes.PASSED, probes.STOP, least)
+        start = _level(searches, probes.PROBED, probes.START, least)
+        stop = _level(searches, probes.PROBED, probes.STOP, least)
         verdict = (probes.cleared(low, start), *_solve(searches, start, stop, end))
-        turn = probes.proceed(
-            searches, turn, (low, start, stop), verdict, (samples.first, neurons.first), end, results
-        )
+        firsts = samples.first, neurons.first
+        turn = probes.proceed(searches, turn, (low, start, stop), verdict, firsts, end, results)
 
 
 @subroutine
 def _probe(
     sample: np.ndarray, neuron: np.ndarray, inputs: int, moment: float, threshold: float
 ) -> tuple[float, ...]:
+    """Give the gap that holds the `moment`, and its sums."""
     t, delay, weight, zeros = sample[0], neuron[0], neuron[1], narrow_zeros(sample)
     while True:
         potentials = rates = inhibitions = inhibiting = zeros
@@ -101,10 +101,8 @@ def _probe(
         for i in range(0, inputs, narrow_count(t)):
             arrival, own = load_narrow(t, i) + load_narrow(delay, i), load_narrow(weight, i)
             lead, against = where_at_most(arrival, moment, moment - arrival, 0), negative_part(own)
-            potentials, inhibitions = (
-                multiply_add(own, lead, potentials),
-                multiply_add(against, lead, inhibitions),
-            )
+            potentials = multiply_add(own, lead, potentials)
+            inhibitions = multiply_add(against, lead, inhibitions)
             rates = multiply_add_where_at_most(arrival, moment, 1, own, rates)
             inhibiting = multiply_add_where_at_most(arrival, moment, 1, against, inhibiting)
             before = where_at_most(arrival, moment, maximum(before, arrival), before)
@@ -113,13 +111,16 @@ def _probe(
         since = moment - start if start > -np.inf else moment - moment
         potential, inhibition = total(potentials) - rate * since, -total(inhibitions) - opposing * since
         # Far into a gap, the sums have lost the digits of its start.
-        size = rate + opposing + opposing
-        if since == 0 or not size * since > potential + 2 * (inhibition + threshold):
+        size, sum_of_terms = rate + opposing + opposing, potential + inhibition + inhibition
+        if since == 0 or not size * since > sum_of_terms + threshold + threshold:
             break
         moment = start
-    if t.itemsize == 4 and size > _MOST_CANCELLING * abs(rate):
-        potential, rate = _wide_sums(sample, neuron, inputs, start)
-    return start, smallest(after), potential, rate, inhibition, opposing
+    stop = smallest(after)
+    if t.itemsize == 4 and size > t.dtype.type(_MOST_CANCELLING) * abs(rate):
+        could_rise = (abs(rate) + size * np.finfo(t.dtype).eps) * (stop - start)
+        if potential < threshold < potential + 2 * could_rise:
+            potential, rate = _wide_sums(sample, neuron, inputs, start)
+    return start, stop, potential, rate, inhibition, opposing
 
 
 @subroutine
@@ -136,15 +137,12 @@ def _wide_sums(sample: np.ndarray, neuron: np.ndarray, inputs: int, time: float)
 
 @subroutine
 def _level(searches: Searches, gap: int, side: int, least: float) -> Level:
-    """Give the level at the start of a gap if `side` is 0, and at its stop if it is 1."""
-    time, rate, opposing = (
-        lanes_of(searches, gap + side),
-        lanes_of(searches, gap + 3),
-        lanes_of(searches, gap + 5),
-    )
-    since, reached = time - lanes_of(searches, gap), lanes_of(searches, probes.OWN)
-    potential = multiply_add(rate, since, lanes_of(searches, gap + 2))
-    inhibition = multiply_add(opposing, since, lanes_of(searches, gap + 4))
+    """Give the level at one side of a gap."""
+    time, reached = lanes_of(searches, gap + side), lanes_of(searches, probes.OWN)
+    since = time - lanes_of(searches, gap + probes.START)
+    rate, opposing = lanes_of(searches, gap + _RATE), lanes_of(searches, gap + _OPPOSING)
+    potential = multiply_add(rate, since, lanes_of(searches, gap + _POTENTIAL))
+    inhibition = multiply_add(opposing, since, lanes_of(searches, gap + _INHIBITION))
     # The sums are signed, so terms that cancel seldom leave all their rounding.
     size = 4 * (absolute(potential) + reached) + 2 * inhibition
     rounding = size * np.finfo(searches.rows.dtype).eps + least
@@ -154,7 +152,7 @@ def _level(searches: Searches, gap: int, side: int, least: float) -> Level:
 @subroutine
 def _solve(searches: Searches, start: Level, stop: Level, end: float) -> tuple[Any, Any, Any]:
     """Give a value that is positive if the probed gap is sharp, and the lag and slope of its spike."""
-    missing = lanes_of(searches, probes.THRESHOLD) - lanes_of(searches, probes.PROBED + 2)
+    missing = lanes_of(searches, probes.THRESHOLD) - lanes_of(searches, probes.PROBED + _POTENTIAL)
     gap, rate = stop.time - start.time, start.slope
     lag = maximum(missing / rate, 0)
     # Touching the threshold at an arrival is a spike; at the deadline it is too late.

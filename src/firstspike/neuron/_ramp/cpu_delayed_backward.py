@@ -78,25 +78,21 @@ def _for_inputs(
                 store(leads, k * lanes, full(t, 0))
                 store(heard, k * lanes, full(t, 0))
             for b in range(len(t)):
-                at, bits, factors, limits, lags = (
-                    b * inputs + left,
-                    members[b],
-                    scaled[b, top:],
-                    last[b, top:],
-                    lag[b, top:],
-                )
+                at, bits = b * inputs + left, members[b]
+                factors, limits, lags = scaled[b, top:], last[b, top:], lag[b, top:]
                 prefetch(t, at + 2 * inputs)
                 prefetch(grad_t, at + 2 * inputs)
                 sent = load_first(t, at, used)
                 total = load_first(grad_t, at, used) if top and grad_t.size else full(t, 0)
                 while bits:
-                    k, bits = np.uintp(lowest_bit(bits)), bits & (bits - np.uint64(1))
-                    place = np.intp(k) * lanes
-                    early = sent + load(delays, place) - limits[k]
-                    causal = where_at_most(early, 0, factors[k], 0)
-                    store(
-                        leads, place, multiply_add(causal, negative_part(early - lags[k]), load(leads, place))
+                    member, bits = np.uintp(lowest_bit(bits)), bits & (bits - np.uint64(1))
+                    place = np.intp(member) * lanes
+                    early = sent + load(delays, place) - limits[member]
+                    causal, lead = (
+                        where_at_most(early, 0, factors[member], 0),
+                        negative_part(early - lags[member]),
                     )
+                    store(leads, place, multiply_add(causal, lead, load(leads, place)))
                     store(heard, place, load(heard, place) + causal)
                     total = multiply_add(causal, load(weights, place), total)
                 if grad_t.size:
