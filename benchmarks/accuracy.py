@@ -56,6 +56,9 @@ MNIST_CONVOLUTIONS = Row(
     seeds=1,
     shift=1,
 )
+MNIST_STEADY = MNIST_CONVOLUTIONS._replace(
+    architecture=replace(MNIST_CONVOLUTIONS.architecture, normalize=None), recipe=Recipe(epochs=8)
+)
 FASHION_CONVOLUTIONS = Row(
     "fashion-mnist",
     Architecture((256,), "all-spiking", normalize=False, convolutions="32,pool,64,pool"),
@@ -73,9 +76,8 @@ CIFAR = Row(
     Recipe(5),
     seeds=1,
 )
-CIFAR_ADAMW = CIFAR._replace(recipe=Recipe(5, temperature=0.05, muon_rate_factor=0))
 CIFAR_SMALL = CIFAR._replace(samples=5000)
-FIRST_CYCLE = Recipe(epochs=8, temperature=0.05, shift=2, flip=True, muon_rate_factor=5.0)
+FIRST_CYCLE = Recipe(epochs=8, temperature=0.075, shift=2, flip=True, muon_rate_factor=5.0)
 CIFAR_RESIDUAL = Row(
     "cifar10",
     Architecture((), "all-spiking", convolutions="32,pool,64,64,pool,128,res,pool,res,global"),
@@ -87,7 +89,7 @@ SHORT_RESIDUAL = CIFAR_RESIDUAL._replace(recipe=Recipe(epochs=2), samples=10_000
 FASHION_STEADY = Row(
     "fashion-mnist",
     Architecture((256,), "all-spiking", convolutions="32,pool,64,64,pool"),
-    Recipe(epochs=5, temperature=0.05, muon_rate_factor=3.0),
+    Recipe(epochs=5, muon_rate_factor=3.0),
     seeds=1,
 )
 ROWS = {
@@ -102,14 +104,13 @@ ROWS = {
     "encoder-frozen": WITH_ENCODER._replace(frozen=slice(8)),
     "convolutions": MNIST_CONVOLUTIONS,
     "convolutions-twin": MNIST_CONVOLUTIONS.twin(),
+    "convolutions-steady": MNIST_STEADY,
     "fashion": FASHION_CONVOLUTIONS,
     "fashion-twin": FASHION_CONVOLUTIONS.twin(),
     "fashion-steady": FASHION_STEADY,
     "fashion-steady-twin": FASHION_STEADY.twin(),
     "cifar": CIFAR,
     "cifar-twin": CIFAR.twin(),
-    "cifar-adamw": CIFAR_ADAMW,
-    "cifar-adamw-twin": CIFAR_ADAMW.twin(learning_rate=0.003),
     "cifar-small": CIFAR_SMALL,
     "cifar-small-twin": CIFAR_SMALL.twin(),
     "cifar-residual": CIFAR_RESIDUAL,

@@ -19,7 +19,7 @@ class SpikingResNet(nn.Module):
         )
         self.widen = fs.SteadyConv2d(width, 2 * width, 3, padding=1)
         self.first_of_each_channel = fs.GlobalFirstSpikePool2d()
-        self.classes = fs.SteadyLayer(2 * width, classes)
+        self.classes = fs.SteadyLayer(2 * width, classes, length=0.15)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         t = self.pool(self.stem(self.code(images)))

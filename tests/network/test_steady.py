@@ -12,7 +12,9 @@ from torch import nn
 from torch.nn.utils import prune
 
 import firstspike as fs
+from firstspike._modules import time_norm
 from firstspike._modules.hardware import Hardware, quantize
+from firstspike._modules.time_norm import spread_of
 from firstspike.network import describe
 from firstspike.network._initialization import calibrate_normalization
 
@@ -85,7 +87,7 @@ def test_normalisation_follows_the_origin_and_the_unit_of_the_times(origin, unit
     layer, t = fs.SteadyLayer(200, 30).double(), torch.randn(64, 200, dtype=torch.float64)
     usual = copy.deepcopy(layer)(t)
     torch.testing.assert_close((layer(origin + unit * t) - origin) / unit, usual)
-    assert abs(usual.median() - 1) < 0.1
+    assert abs(usual.median() - layer.norm.lag) < 0.1
     torch.testing.assert_close(layer.eval()(origin + unit * t), origin + unit * usual)
 
 
@@ -255,17 +257,47 @@ def test_rounding_rescales_a_current_with_its_neuron():
     torch.testing.assert_close(layer(t), before, atol=0.01, rtol=0)
 
 
-def test_the_relative_loss_ignores_the_unit_and_survives_silence():
+class HeadFirst(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head, self.body = fs.SteadyLayer(12, 5, length=0.15), fs.SteadyLayer(20, 12)
+
+    def forward(self, t):
+        return self.head(self.body(t))
+
+
+def test_the_loss_of_steady_layers_ignores_the_unit_of_time_and_so_does_its_gradient():
     torch.manual_seed(0)
-    times, labels = torch.rand(8, 5, dtype=torch.float64), torch.arange(8) % 5
+    network, t, labels = HeadFirst().double(), torch.rand(32, 20, dtype=torch.float64), torch.arange(32) % 5
+    stretch = torch.tensor(1.0, dtype=torch.float64, requires_grad=True)
+    loss = fs.first_spike_loss(network(t * stretch), labels, network=network)
+    assert abs(torch.autograd.grad(loss, stretch)[0]) < 1e-9
+    torch.testing.assert_close(fs.first_spike_loss(network(7 + t / 500), labels, network=network), loss)
+    # The deviation of the latest batch has a gradient, which no copy may hold.
+    assert isinstance(copy.deepcopy(network), HeadFirst)
+
+
+def test_the_unit_of_the_loss_is_that_of_the_readouts_inputs_and_survives_silence():
+    torch.manual_seed(0)
+    network, t, labels = HeadFirst().double(), torch.rand(32, 20, dtype=torch.float64), torch.arange(32) % 5
+    calibrate_normalization(network, t)
+    times, deviation = network(t).detach(), spread_of(network.body(t), t.new_ones(()))[1].item()
     times[0], times[1, 2:], times[2, 0] = math.inf, math.inf, math.inf
-    loss = fs.first_spike_loss(times.requires_grad_(), labels, relative=True, label_smoothing=0.1)
-    torch.testing.assert_close(
-        fs.first_spike_loss(7 + times / 500, labels, relative=True, label_smoothing=0.1), loss
-    )
+    loss = fs.first_spike_loss(times.requires_grad_(), labels, network=network, label_smoothing=0.1)
+    torch.testing.assert_close(loss, fs.first_spike_loss(times, labels, 0.3 * deviation, label_smoothing=0.1))
     loss.backward()
     assert times.grad.isfinite().all()
     assert times.grad.any()
+
+
+def test_a_sample_of_many_pixels_gives_the_timing_of_all(monkeypatch):
+    torch.manual_seed(0)
+    # Columns differ, so a sample that met only some would be off.
+    t = torch.rand(84, 2, 28, 28) + (torch.arange(28) % 4 == 0)
+    layer = fs.SteadyConv2d(2, 3, 3)
+    sampled = layer.norm(layer.weight, layer.threshold, [t])
+    monkeypatch.setattr(time_norm, "_SAMPLED_PIXELS", t.numel())
+    torch.testing.assert_close(sampled, layer.norm(layer.weight, layer.threshold, [t]), rtol=0.03, atol=0.03)
 
 
 def test_global_pooling_takes_the_first_spike_of_each_channel():
@@ -333,7 +365,9 @@ def test_a_simulator_follows_steady_currents_and_residual_connections(simulator)
     pytest.importorskip(simulator)
     network, x = residual_network()
     export = fs.to_nir(describe(network, (3, 6, 6)))
-    stimulus = export.stimulus(x[:10], every_spike=False)
+    # An untrained network has near ties, and rounding to steps may turn those.
+    first, second, _ = network(x).sort(1).values.T
+    stimulus = export.stimulus(x[second - first > 4 * export.step][:10], every_spike=False)
     replay = export.replay(stimulus, simulator)
     assert (replay.agreeing, replay.most_spikes) == (10, 1)
     assert "Delay" not in {type(node).__name__ for node in export.graph.nodes.values()}

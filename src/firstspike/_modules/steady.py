@@ -180,7 +180,8 @@ class SteadyLayer(SteadyNeurons, SpikeLayer):  # type: ignore[misc]
     Args:
         lag: The neurons fire about so many deviations after the mean of their inputs. Give 3 to a layer that
             reads pixels, so that it sees the dark ones too.
-        length: That of each neuron's weights, as in `TimeNorm`.
+        length: That of each neuron's weights, as in `TimeNorm`. Give 0.15 to a readout, so that even its
+            first spike comes late enough to hear most inputs.
 
     >>> layer = SteadyLayer(100, 20)
     >>> layer(torch.rand(64, 100)).shape
@@ -192,7 +193,7 @@ class SteadyLayer(SteadyNeurons, SpikeLayer):  # type: ignore[misc]
         in_features: int,
         out_features: int,
         *,
-        lag: float = 1.0,
+        lag: float = 0.5,
         length: float = 0.5,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
@@ -232,7 +233,7 @@ class SteadyConv2d(SteadyNeurons, SpikeConv2d):  # type: ignore[misc]
         padding: PerAxis | str = 0,
         dilation: PerAxis = 1,
         *,
-        lag: float = 1.0,
+        lag: float = 0.5,
         length: float = 0.5,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
@@ -259,6 +260,16 @@ class SteadyConv2d(SteadyNeurons, SpikeConv2d):  # type: ignore[misc]
 
 def normalizes_times(network: nn.Module) -> bool:
     return any(isinstance(module, TimeNorm) for module in network.modules())
+
+
+def deviation_at_readout(network: nn.Module, outputs: int) -> Tensor | None:
+    """Return `TimeNorm.deviation` for the last normalised layer, of this width if there is one."""
+    steady = (one for one in network.modules() if isinstance(one, SteadyNeurons))
+    norms = [(one.norm, one.threshold_base) for one in steady if isinstance(one.norm, TimeNorm)]
+    if not norms:
+        return None
+    norm, threshold = ([one for one in norms if len(one[1]) == outputs] or norms)[-1]
+    return norm.deviation(threshold)
 
 
 def only_ramps(options: dict[str, Any]) -> dict[str, Any]:

@@ -8,15 +8,18 @@ rule has no part, and the layer is only spiking neurons.
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
-_SAMPLED_TIMES = 4096
+_SAMPLED_TIMES, _SAMPLED_PIXELS = 4096, 8192
 _LEAD = 4.0
 """The steady current starts so many deviations before the mean input."""
 _LEAST_RESOLUTION = 16
 """A deviation must span so many floats."""
+_DEVIATIONS = WeakKeyDictionary[nn.Module, Tensor]()
+"""The deviation of each normalisation's latest batch. It has a gradient, and so must stay out of copies."""
 
 
 class Timing(NamedTuple):
@@ -69,7 +72,7 @@ class TimeNorm(TimingRule):
         momentum: The share of each batch in the running averages.
     """
 
-    def __init__(self, neurons: int, lag: float = 1.0, length: float = 0.5, momentum: float = 0.1) -> None:
+    def __init__(self, neurons: int, lag: float = 0.5, length: float = 0.5, momentum: float = 0.1) -> None:
         super().__init__(momentum)
         if not -_LEAD < lag < math.inf:
             raise ValueError(f"lag must be finite and above {-_LEAD:g}, not {lag}")
@@ -90,15 +93,24 @@ class TimeNorm(TimingRule):
         return Timing(ones * (_LEAD + self.lag), ones, ones.new_tensor(-_LEAD))
 
     def forward(self, weight: Tensor, threshold: Tensor, sources: Sequence[Tensor]) -> Timing:
-        t = sources[0] if len(sources) == 1 else torch.cat(list(sources), 1)
+        t = torch.cat([_some_pixels(one) for one in sources], 1)
         mean, deviation = spread_of(t, threshold[0] / (_LEAD + self.lag))
+        _DEVIATIONS[self] = deviation
         # Nothing is detached, or the gradient would keep pushing a common shift or scale that has no effect.
         centre, level = mean + self.lag * deviation, (_LEAD + self.lag) * deviation
         # An input adds its weight times its lead to the potential at the centre.
-        leads = (centre - t).relu().mean((0, *range(2, t.ndim)))
+        leads = (centre - t).relu().mean(0)
         from_inputs = weight.reshape(*weight.shape[:2], -1).sum(2) @ leads.to(weight.dtype)
         current = 1 - (from_inputs + self.shift * deviation) / level
         return Timing(level.expand_as(current), current, centre - level)
+
+    def deviation(self, threshold: Tensor) -> Tensor:
+        """Return the deviation of the times that reach the layer, whose thresholds are given.
+
+        In training this is for the latest batch, and has a gradient. Otherwise it is the running average.
+        """
+        usual = threshold[0].detach() / (_LEAD + self.lag)
+        return _DEVIATIONS.get(self, usual) if self.training else usual
 
     def extra_repr(self) -> str:
         return f"lag={self.lag:g}, length={self.length:g}"
@@ -114,7 +126,7 @@ class SumTiming(TimingRule):
 
     def forward(self, weight: Tensor, threshold: Tensor, sources: Sequence[Tensor]) -> Timing:
         (early, early_deviation), (late, late_deviation) = (
-            spread_of(one.detach(), threshold[0] / _LEAD) for one in sources
+            spread_of(_some_pixels(one.detach()), threshold[0] / _LEAD) for one in sources
         )
         rows = weight.detach().flatten(1)
         onset = late - _LEAD * late_deviation
@@ -123,13 +135,24 @@ class SumTiming(TimingRule):
         return Timing(level.expand(len(rows)), 1 - rows.sum(1), onset)
 
 
+def _some_pixels(t: Tensor) -> Tensor:
+    """Lay a batch out as `[pixels, channels]`. Of many pixels, an even sample gives the same statistics."""
+    pixels, places = t.movedim(1, -1).flatten(0, -2), math.prod(t.shape[2:])
+    stride = max(1, len(pixels) // _SAMPLED_PIXELS)
+    # The sample must go through all places of the image.
+    while math.gcd(stride, places) > 1:
+        stride += 1
+    # Sparse spikes might all be missed.
+    return pixels[::stride] if stride > 1 and (pixels[::stride] < math.inf).any() else pixels
+
+
 def spread_of(t: Tensor, usual: Tensor) -> tuple[Tensor, Tensor]:
     """Measure the mean and the deviation of spike times. The deviation is `usual` if all are equal.
 
     A neuron that is inhibited for long fires very late or never, and reaches no neuron in time. So times
     that lie about three deviations after the mean, as judged by quantiles, are left out.
     """
-    flat = t.movedim(1, -1).flatten()
+    flat = t.flatten()
     spikes = flat.detach()
     # Before a bad value can reach the running averages.
     if len(spikes) and not spikes.min() > -math.inf:

@@ -162,7 +162,7 @@ class Recipe:
         None,
         "The temperature of the first-spike loss. By default 0.05, in the unit of the data "
         "if they are spike times, or up to 8 times the certified jitter. With steady layers it is relative "
-        "to the spread of the outputs, and 0.075.",
+        "to the spread of the spikes that reach the readout, and 0.1.",
         POSITIVE,
     )
     spike_cost: float = setting(

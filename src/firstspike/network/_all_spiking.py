@@ -48,6 +48,10 @@ _PACE, _FASTEST = 5.0, 3.0
 _RELAYED_SHARE, _RELAY_PACE = 0.7, 0.15
 _FIRST_STEADY: dict[str, Any] = {"lag": 3.0, "length": 1.0}
 """The first layer fires later, since pixels that came too late for it would be lost to all."""
+_HIDDEN_STEADY: dict[str, Any] = {"lag": 0.3}
+_POOLED_STEADY: dict[str, Any] = {"lag": 0.7}
+"""Pooling has left out the late spikes already."""
+_READOUT_LENGTH = 0.15
 
 
 def all_spiking_layers(
@@ -103,17 +107,20 @@ def steady_layers(
             sizes = *step.channels, step.kernel, step.stride, step.padding
             if step.kind == "convolution":
                 layers.append(SteadyConv2d(*sizes, **options))
-                options = {}
+                options = _HIDDEN_STEADY
             elif step.kind == "res":
-                layers.append(SpikeResidual(SteadyConv2d(*sizes), SteadyConv2d(*sizes)))
+                layers.append(SpikeResidual(*(SteadyConv2d(*sizes, **_HIDDEN_STEADY) for _ in range(2))))
             else:
                 layers.append(FirstSpikePool2d(step.kernel, step.stride))
+                options = options if options is _FIRST_STEADY else _POOLED_STEADY
         layers.append(nn.Flatten())
     first = steps[-1].outputs if steps else inputs + (kind == "features")
     for depth, (fan_in, width) in enumerate(pairwise([first, *widths])):
         layers += [SpikeDropout(dropout)] * bool(dropout and (depth or steps))
+        if depth + 1 == len(widths):
+            options = (options if options is _FIRST_STEADY else _POOLED_STEADY) | {"length": _READOUT_LENGTH}
         layers.append(SteadyLayer(fan_in, width, **options))
-        options = {}
+        options = _HIDDEN_STEADY
     network = nn.Sequential(*layers).to(torch.get_default_dtype() if x is None else x.dtype)
     calibrate_normalization(network, _made_up(inputs, kind) if x is None else x[:_CALIBRATION_SAMPLES])
     return list(network.to(memory_format=torch.channels_last))  # type: ignore[call-overload]

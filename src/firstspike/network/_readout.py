@@ -11,14 +11,14 @@ from firstspike._modules.convolution import SpikeConvNd
 from firstspike._modules.layer import SpikeLayer
 from firstspike._modules.parameters import SpikeParameters
 from firstspike._modules.silence import is_readable, unguarded
-from firstspike._modules.steady import SteadyNeurons, normalizes_times
+from firstspike._modules.steady import SteadyNeurons, deviation_at_readout
 from firstspike._runtime.checks import require
 from firstspike._runtime.transforms import is_under_torch_func
 
 _SILENCE_COST = 10.0
 _LEAST_WEIGHT_SUM = 0.1
 _REVIVAL = 0.1
-_USUAL_LEAD = 0.2
+_DEVIATIONS_IN_A_UNIT = 3.0
 _LONGEST_LEAD = 30.0
 """Under label smoothing, a rival counts as at most this many temperatures late, even if it is silent."""
 
@@ -30,7 +30,6 @@ def first_spike_loss(
     *,
     network: nn.Module | None = None,
     label_smoothing: float = 0.0,
-    relative: bool | None = None,
 ) -> Tensor:
     """The mean cross-entropy of `softmax(−times / temperature)`.
 
@@ -45,11 +44,10 @@ def first_spike_loss(
         temperature: The lead, in units of time, that makes a class e times as likely.
         network: A silent neuron has no gradient. So pass a network with signed weights or a leak, and the
             loss also raises each neuron's weight sum to 0.1 above the least with which it can fire, and
-            the weights of an output that is silent on a sample of its class.
+            the weights of an output that is silent on a sample of its class. Pass one with steady layers
+            too, right after its forward pass. Their spikes draw together, so the unit of time is then
+            three standard deviations of the spikes that reached the readout.
         label_smoothing: As in torch. It keeps the rivals close behind, and so keeps them from falling silent.
-        relative: Scale the times first, so that on average over the batch the first spike leads the middle
-            one by 0.2. Steady layers need this, since their spikes draw together. By default it is on if
-            `network` has such a layer.
 
     Raises:
         ValueError: Every output is silent, and nothing has a gradient that could change that.
@@ -66,8 +64,8 @@ def first_spike_loss(
         raise ValueError(f"temperature must be above zero and finite, not {temperature}")
     if not 0 <= label_smoothing < 1:
         raise ValueError(f"label_smoothing must be at least 0 and below 1, not {label_smoothing}")
-    if relative or (relative is None and network is not None and normalizes_times(network)):
-        times = _in_unit(times, relative_unit(times))
+    if (unit := relative_unit(network, times)) is not None:
+        times = _in_unit(times, unit)
     own = times.gather(-1, labels[..., None])
     silent, layers = own.isposinf(), [] if network is None else _may_fall_silent(network)
     # Under vmap one sample may well be silent throughout.
@@ -94,13 +92,14 @@ def first_spike_loss(
     return loss
 
 
-def relative_unit(times: Tensor) -> Tensor:
-    """Measure the unit in which a sample's first output leads its middle one by the usual amount."""
-    ordered = unguarded(times).sort(-1).values
-    first, middle = ordered[..., 0], ordered[..., times.shape[-1] // 2]
-    fired = middle.isfinite()
-    lead = (middle.where(fired, 0) - first.where(fired, 0)).sum() / fired.sum().clamp(min=1)
-    return (lead / _USUAL_LEAD).where(lead > 0, 1)
+def relative_unit(network: nn.Module | None, times: Tensor) -> Tensor | None:
+    """Return the unit in which a network with steady layers has its leads judged, or None for any other.
+
+    It follows the spikes that reach the readout, and not the outputs. So a lead grows only as those spikes
+    come to tell the classes apart, and spreading all of them gains nothing.
+    """
+    deviation = None if network is None else deviation_at_readout(network, times.shape[-1])
+    return None if deviation is None else _DEVIATIONS_IN_A_UNIT * deviation.to(times.device)
 
 
 def _in_unit(times: Tensor, unit: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """The loss of a module's outputs, and that of the worst outputs that jitter could give it."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,7 +15,7 @@ from firstspike._settings.training import Recipe
 from firstspike.deploy._jitter.worst_case import Disturbance, worst_outputs
 from firstspike.deploy._samples import checked_labels
 from firstspike.lab._training.time_flow import decider_of
-from firstspike.network._readout import first_spike_loss, relative_unit
+from firstspike.network._readout import first_spike_loss
 
 USUAL_TEMPERATURE = 0.05
 _LEAST_PROBABILITY = 1e-7
@@ -33,29 +32,24 @@ class ClassLoss:
     temperature: float
     smoothing: float
 
-    def __call__(self, outputs: Tensor, labels: Tensor, relative: bool | None = None) -> Tensor:
+    def __call__(self, outputs: Tensor, labels: Tensor) -> Tensor:
         decider = self.decider
         if decider.has_boundary:
             # A final sigmoid is undone, so that the loss is the binary cross-entropy either way.
             logit = outputs.logit(_LEAST_PROBABILITY) if decider.after_sigmoid else outputs
             outputs = replace(decider, after_sigmoid=False).scores(logit)
         elif decider.smallest_wins:
-            options: dict[str, Any] = {"label_smoothing": self.smoothing, "relative": relative}
-            return first_spike_loss(outputs, labels, self.temperature, network=self.network, **options)
+            options: dict[str, Any] = {"network": self.network, "label_smoothing": self.smoothing}
+            return first_spike_loss(outputs, labels, self.temperature, **options)
         return nn.functional.cross_entropy(outputs, labels, label_smoothing=self.smoothing)
 
     def at_worst(self, x: Tensor, labels: Tensor, disturbance: Disturbance) -> Tensor:
         usual, worst = worst_outputs(self.network, x, labels, disturbance, self.decider.smallest_wins)
         if not self.decider.are_times:
             return self(worst, labels)
-        if normalizes_times(self.network):
-            unit = relative_unit(usual)
-            usual, worst = (
-                (one.nan_to_num(posinf=0) / unit).where(one.isfinite(), math.inf) for one in (usual, worst)
-            )
         # A label that jitter could silence has no gradient, and learns from its undisturbed spike instead.
         is_lost = worst.gather(-1, labels[..., None]).isinf()
-        return self(usual.where(is_lost, worst) if is_lost.any() else worst, labels, relative=False)
+        return self(usual.where(is_lost, worst) if is_lost.any() else worst, labels)
 
 
 def temperature_for(network: nn.Module, radius: float, usual: float) -> float:

@@ -33,7 +33,7 @@ from firstspike.network._readout import relative_unit
 _WARM_UP = 0.05
 # A spike that barely reaches its threshold has a huge gradient, after which Adam would hardly move again.
 _CLIP_NORM = 1.0
-_RELATIVE_TEMPERATURE = 0.075
+_RELATIVE_TEMPERATURE = 0.1
 # To save spikes, the shifts of a converted network's normalisation must move much further than its weights.
 _SILENCING_RATE = 0.015
 _JITTER_RAMP, _JITTER_RESERVE = 0.45, 1.1
@@ -58,8 +58,8 @@ class Stepper:
         fused = self._on_cpu or all(map(_has_fused_step, devices))
         self.optimizer = AdamWithMuon(_parameter_groups(network, recipe, total_steps), fused=fused or None)
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
-        self._is_relative, self._is_converted = normalizes_times(network), bool(rectifying_layers(network))
-        usual = _RELATIVE_TEMPERATURE if self._is_relative else USUAL_TEMPERATURE * time_unit
+        self._is_converted = bool(rectifying_layers(network))
+        usual = _RELATIVE_TEMPERATURE if normalizes_times(network) else USUAL_TEMPERATURE * time_unit
         self._temperature = recipe.temperature or temperature_for(network, recipe.certified_jitter, usual)
         self._clip_norm, self._hardware = math.inf, Hardware.of(recipe)
         self.stream: Stream | None = None
@@ -141,8 +141,10 @@ class Stepper:
         if self._is_converted:
             return with_spike_share(self.network, x)
         times, hidden = with_hidden_spikes(self.network, x)
-        unit = float(relative_unit(times.detach())) if self._is_relative else 1.0
-        return times, early_spike_loss(times, hidden, self._temperature * unit)
+        unit = relative_unit(self.network, times)
+        return times, early_spike_loss(
+            times, hidden, self._temperature * (1.0 if unit is None else unit.item())
+        )
 
     def _rate_factor(self, done: float) -> float:
         if self.recipe.schedule == "constant":
