@@ -109,7 +109,7 @@ def _of_times(
     sizes = rows, inputs, outputs, index, _listeners(layout), *layout[1:], *tiles[:3], kernel
     sums = [torch.empty_like(t) for _ in parts]
     for terms, total in zip(parts, sums, strict=True):
-        gpu_backward.for_times[(tiles.count,)](
+        gpu_backward.for_times[(tiles.number,)](
             t, weight, delay, *terms[:4], *terms.of_rate, total, *sizes, num_warps=tiles.warps, **OPTIONS
         )
     return reduce(Tensor.add_, sums)
@@ -125,18 +125,19 @@ def _of_synapses(
     kernel: Any,
 ) -> tuple[Tensor, Tensor]:
     samples, (outputs, inputs) = len(t) * layout.positions, weight.shape
+    sizes: tuple[object, ...]
     if index is None:
         # A small layer has too few tiles to fill the device, so each share of the batch gets its own sums.
         shares = cdiv(samples, _SAMPLES_PER_SHARE)
         tiles = TileCover.of(outputs, inputs, _largest_tile(t, kernel, index), shares)
-        shares = min(shares, cdiv(_PROGRAMS_WANTED, tiles.count))
-        launch, sizes = gpu_backward.for_synapses[tiles.count, shares], (samples, inputs, outputs, *layout)
+        shares = min(shares, cdiv(_PROGRAMS_WANTED, tiles.number))
+        launch, sizes = gpu_backward.for_synapses[tiles.number, shares], (samples, inputs, outputs, *layout)
     else:
         shares, tiles = (
             1,
             TileCover.of(outputs, TILES.backward_columns, _largest_tile(t, kernel, index), inputs),
         )
-        launch = gpu_backward.for_events[(tiles.count * inputs,)]
+        launch = gpu_backward.for_events[(tiles.number * inputs,)]
         sizes = *_by_input(t, index, inputs), t.shape[1], inputs, outputs
     of_weights = t.new_empty(len(parts), shares, outputs, inputs)
     of_delays = None if delay is None else torch.empty_like(of_weights)

@@ -41,7 +41,7 @@ class TileCover(NamedTuple):
     rows: int
     columns: int
     warps: int
-    count: int
+    number: int
 
     @classmethod
     def of(cls, rows: int, columns: int, largest: tuple[int, int, int], copies: int = 1) -> "TileCover":

@@ -65,13 +65,15 @@ class _Gradients(torch.autograd.Function):
         return ctx.first_pass(*arguments[:-1])
 
     @staticmethod
-    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *given: Any) -> tuple[Tensor | None, ...]:
         grad, t, weight, threshold, delay, windows, index, *saved = ctx.saved_tensors
-        t_step, *steps = (
+        steps: list[Any] = [
             torch.zeros_like(x) if step is None and x is not None else step
             for x, step in zip((t, weight, threshold, delay), given, strict=True)
-        )
+        ]
+        t_step = steps.pop(0)
         layers, response = (LayerValues(weight, threshold, delay), LayerValues(*steps)), ctx.response
+        dense: Backward
         has_kernel = IS_COMPILED and response.is_linear and index is None
         if has_kernel and not torch.is_grad_enabled() and is_plain_cpu(t, *given):
             dense = partial(_by_kernel, ctx.first_pass, *layers, response)
@@ -128,8 +130,8 @@ def _by_reference(
     if torch.is_grad_enabled():
         found = reference.differentiable(*heard, layer.threshold, found, response)
     steps = *reference.heard(t_step, step.weight, step.delay, index), step.threshold
-    moved, *terms = reference.second_gradients(grad, *heard, found, steps, response)
-    return moved, *_summed(*terms, index, layer.weight.shape[1])
+    results = reference.second_gradients(grad, *heard, found, steps, response)
+    return results[0], *_summed(*results[1:], index, layer.weight.shape[1])
 
 
 def _by_kernel(

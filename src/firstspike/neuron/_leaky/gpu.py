@@ -59,7 +59,7 @@ def fire(
             outputs,
         )
         sizes = layout.lists, tiles.rows, tiles.columns, TILES.leaky_steps
-        gpu_forward.fire[(tiles.count,)](*arguments, *layout, *sizes, num_warps=tiles.warps, **OPTIONS)
+        gpu_forward.fire[(tiles.number,)](*arguments, *layout, *sizes, num_warps=tiles.warps, **OPTIONS)
 
     if delay is None:
         launch(sort_arrivals(t, index), None, results, layout.walks(t, outputs))

@@ -49,7 +49,7 @@ def _fire_sorted(
     arguments = *sort_arrivals(t, index), weight.T.contiguous(), *common
     tile = {"LISTS": layout.lists, "SAMPLES": tiles.rows, "NEURONS": tiles.columns, "STEPS": TILES.ramp_steps}
     touch = touching_margin(t.element_size())
-    gpu_sorted.fire[(tiles.count,)](*arguments, **tile, TOUCH=touch, num_warps=tiles.warps, **OPTIONS)
+    gpu_sorted.fire[(tiles.number,)](*arguments, **tile, TOUCH=touch, num_warps=tiles.warps, **OPTIONS)
 
 
 def _fire_delayed(
