@@ -1,4 +1,4 @@
-"""Narrow lanes fill two of the processor's vectors, so that a loop can keep six sums in registers."""
+"""Narrow lanes are so few that a loop can keep six sums in registers."""
 
 from typing import Any
 
@@ -6,11 +6,12 @@ from numba import types
 
 from firstspike._runtime.simd import LANES, Lanes, address, intrinsic
 
-NARROW_BYTES = 2 * LANES[4]
+_NARROW_BYTES = 128 if LANES[4] == 64 else 32
+"""AVX-512 has the registers for two vectors of each sum, and other processors for one."""
 
 
 def _narrow(array: Any) -> Lanes:
-    return Lanes(array.dtype, 8 * NARROW_BYTES // array.dtype.bitwidth)
+    return Lanes(array.dtype, 8 * _NARROW_BYTES // array.dtype.bitwidth)
 
 
 @intrinsic

@@ -143,10 +143,9 @@ def _walk(
                 decays = 1.0, 0.0, 1.0
                 continue
             gap, near = min(following, end) - now, 0
-            watched, decays = (
-                min(gap, _DECAYED / slow),
-                (math.exp(-fast * gap), unit(gap), math.exp(-slow * gap)),
-            )
+            watched = min(gap, _DECAYED / slow)
+            if gap < math.inf:
+                decays = math.exp(-fast * gap), unit(gap), math.exp(-slow * gap)
             for k in range(count):
                 potential, current = potentials[k], currents[k]
                 rise = watched * (current - fast * potential + watched / 2 * bend(potential, current))

@@ -76,8 +76,9 @@ def _search(
             lane, bits = np.uintp(lowest_bit(bits)), bits & (bits - np.uint64(1))
             b, j = counters[probes.SAMPLE, lane], counters[probes.NEURON, lane]
             own = rows[probes.THRESHOLD, lane] = thresholds[np.uintp(neurons.first + j)]
-            rows[probes.OWN, lane] = own * (1 - touch) if neurons.ranges[j, probes.LEAST_WEIGHT] < 0 else own
-            found = _probe(samples.values[b], neurons.values[j], inputs, rows[probes.MOMENT, lane], own)
+            signed, moment = neurons.ranges[j, probes.LEAST_WEIGHT] < 0, rows[probes.MOMENT, lane]
+            rows[probes.OWN, lane] = own * (1 - touch) if signed else own
+            found = _probe(samples.values[b], neurons.values[j], inputs, moment, own, signed)
             probes.record(searches, lane, found, end)
 
         least = floats.tiny * inputs
@@ -91,7 +92,7 @@ def _search(
 
 @subroutine
 def _probe(
-    sample: np.ndarray, neuron: np.ndarray, inputs: int, moment: float, threshold: float
+    sample: np.ndarray, neuron: np.ndarray, inputs: int, moment: float, threshold: float, signed: bool
 ) -> tuple[float, ...]:
     """Give the gap that holds the `moment`, and its sums."""
     t, delay, weight, zeros = sample[0], neuron[0], neuron[1], narrow_zeros(sample)
@@ -100,11 +101,12 @@ def _probe(
         before, after = zeros - np.inf, zeros + np.inf
         for i in range(0, inputs, narrow_count(t)):
             arrival, own = load_narrow(t, i) + load_narrow(delay, i), load_narrow(weight, i)
-            lead, against = where_at_most(arrival, moment, moment - arrival, 0), negative_part(own)
+            lead = where_at_most(arrival, moment, moment - arrival, 0)
             potentials = multiply_add(own, lead, potentials)
-            inhibitions = multiply_add(against, lead, inhibitions)
             rates = multiply_add_where_at_most(arrival, moment, 1, own, rates)
-            inhibiting = multiply_add_where_at_most(arrival, moment, 1, against, inhibiting)
+            if signed:
+                inhibitions = multiply_add(negative_part(own), lead, inhibitions)
+                inhibiting = multiply_add_where_at_most(arrival, moment, 1, negative_part(own), inhibiting)
             before = where_at_most(arrival, moment, maximum(before, arrival), before)
             after = minimum(after, where_at_most(arrival, moment, np.inf, arrival))
         start, rate, opposing = largest(before), total(rates), -total(inhibiting)
