@@ -24,6 +24,7 @@ from benchmarks import (
     trained_lines,
     training,
 )
+from benchmarks.accuracy import CIFAR_RESIDUAL
 from benchmarks.measure import Pair, extra_megabytes, side_by_side
 from benchmarks.rows import print_rows
 
@@ -116,10 +117,20 @@ ROWS = {
     "events": Row("8,000 events of 700 inputs → 256", PLAIN, events.layer_against_plain),
     "leaky-events": Row("With a leak", PLAIN, partial(events.layer_against_plain, tau_mem=2.0, tau_syn=1.0)),
     "delayed-events": Row("With delays", PLAIN, partial(events.layer_against_plain, delays=True)),
-    "convolution": Row("Convolution, 64 → 64, 16 × 16", CONVOLUTION, training.convolution_against_dense),
-    "large-convolution": Row("On 32 × 32", CONVOLUTION, partial(training.convolution_against_dense, size=32)),
+    **{
+        f"convolution-{outputs if inputs == outputs else 'first'}": Row(
+            f"Module, {inputs} → {outputs} on {size} × {size}",
+            CONVOLUTION,
+            partial(training.convolution_module_against_dense, inputs, outputs, size),
+        )
+        for inputs, outputs, size in training.CONVOLUTIONS
+    },
+    "cifar-step": Row("Training step of the CIFAR-10 network", "ReLU twin", training.cifar_step_against_twin),
+    "residual-step": Row(
+        "Of the residual one", "ReLU twin", partial(training.cifar_step_against_twin, CIFAR_RESIDUAL)
+    ),
     "leaky-convolution": Row(
-        "Leaky, on 16 × 16",
+        "Leaky convolution, 64 → 64 on 16 × 16",
         CONVOLUTION,
         partial(training.convolution_against_dense, tau_mem=2.0, tau_syn=1.0),
     ),

@@ -19,6 +19,8 @@ from firstspike.neuron._convolution import spike_convolution
 
 INPUTS, WIDTH, BATCH = 784, 256, 128
 TAU_MEM, TAU_SYN = 2.0, 1.0
+CONVOLUTIONS = (3, 32, 32), (16, 16, 32), (32, 32, 16), (64, 64, 16), (128, 128, 8), (256, 256, 8)
+"""The input channels, the output channels and the side of the image."""
 
 
 def forward_and_backward(function: Callable[..., Tensor], *tensors: Tensor) -> Callable[[], object]:
@@ -125,6 +127,33 @@ def convolution_against_dense(channels: int = 64, size: int = 16, batch: int = 3
     return Pair(
         ours, forward_and_backward(lambda *x: functional.conv2d(*x, padding=1).relu(), t, weight, -threshold)
     )
+
+
+def convolution_module_against_dense(inputs: int, outputs: int, size: int, batch: int = 32) -> Pair:
+    """New modules on uniform times, with gradients for their parameters and their inputs."""
+    t, grad = (
+        torch.rand(batch, inputs, size, size, requires_grad=True),
+        torch.randn(batch, outputs, size, size),
+    )
+
+    def both_passes(module: nn.Module) -> Callable[[], object]:
+        leaves = t, *module.parameters()
+        return lambda: torch.autograd.grad(module(t), leaves, grad)
+
+    dense = nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU())
+    return Pair(both_passes(fs.SpikeConv2d(inputs, outputs, 3, padding=1, signed=True)), both_passes(dense))
+
+
+def cifar_step_against_twin(row: accuracy.Row = accuracy.CIFAR) -> Pair:
+    """Both networks first learn from ten batches, since the work depends on when the neurons fire."""
+    data = accuracy.load("cifar10", "all-spiking")
+    data = replace(data, train=data.train.subset(slice(10 * BATCH)), test=data.test.subset(slice(BATCH)))
+
+    def step(architecture: fs.lab.Architecture) -> Callable[[], object]:
+        network = fs.lab.train(data, architecture, Recipe(epochs=1)).network.train()
+        return partial(Stepper(network, Recipe(), 100_000).step, 0, data.test.x, data.test.labels)
+
+    return Pair(step(row.architecture), step(row.twin().architecture))
 
 
 def _loss_and_gradients(

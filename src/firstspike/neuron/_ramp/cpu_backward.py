@@ -13,13 +13,16 @@ import numpy as np
 
 from firstspike._runtime.compiled import lean_kernel, subroutine
 from firstspike._runtime.simd import (
+    bits_where_less,
     full,
     lane_count,
     load,
+    lowest_bit,
     multiply_add,
     multiply_add_where_at_most,
     negative_part,
     prefetch,
+    store,
     where_equal,
 )
 from firstspike._runtime.simd_layout import copy_tile, load_first, store_first, transpose
@@ -27,7 +30,7 @@ from firstspike._runtime.simd_layout import copy_tile, load_first, store_first, 
 ROWS = 128
 """A tile of inputs is taken with this many rows at a time, so that they stay in the first cache."""
 FAR = 8
-"""A spike time within this many mean leads of zero can be rounded without blurring the leads."""
+"""A spike time within this many mean leads of the origin can be rounded without blurring the leads."""
 _FACTOR, _LAST, _LAG, _SPIKE = range(4)
 
 
@@ -90,21 +93,24 @@ def for_synapses(
     far: np.ndarray,
     grad_weight: np.ndarray,
 ) -> None:
-    """The scratch is `times [ROWS, lanes]`, and a list and an entry of `far` for each neuron."""
+    """The scratch is `times [2 * ROWS, lanes]`, and a list and an entry of `far` for each neuron."""
     lanes, inputs, (first, stop), values = lane_count(t), t.shape[1], neurons, lists.values
     for top in range(0, max(len(t), 1), ROWS):
         count = min(ROWS, len(t) - top)
         for row, matrix in enumerate((scaled, *saved)):
             transpose(matrix[top : top + count], first, stop, values[row])
+        origin = _origin(saved[0][top : top + count], saved[2][top:], threshold)
+        since_origin = times[ROWS if origin else 0 :]
         for j in range(stop - first):
-            far[j] = _is_far(
-                values[_LAST, j, :count], values[_LAG, j], values[_SPIKE, j], threshold[first + j]
-            )
+            own = values[_LAST, j, :count], values[_LAG, j], values[_SPIKE, j]
+            far[j] = _is_far(*own, threshold[first + j], origin)
             _make_list(lists, j, values[_FACTOR, j, :count], values[_LAST, j], values[_LAG, j])
             for k in range(np.intp(lists.lengths[j])):
-                values[_SPIKE, j, k] = values[_LAST, j, k] + values[_LAG, j, k]
+                values[_SPIKE, j, k] = values[_LAST, j, k] - origin + values[_LAG, j, k]
         for left in range(0, inputs, lanes):
             copy_tile(t[top : top + count], left, times)
+            for row in range(count if origin else 0):
+                store(since_origin, row * lanes, load(times, row * lanes) - origin)
             for j in range(stop - first):
                 at, used = (first + j) * inputs + left, inputs - left
                 # Rows lie too far apart for the processor to foresee these.
@@ -115,7 +121,7 @@ def for_synapses(
                 if far[j]:
                     total = _add_leads(total, times, lists, j, values[_LAST, j], values[_LAG, j])
                 else:
-                    total = _add_leads(total, times, lists, j, values[_SPIKE, j], None)
+                    total = _add_leads(total, since_origin, lists, j, values[_SPIKE, j], None)
                 store_first(grad_weight, at, used, where_equal(synapse, 0, 0, total))
 
 
@@ -139,12 +145,14 @@ def _make_list(lists: Lists, row: int, factors: np.ndarray, last: np.ndarray, la
     has_gaps = False
     for k in range(len(factors)):
         has_gaps |= factors[k] == 0
-    for k in range(len(factors) if has_gaps else 0):
-        factor = factors[k]
-        values[_FACTOR, row, length], values[_LAST, row, length], places[length] = factor, last[k], k * lanes
-        if lag is not None:
-            values[_LAG, row, length] = lag[k]
-        length += np.uintp(factor != 0)
+    for left in range(0, len(factors) if has_gaps else 0, lanes):
+        bits = bits_where_less(0, where_equal(load_first(factors, left, len(factors) - left), 0, 0, 1))
+        while bits:
+            at, bits = np.uintp(left + lowest_bit(bits)), bits & (bits - np.uint64(1))
+            values[_FACTOR, row, length], values[_LAST, row, length] = factors[at], last[at]
+            if lag is not None:
+                values[_LAG, row, length] = lag[at]
+            places[length], length = at * np.uintp(lanes), length + np.uintp(1)
     if not has_gaps:
         length = np.uintp(len(factors))
         for k in range(len(factors)):
@@ -159,9 +167,20 @@ def _make_list(lists: Lists, row: int, factors: np.ndarray, last: np.ndarray, la
 
 
 @subroutine
-def _is_far(last: np.ndarray, lag: np.ndarray, slope: np.ndarray, threshold: float) -> bool:
+def _origin(last: np.ndarray, slope: np.ndarray, threshold: np.ndarray) -> float:
+    """Choose the time from which spikes are counted: zero, unless the first of them lies far out."""
+    for b in range(len(last)):
+        for j in range(len(threshold)):
+            if slope[b, j] > 0:
+                is_near = abs(last[b, j]) * slope[b, j] < last.dtype.type(FAR / 2) * threshold[j]
+                return last.dtype.type(0) if is_near else last[b, j]
+    return last.dtype.type(0)
+
+
+@subroutine
+def _is_far(last: np.ndarray, lag: np.ndarray, slope: np.ndarray, threshold: float, origin: float) -> bool:
     """Whether a spike time is too far out to be used. Causal inputs lead by threshold / slope on average."""
     far = False
     for b in range(len(last)):
-        far |= abs(last[b] + lag[b]) * slope[b] > last.dtype.type(FAR) * threshold
+        far |= abs(last[b] - origin + lag[b]) * slope[b] > last.dtype.type(FAR) * threshold
     return far
