@@ -93,6 +93,19 @@ def test_a_write_behind_the_back_of_torch_acts_at_once(name):
             layer(t)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (3, 5), (10, 37), (70, 16), (131, 50)])
+@pytest.mark.parametrize(("samples", "threads"), [(0, 1), (1, 1), (700, 2)])
+def test_a_bad_weight_is_found_wherever_it_lies(shape, samples, threads):
+    torch.set_num_threads(threads)
+    layer, t = SpikeLayer(*shape[::-1], signed=True), torch.rand(samples, shape[1])
+    weights = layer.weight.detach().view(-1)
+    for place, value in zip((0, len(weights) // 2, -1), (math.inf, math.nan, -math.inf), strict=True):
+        weights[place] = value
+        with pytest.raises(ValueError, match=r"^weight holds"):
+            layer(t)
+        weights[place] = 1
+
+
 def test_a_step_between_the_two_passes_is_refused():
     layer = trained(signed=True, deadline=9.0)
     for parameter in layer.parameters():

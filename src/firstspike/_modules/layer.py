@@ -9,7 +9,7 @@ from torch import Tensor
 from firstspike._modules.events import Events, check_fit
 from firstspike._modules.one_node import times_in_one_node
 from firstspike._modules.parameters import SpikeParameters
-from firstspike._modules.silence import guard_silence, unguarded
+from firstspike._modules.silence import unguarded
 from firstspike._modules.starting_values import draw_starting_values
 from firstspike._modules.wide_times import layer_output, network_input
 from firstspike._support.coercion import as_floats_on_device
@@ -115,7 +115,7 @@ class SpikeLayer(SpikeParameters):
 
     def forward(self, t: Tensor | Events, index: Tensor | None = None) -> Tensor:
         if index is None and (times := times_in_one_node(self, unguarded(t))) is not None:
-            return guard_silence(times) if self.deadline is None else times
+            return times
         weight, threshold, delay = self._values()
         if isinstance(t, Events):
             check_fit(t, self.in_features, index)

@@ -86,6 +86,21 @@ def _square_side(_: Any, array: Any) -> Any:
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, side)
 
 
+def transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    """Emit the columns of a square whose rows are vectors."""
+    side = len(rows)
+    picks = ir.VectorType(ir.IntType(32), side)
+    # Each round swaps one bit of the row's number with the same bit of the column's.
+    for bit in (1, 2, 4, 8)[: side.bit_length() - 1]:
+        low = picks([side + c - bit if c & bit else c for c in range(side)])
+        high = picks([side + c if c & bit else c + bit for c in range(side)])
+        rows = [
+            builder.shuffle_vector(rows[r & ~bit], rows[r | bit], high if r & bit else low)
+            for r in range(side)
+        ]
+    return rows
+
+
 @intrinsic
 def _transpose_square(_: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
     """Move the square at `source[row, column]` to `target[0, row]`."""
@@ -99,16 +114,9 @@ def _transpose_square(_: Any, source: Any, target: Any, row: Any, column: Any) -
             return [address(context, builder, kind, matrix, builder.add(at, left), side) for at in starts]
 
         rows = [builder.load(place, align=4) for place in places(0, values[2], values[3])]
-        picks = ir.VectorType(ir.IntType(32), side)
-        # Each round swaps one bit of the row's number with the same bit of the column's.
-        for bit in (1, 2, 4)[: side.bit_length() - 1]:
-            low = picks([side + c - bit if c & bit else c for c in range(side)])
-            high = picks([side + c if c & bit else c + bit for c in range(side)])
-            rows = [
-                builder.shuffle_vector(rows[r & ~bit], rows[r | bit], high if r & bit else low)
-                for r in range(side)
-            ]
-        for result, place in zip(rows, places(1, values[3].type(0), values[2]), strict=True):
+        for result, place in zip(
+            transposed(builder, rows), places(1, values[3].type(0), values[2]), strict=True
+        ):
             builder.store(result, place, align=4)
 
     return types.void(source, target, types.intp, types.intp), generate

@@ -3,13 +3,17 @@
 `starts` is a tuple with a flat offset for each part. Numba compiles a kernel anew for each length of it.
 """
 
+from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 
-from firstspike._runtime.simd import Lanes, address, intrinsic
-from firstspike._runtime.simd_layout import write_first
+from firstspike._runtime.compiled import subroutine
+from firstspike._runtime.simd import LANES, Lanes, address, intrinsic
+from firstspike._runtime.simd_layout import transposed, write_first
 
 
 def _width(array: Any, starts: Any) -> int:
@@ -29,6 +33,64 @@ def _joined(builder: Any, vectors: list[Any]) -> Any:
         both, pairs = _picks(range(2 * vectors[0].type.count)), zip(vectors[::2], vectors[1::2], strict=True)
         vectors = [builder.shuffle_vector(low, high, both) for low, high in pairs]
     return vectors[0]
+
+
+@subroutine
+def pack_parts(rows: np.ndarray, tile: np.ndarray, is_fresh: bool) -> bool:
+    """Lay out some rows so that a column is one part, and return whether all their values are finite.
+
+    Lanes without a row repeat the last one, or may keep what they hold unless the tile `is_fresh`.
+    """
+    (columns, width), side, last = tile.shape, _square_side(tile), len(rows) - 1
+    is_finite, lanes = True, width if is_fresh else len(rows)
+    for top in range(0, lanes if columns >= side else 0, side):
+        for left in range(0, columns, side):
+            # The last square overlaps the one before it.
+            is_finite &= _move_square(rows, tile, top, min(left, columns - side))
+    for column in range(columns if columns < side else 0):
+        for lane in range(lanes):
+            tile[column, lane] = value = rows[min(lane, last), column]
+            is_finite &= abs(value) < np.inf
+    return is_finite
+
+
+def _side(array: Any) -> int:
+    """Give the elements in one of the processor's vectors, of which float32 lanes have four."""
+    return 8 * LANES[4] // array.dtype.bitwidth
+
+
+@intrinsic
+def _square_side(_: Any, array: Any) -> Any:
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, _side(array))
+
+
+@intrinsic
+def _move_square(_: Any, rows: Any, tile: Any, top: Any, left: Any) -> Any:
+    """Transpose the square at `rows[top, left]` to `tile[left, top]`, and return whether it is finite."""
+    side = _side(rows)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def places(which: int, top: Any, left: Any) -> Iterator[Any]:
+            kind, matrix = signature.args[which], values[which]
+            shape = context.make_array(kind)(context, builder, matrix).shape
+            height, width = (builder.extract_value(shape, axis) for axis in range(2))
+            last = builder.sub(height, height.type(1))
+            for k in range(side):
+                row = builder.add(top, top.type(k))
+                row = builder.select(builder.icmp_signed("<", row, last), row, last)
+                yield address(
+                    context, builder, kind, matrix, builder.add(builder.mul(row, width), left), side
+                )
+
+        vectors = [builder.load(place, align=4) for place in places(0, values[2], values[3])]
+        # A value less itself is zero, unless it is NaN or infinite.
+        zeros = reduce(builder.fadd, [builder.fsub(vector, vector) for vector in vectors])
+        for vector, place in zip(transposed(builder, vectors), places(1, values[3], values[2]), strict=True):
+            builder.store(vector, place, align=4)
+        bits = builder.bitcast(builder.fcmp_unordered("uno", zeros, zeros), ir.IntType(side))
+        return builder.icmp_unsigned("==", bits, bits.type(0))
+
+    return types.boolean(rows, tile, types.intp, types.intp), generate
 
 
 @intrinsic

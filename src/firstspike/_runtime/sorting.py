@@ -22,10 +22,12 @@ _NO_KEY = LARGEST
 _WORTH_SHORTENING = 0.75
 
 
-def sort(t: np.ndarray, padding: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def sort(
+    t: np.ndarray, padding: int = 0, room: tuple[np.ndarray, ...] | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Sort each row of `t`, and return the times and their uint32 indices.
 
-    Both have `padding` more columns, in which the time is infinite.
+    Both have `padding` more columns, in which the time is infinite. They lie in `room`, if that is given.
 
     Every infinity has the index 0. Where they are many, they take no part in the sorting.
 
@@ -33,11 +35,17 @@ def sort(t: np.ndarray, padding: int = 0) -> tuple[np.ndarray, np.ndarray]:
     coarse copy of its time, and only times that the copy leaves out of order are compared in full.
     """
     samples, inputs = t.shape
-    index_bits, shape = (inputs - 1).bit_length(), (samples, inputs + padding)
-    ordered, keys, counts = np.empty(shape, t.dtype), np.empty(shape, np.uint32), np.empty(samples, np.intp)
+    index_bits = (inputs - 1).bit_length()
+    ordered, keys, counts = room or sorting_room(t.dtype, samples, inputs + padding)
     sort_rows(keys, _pack(t, index_bits, keys, counts))
     _unpack(t, index_bits, keys, counts, ordered)
     return ordered, keys
+
+
+def sorting_room(dtype: np.dtype, samples: int, length: int) -> tuple[np.ndarray, ...]:
+    """Make room to sort so many rows, which have this `length` with their padding."""
+    shape = samples, length
+    return np.empty(shape, dtype), np.empty(shape, np.uint32), np.empty(samples, np.intp)
 
 
 @lean_kernel

@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba import types
 
 from firstspike._runtime.compiled import lean_kernel
+from firstspike._runtime.scratch import reused
 from firstspike._runtime.simd import LANES, address, intrinsic
 from firstspike._runtime.simd_layout import empty_tiles, transpose
 
@@ -28,8 +29,12 @@ def sort_rows(keys: np.ndarray, columns: int) -> None:
     if len(keys) < _ROWS or columns > _LONGEST:
         keys[:, :columns].sort()
         return
-    blocks = -(-columns // _BLOCK)
-    _sort(keys, columns, _merges(blocks), empty_tiles(keys.dtype, blocks * _BLOCK // 4).reshape(-1, _ROWS))
+    _sort(keys, columns, *_merges_and_room(-(-columns // _BLOCK)))
+
+
+@reused
+def _merges_and_room(blocks: int) -> tuple[np.ndarray, np.ndarray]:
+    return _merges(blocks), empty_tiles(np.dtype(np.uint32), blocks * _BLOCK // 4).reshape(-1, _ROWS)
 
 
 def _comparisons(places: int, run: int = 1) -> Iterator[tuple[int, int]]:

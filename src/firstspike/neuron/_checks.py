@@ -106,8 +106,9 @@ def are_valid(
     t: np.ndarray, weight: np.ndarray, threshold: np.ndarray, delay: np.ndarray | None, deadline: float
 ) -> bool:
     """Whether `check_values` accepts these, from one pass over each."""
-    delays = threshold[:0] if delay is None else delay
-    return deadline > -math.inf and _in_range(*[x.ravel("K") for x in (t, weight, threshold, delays)])
+    thresholds = threshold.ravel()
+    delays = thresholds[:0] if delay is None else delay.ravel("K")
+    return deadline > -math.inf and _in_range(t.ravel("K"), weight.ravel("K"), thresholds, delays)
 
 
 @lean_kernel

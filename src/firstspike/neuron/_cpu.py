@@ -125,7 +125,7 @@ def dense_backward(
 ) -> None:
     """Fill `grads` from `by_spike`, which is the times' gradient and the operator's other three results."""
     grad_t, grad_weight, grad_threshold, grad_delay = grads
-    saved, scaled = by_spike[1:], np.empty_like(by_spike[0])
+    saved, scaled = by_spike[1:], np.empty(by_spike[0].shape, t.dtype)
     _over_slope(by_spike[0], saved[2], scaled, grad_threshold)
     if index is None:
         kernels.fire_backward(t, *layer, scaled, saved, response, grad_t, grad_weight, grad_delay)

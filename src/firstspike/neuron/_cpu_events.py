@@ -52,9 +52,11 @@ class EventPass(NamedTuple):
     grad_delay: np.ndarray
 
 
-def sort_arrivals(t: np.ndarray, index: np.ndarray | None, padding: int) -> tuple[np.ndarray, np.ndarray]:
+def sort_arrivals(
+    t: np.ndarray, index: np.ndarray | None, padding: int, room: tuple[np.ndarray, ...] | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Sort each row as `sort` does, and give the input behind each time."""
-    ordered, order = sort(t, padding)
+    ordered, order = sort(t, padding, room)
     if index is not None:
         _look_up(ordered, index, order)
     return ordered, order

@@ -88,7 +88,10 @@ class Response(ABC):
     # Compiled kernels
 
     def cpu_kernels(self) -> ModuleType | None:
-        """A module with `fire` and `fire_backward` on arrays, as `_cpu` calls them."""
+        """A module with `fire` and `fire_backward` on arrays, as `_cpu` calls them.
+
+        It sets `CHECKS_WEIGHTS` if, without delays, its `fire` returns whether all weights are finite.
+        """
         return None
 
     def gpu_kernels(self) -> ModuleType | None:

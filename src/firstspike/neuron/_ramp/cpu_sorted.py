@@ -14,6 +14,7 @@ import numpy as np
 from firstspike._runtime.compiled import lean_kernel, subroutine
 from firstspike._runtime.simd import (
     LANES,
+    all_less,
     any_less,
     full,
     lane_count,
@@ -26,8 +27,15 @@ from firstspike._runtime.simd import (
     where_at_most,
     where_less,
 )
-from firstspike._runtime.simd_layout import empty_tiles, load_first, pack_tile, store_first
-from firstspike._runtime.simd_parts import full_parts, load_repeated, look_up_parts, row_starts, store_parts
+from firstspike._runtime.simd_layout import empty_tiles, load_first, store_first
+from firstspike._runtime.simd_parts import (
+    full_parts,
+    load_repeated,
+    look_up_parts,
+    pack_parts,
+    row_starts,
+    store_parts,
+)
 
 BLOCK = 256 // LANES[4]
 """Arrivals between two looks for a crossing. Each lane then walks a block alone, so more lanes want fewer."""
@@ -48,14 +56,14 @@ class SortedScratch(NamedTuple):
     counts: np.ndarray
 
 
-def scratch_for(weight: np.ndarray, samples: int, length: int) -> SortedScratch:
+def scratch_for(dtype: np.dtype, outputs: int, inputs: int, samples: int, length: int) -> SortedScratch:
     """Make room for so many samples, whose sorted times have this `length` with their padding."""
-    (outputs, inputs), lanes = weight.shape, LANES[weight.itemsize]
+    lanes = LANES[dtype.itemsize]
     # A part is one vector of the processor, of which float32 lanes have four.
-    vectors = lanes * weight.itemsize // LANES[4]
+    vectors = lanes * dtype.itemsize // LANES[4]
     parts = vectors if outputs <= lanes - lanes // vectors else 1
-    rows = empty_tiles(weight.dtype, _OWN_ROWS + -(-inputs // parts))
-    tile, gaps = rows[_OWN_ROWS:].reshape(-1, lanes // parts), np.empty((parts, length), weight.dtype)
+    rows = empty_tiles(dtype, _OWN_ROWS + -(-inputs // parts))
+    tile, gaps = rows[_OWN_ROWS:].reshape(-1, lanes // parts), np.empty((parts, length), dtype)
     return SortedScratch((0,) * parts, tile[:inputs], rows[:_OWN_ROWS], gaps, np.empty(samples, np.intp))
 
 
@@ -69,8 +77,11 @@ def fire(
     deadline: float,
     scratch: SortedScratch,
     results: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
-) -> None:
-    """`t` and `order` come from `sort` with a block of padding. `touch` is the `touching_margin`."""
+) -> bool:
+    """Fill the results, or return False for a weight that is not finite.
+
+    `t` and `order` come from `sort` with a block of padding. `touch` is the `touching_margin`.
+    """
     (parts, tile, own, gaps, counts), (samples, length) = scratch, t.shape
     outputs, lanes, end = len(weight), lane_count(t), t.dtype.type(deadline)
     width, of_gaps = lanes // len(parts), row_starts(parts, 0, len(parts), length)
@@ -79,8 +90,9 @@ def fire(
 
     for first in range(0, outputs, width):
         used = min(width, outputs - first)
-        pack_tile(weight[first : first + used], tile)
-        least = _least_weights(tile, parts)
+        if not pack_parts(weight[first : first + used], tile, first == 0):
+            return False
+        least = _negative_weights(tile, parts)
         signed = smallest(least) < 0
         store(own, 0, load_first(threshold, first, used))
         start = 0 - load_repeated(own, parts, 0)
@@ -113,6 +125,7 @@ def fire(
             store_parts(results[1], at, first, used, where_less(0, fired, last, -np.inf))
             store_parts(results[2], at, first, used, where_less(0, fired, lag, 0))
             store_parts(results[3], at, first, used, where_less(0, fired, rate, 0))
+    return True
 
 
 @subroutine
@@ -126,11 +139,13 @@ def _cut_off(t: np.ndarray, end: float) -> int:
 
 
 @subroutine
-def _least_weights(tile: np.ndarray, parts: tuple[int, ...]) -> Any:
-    """Each neuron's most negative weight, or zero."""
+def _negative_weights(tile: np.ndarray, parts: tuple[int, ...]) -> Any:
+    """One of each neuron's negative weights, or zero if it has none."""
     least = full(tile, 0)
     for i in range(len(tile)):
         least = minimum(least, load_repeated(tile, parts, i * tile.shape[1]))
+        if i % 16 == 15 and all_less(least, 0):
+            break
     return least
 
 
