@@ -36,12 +36,18 @@ def first_plane() -> Pair:
     """Whole processes: the command on a plane through three digits, with an empty cache and a full one."""
     folder, data = TemporaryDirectory(), fs.lab.load_data("digits")
     fs.save(fs.lab.new_network(data, fs.lab.Architecture((16,))), Path(folder.name, "network.json"))
+    return cold_against_warm(folder, "regions", "plane", "network.json", "--data", "digits")
 
+
+def cold_against_warm(folder: TemporaryDirectory, *arguments: str) -> Pair:
     def command(cache: str) -> None:
-        arguments = "-m", "firstspike", "regions", "plane", "network.json", "--data", "digits"
         settings = os.environ | {"NUMBA_CACHE_DIR": cache, "OMP_NUM_THREADS": "1"}
         subprocess.run(
-            [sys.executable, *arguments], cwd=folder.name, env=settings, check=True, capture_output=True
+            [sys.executable, "-m", "firstspike", *arguments],
+            cwd=folder.name,
+            env=settings,
+            check=True,
+            capture_output=True,
         )
 
     command(folder.name)
