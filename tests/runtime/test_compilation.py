@@ -39,3 +39,8 @@ def test_a_plane_needs_neither_the_walk_nor_the_kernels_of_a_layer():
     assert "tiling.search" in run.stdout
     assert "walk" not in run.stdout
     assert "_ramp" not in run.stdout
+
+
+def test_a_classifier_is_built_without_the_compiler_of_torch():
+    program = "import sys, firstspike; firstspike.classifier(8, 4, 2); print('torch._dynamo' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"

@@ -9,6 +9,9 @@ _WIDE = 64
 
 def draw_starting_values(layer: SpikeParameters, *, normalized: bool = False) -> None:
     """`normalized` is for a layer between normalisations, which take out any offset or scale of its times."""
+    if layer.threshold_base.is_meta:
+        # There are no values to draw, and trying would import torch's compiler, which takes a second.
+        return
     (outputs, *taps), empty = layer.synapse_shape, layer.threshold_base.new_empty
     inputs, variety, scale = math.prod(taps), 1.0, 1.0
     if inputs > _WIDE and not normalized:

@@ -66,10 +66,14 @@ def causal_shares(network: nn.Module | Description, x: Any) -> list[float]:
             return forward(stage, times)
         found = neurons.observe(times)
         has_current = getattr(description.layers[stage.layer], "current", None) is not None
-        inputs = slice(-1 if has_current else None)
-        causal, synapses = found.states.masks()[..., inputs], neurons.weight[:, inputs]
+        inputs, causes = slice(-1 if has_current else None), found.states
+        if causes.are_prefixes:
+            # Sorting the times spares a mask for every sample and synapse.
+            causal = Causes(neurons, causes.times[:, inputs], causes.last).counts().sum()
+        else:
+            causal = np.count_nonzero(causes.masks()[..., inputs])
         total = counts.setdefault(stage.layer, np.zeros(2))
-        total += np.count_nonzero(causal), len(times) * np.count_nonzero(synapses)
+        total += causal, len(times) * np.count_nonzero(neurons.weight[:, inputs])
         return found.values
 
     for chunk in rows.split(rows_at_once(description)):

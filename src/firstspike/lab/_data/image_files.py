@@ -50,8 +50,16 @@ def refuse_pickled_cifar(path: Path) -> None:
         )
 
 
-def read_folder(folder: Path, name: str, split: str | None = None) -> Dataset:
-    """Read the data set in `folder`, or up to two levels below it. `split` chooses among several."""
+def read_folder(folder: Path, name: str, split: str | None = None, *, to_train: bool = True) -> Dataset:
+    """Read the data set in `folder`, or up to two levels below it. `split` chooses among several.
+
+    Unless it is `to_train`, the training set keeps only one image of each class.
+    """
+
+    def for_training(pixels: NDArray[Any], labels: NDArray[Any]) -> Samples:
+        kept = slice(None) if to_train else np.unique(labels, return_index=True)[1]
+        return samples(pixels[kept], labels[kept])
+
     files = _chosen_set(_find(folder), split, folder)
     if any(_IDX.fullmatch(key) for key in files):
         parts = _idx_arrays(files, "train", folder), _idx_arrays(files, "t10k", folder)
@@ -59,8 +67,8 @@ def read_folder(folder: Path, name: str, split: str | None = None) -> Dataset:
         seen = np.concatenate([labels for _, labels in parts])
         first, last = int(seen.min()), int(seen.max())
         legend = Legend("pixels", class_names=tuple(map(str, range(first, last + 1)))) if first else PIXELS
-        training, testing = (samples(images, labels - first) for images, labels in parts)
-        return Dataset(name, training, testing, legend, (), parts[0][0].shape[1:])
+        training, testing = [(images, labels - first) for images, labels in parts]
+        return Dataset(name, for_training(*training), samples(*testing), legend, (), parts[0][0].shape[1:])
     batches: dict[str, Bytes] = {}
     for key in files.keys() - {_CIFAR_ARCHIVE}:
         with _reading(files[key]) as file:
@@ -71,7 +79,12 @@ def read_folder(folder: Path, name: str, split: str | None = None) -> Dataset:
         raise ValueError(f"{folder} has no {'test_batch.bin' if test is None else 'data_batch_1.bin'}")
     train = np.concatenate([batches[key] for key in sorted(batches)])
     return Dataset(
-        name, samples(train[:, 1:], train[:, 0]), samples(test[:, 1:], test[:, 0]), PIXELS, (), CIFAR_SHAPE
+        name,
+        for_training(train[:, 1:], train[:, 0]),
+        samples(test[:, 1:], test[:, 0]),
+        PIXELS,
+        (),
+        CIFAR_SHAPE,
     )
 
 

@@ -44,11 +44,15 @@ def load_data(source: Source, reading: Reading | None = None) -> Dataset:
         from firstspike.lab._data.tables.training_table import read_dataset
 
         return read_dataset(tables, _name(source), reading)
+    return _images(source, reading)
+
+
+def _images(source: Source, reading: Reading, *, to_train: bool = True) -> Dataset:
     if reading != Reading(split=reading.split):
         raise ValueError(f"{source} is a set of images, and the options for tables do not apply to it")
     if (name := _known_name(source)) is None:
-        return read_folder(Path(source).expanduser(), _name(source), reading.split)
-    return _digits() if name == "digits" else read_folder(downloaded_folder(name), name)
+        return read_folder(Path(source).expanduser(), _name(source), reading.split, to_train=to_train)
+    return _digits() if name == "digits" else read_folder(downloaded_folder(name), name, to_train=to_train)
 
 
 @options_in_python()
@@ -62,7 +66,8 @@ def load_inputs(source: Source, network: nn.Module, reading: Reading | None = No
     """
     reading = reading or Reading()
     if not (sources := _tables(source, reading)):
-        return _image_inputs(load_data(source, reading), network)
+        # Turning all the training images into floats would take longer than a pass over the test set.
+        return _image_inputs(_images(source, reading, to_train=False), network)
     from firstspike.lab._data.events.datasets import event_inputs
     from firstspike.lab._data.tables.inputs import naming, read_tables, table_inputs
 
