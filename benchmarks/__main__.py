@@ -20,6 +20,7 @@ from benchmarks import (
     jitter,
     rivals,
     second_order,
+    small,
     space,
     trained_lines,
     training,
@@ -88,6 +89,16 @@ ROWS = {
         "With both", REFERENCE, partial(training.layer_against_reference, signed=True, delays=True)
     ),
     "delays-signs": Row("The same", "positive weights with delays", training.signed_delays_against_positive),
+    "readout": Row("Signed 400 → 10, batch 128", DENSE, partial(small.layer_against_dense, 400, 10, 128)),
+    "tiny": Row("Signed 4 → 30, batch 32", DENSE, partial(small.layer_against_dense, 4, 30, 32)),
+    "inference": Row(
+        "Inference, 784 → 400, batch 1", DENSE, partial(small.inference_against_dense, 784, 400, 1)
+    ),
+    "large-inference": Row(
+        "Inference, 1,024 → 1,024, batch 1,024",
+        DENSE,
+        partial(small.inference_against_dense, 1024, 1024, 1024),
+    ),
     "sparse": Row("Signed 784 → 400 on MNIST's spikes", DENSE, training.sparse_against_dense),
     "sparse-step": Row("Training step of 784-400-10 on them", "ReLU twin", training.sparse_step_against_twin),
     "certified-step": Row(
@@ -160,6 +171,7 @@ ROWS = {
     "all-spiking-plane": Row("Plane, all-spiking 784-400-10", FORWARD, all_spiking.plane),
     "all-spiking-space": Row("Space of three directions, the same", FORWARD, all_spiking.space),
     "first-plane": Row("A first plane, whole process", "the next run", geometry.first_plane),
+    "first-signed-plane": Row("The same, all-spiking 784-400-10", "the next run", small.first_signed_plane),
     "figure": Row("Figure of a plane, 1 × 128", "counting it", geometry.figure_against_counting),
     "lenet-line": Row("Line, LeNet-5", FORWARD, convolutions.lenet_line),
     "resnet-line": Row("Line, ResNet-8", FORWARD, convolutions.resnet_line),

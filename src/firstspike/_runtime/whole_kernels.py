@@ -63,7 +63,7 @@ class _RememberingTypes:
     """This typing context types a call once. Numba's does so in every round of inference."""
 
     def __init__(self, context: Any) -> None:
-        self._context, self._signatures = context, {}
+        self._context, self._signatures = context, {}  # type: ignore[var-annotated]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._context, name)
