@@ -3,6 +3,8 @@
 Commands import the library inside their functions, so that `--help` answers without loading torch.
 """
 
+import atexit
+import gc
 import sys
 import warnings
 from functools import cache
@@ -31,6 +33,8 @@ from firstspike.cli._output import command_group
 from firstspike.cli._streams import tolerate_any_character
 
 __all__ = ["main"]
+
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 app = command_group("Train first-spike networks, count their regions exactly and steer spike orders.")
 app.command()(_demo.demo)
@@ -66,6 +70,10 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input exits with status 2 and one message, and each warning is one line."""
+    if arguments is None:
+        # The collector would search all of torch's objects several times on import, and again at the exit.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     tolerate_any_character()
     note = cache(lambda text: typer.echo(f"Note: {text}", err=True))
     try:

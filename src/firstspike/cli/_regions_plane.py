@@ -140,9 +140,9 @@ def plane(
         (export and len(paths) > 1, "--export takes one network"),
     )
     check_outputs(export, figure, [*paths, data])
-    from firstspike.report.explorer import check_explorer_path
-
     if explorer:
+        from firstspike.report.explorer import check_explorer_path
+
         check_explorer_path(explorer)
     opened = {path: open_network(path, decision, coordinates, any_leak=sketch) for path in paths}
     first, sample_names = opened[paths[0]], None
@@ -256,11 +256,12 @@ class _PlaneJob:
 
     def _search(self, network: OpenNetwork) -> "PlaneSurvey | PlaneSketch":
         from firstspike.regions import PlaneSketch, plane, plane_overview, plane_sketch, plane_survey
-        from firstspike.report.explorer import MAX_POLYGONS, check_explorer_size
 
         description, limit = network.description, self.max_regions
         if self.sketching == "always":
             return self._call(plane_sketch, network, seed=self.seed)
+        if self.explores:
+            from firstspike.report.explorer import MAX_POLYGONS, check_explorer_size
         if self.explores and not self.exact:
             limit = min(limit or MAX_POLYGONS, MAX_POLYGONS)
         if self.exact or self.explores or self.exports:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 import torch
-from scipy.spatial.distance import cdist
 
 from firstspike._graph.description import CoordinateSystem
 from firstspike._graph.evaluation import evaluate
@@ -288,7 +288,7 @@ class _SpikingStage:
 
 def _separations(first: Floats, first_sizes: Floats, second: Floats, second_sizes: Floats) -> Floats:
     """Measure the distances between two sets of gradients, with zero for those that agree up to rounding."""
-    distances = cdist(first, second)
+    distances = scipy.spatial.distance.cdist(first, second)
     return np.where(exceeds(distances, np.add.outer(first_sizes, second_sizes)), distances, 0)
 
 

@@ -9,8 +9,8 @@ import threading
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import nnls
 
 from firstspike._graph.decider import NO_CLASS
 from firstspike._graph.ties import ROUNDING
@@ -118,7 +118,7 @@ def _nearest_in_hull(points: Floats) -> Floats:
     The weights from zero up that minimise `|Σ w·point|² + (Σ w − 1)²` are in the same proportion.
     """
     matrix = np.vstack([points.T / (abs(points).max() or 1), np.ones(len(points))])
-    weights, _ = nnls(matrix, np.eye(len(matrix))[-1], maxiter=100 * len(points))
+    weights, _ = scipy.optimize.nnls(matrix, np.eye(len(matrix))[-1], maxiter=100 * len(points))
     return weights / weights.sum()
 
 

@@ -5,8 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
-from scipy.special import stdtrit
+import scipy
 
 from firstspike._runtime.threads import in_chunks
 from firstspike._support.arrays import Floats
@@ -73,13 +72,15 @@ def _margin(pairs: Floats) -> float:
     variances = np.square(np.diff(pairs)) / 4
     if not (total := variances.sum()):
         return 0.0
-    return float(stdtrit(max(total**2 / np.square(variances).sum(), _LEAST_FREEDOM), 0.975) * total**0.5)
+    return float(
+        scipy.special.stdtrit(max(total**2 / np.square(variances).sum(), _LEAST_FREEDOM), 0.975) * total**0.5
+    )
 
 
 def _smoothed(boxes: Floats, regions: Floats, count: float) -> Floats:
     """Share the count among the strata, each by its own and its neighbours' density, since one is noisy."""
     areas = np.ptp(boxes, axis=2).prod(1)
-    neighbours = KDTree(boxes.mean(2)).query(boxes.mean(2), _NEIGHBOURS)[1]
+    neighbours = scipy.spatial.KDTree(boxes.mean(2)).query(boxes.mean(2), _NEIGHBOURS)[1]
     shares = areas * regions.clip(min=0)[neighbours].sum(1) / areas[neighbours].sum(1)
     shares = shares if shares.any() else areas
     return count * shares / shares.sum()

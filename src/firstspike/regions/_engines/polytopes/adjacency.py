@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from firstspike._graph.ties import ROUNDING, draws
 from firstspike._runtime.by_reference import by_reference
@@ -55,7 +55,10 @@ def meeting_cells(
     inner = np.flatnonzero(facets[:, 1].any(1))
     planes, centres = (one / abs(one).max(1, keepdims=True) for one in facets[inner, :, :-2].swapaxes(0, 1))
     centres = np.column_stack([centres, facets[inner, 1, -1] / facets[inner, 1, -2]])
-    tree, mirrored = KDTree(np.hstack([centres, planes]), balanced_tree=False), np.hstack([centres, -planes])
+    tree, mirrored = (
+        scipy.spatial.KDTree(np.hstack([centres, planes]), balanced_tree=False),
+        np.hstack([centres, -planes]),
+    )
 
     def nearest(chunk: slice) -> Indices:
         return np.asarray(tree.query(mirrored[chunk], distance_upper_bound=_SAME_FACET)[1])

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from firstspike._support.arrays import Floats
 from firstspike._support.progress import progress
@@ -46,7 +46,7 @@ def _overlapping(
     for number in set(owners.tolist()):
         halfspaces = cells[number].halfspaces
         walls[number, : len(facets[number])] = _scaled([halfspaces[index].normal for index in facets[number]])
-    opposite = KDTree(-normals)
+    opposite = scipy.spatial.KDTree(-normals)
     with progress("adjacency", len(unmatched), "facets") as bar:
         for place, (number, index) in enumerate(unmatched):
             others = np.array(opposite.query_ball_point(normals[place], _SCREEN), dtype=np.int64)
