@@ -177,16 +177,19 @@ def _walk_blocks(
     shortfall = least = kept_shortfall = 0 - start
     margin = full(tile, 0) if reached is None else 0 - reached
     rate = kept_rate = rank = full(tile, 0)
-    for block in range(blocks):
-        for step in range(BLOCK):
-            k = block * BLOCK + step
-            rate = rate + look_up_parts(tile, order, arrivals, k)
-            shortfall = multiply_add(rate, full_parts(gaps, of_gaps, k), shortfall)
-            least = shortfall if reached is None else lesser_or_negative(least, shortfall)
-        kept_shortfall = where_less(margin, least, shortfall, kept_shortfall)
-        kept_rate = where_less(margin, least, rate, kept_rate)
-        rank = where_less(margin, least, rank + BLOCK, rank)
-        if block % 4 == 3 and not any_less(margin, least):
+    for first in range(0, blocks, 4):
+        for block in range(first, min(first + 4, blocks)):
+            # LLVM unrolls four steps, but not eight.
+            for four in range(BLOCK // 4):
+                for step in range(4):
+                    k = block * BLOCK + 4 * four + step
+                    rate = rate + look_up_parts(tile, order, arrivals, k)
+                    shortfall = multiply_add(rate, full_parts(gaps, of_gaps, k), shortfall)
+                    least = shortfall if reached is None else lesser_or_negative(least, shortfall)
+            kept_shortfall = where_less(margin, least, shortfall, kept_shortfall)
+            kept_rate = where_less(margin, least, rate, kept_rate)
+            rank = rank + where_less(margin, least, BLOCK, 0)
+        if not any_less(margin, least):
             break
     return 0 - kept_shortfall, kept_rate, rank
 
