@@ -21,6 +21,14 @@ def test_help_and_version_load_no_heavy_library(option, answer):
     assert not imported & {"torch", "numpy", "numba", "matplotlib"}
 
 
+def test_a_command_lets_libraries_clean_up_at_the_exit():
+    # Triton, which torch's optimisers import, reports each object that outlives the interpreter.
+    pytest.importorskip("triton")
+    program = "import triton; from firstspike.cli import main; main()"
+    result = subprocess.run([sys.executable, "-c", program, "--version"], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_every_command_takes_json():
     def leaves(command):
         children = getattr(command, "commands", None)

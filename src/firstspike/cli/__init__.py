@@ -3,7 +3,6 @@
 Commands import the library inside their functions, so that `--help` answers without loading torch.
 """
 
-import atexit
 import gc
 import sys
 import warnings
@@ -71,9 +70,8 @@ def _options(
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input exits with status 2 and one message, and each warning is one line."""
     if arguments is None:
-        # The collector would search all of torch's objects several times on import, and again at the exit.
+        # The collector would search all of torch's objects several times on import.
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        atexit.register(gc.freeze)
     tolerate_any_character()
     note = cache(lambda text: typer.echo(f"Note: {text}", err=True))
     try:
