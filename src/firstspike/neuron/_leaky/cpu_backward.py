@@ -23,6 +23,7 @@ from firstspike._runtime.simd import (
     load,
     minimum,
     multiply_add,
+    multiply_add_where_at_most,
     prefetch,
     store,
     where_at_most,
@@ -221,11 +222,11 @@ def _separated(
     weights, sums = tiles[_WEIGHTS], tiles[_UNIT_SUMS]
     slow_decay, fast_decay, unit = response(lead, rates)
     for k in range(members[0], members[1] if wanted[1] else members[0]):
-        before = load(sums, spikes.places[k])
-        after = multiply_add(
-            slow_decay, spikes.first_factor[k], multiply_add(unit, spikes.second_factor[k], before)
-        )
-        store(sums, spikes.places[k], where_at_most(sent, spikes.last[k], after, before))
+        # A choice between the new sum and the old becomes a masked store, which is slow under AMD's AVX2.
+        place, last = spikes.places[k], spikes.last[k]
+        summed = multiply_add_where_at_most(sent, last, spikes.second_factor[k], unit, load(sums, place))
+        summed = multiply_add_where_at_most(sent, last, spikes.first_factor[k], slow_decay, summed)
+        store(sums, place, summed)
     first = second = full(tiles, 0)
     for k in range(members[0], members[1] if wanted[0] else members[0]):
         causal = where_at_most(sent, spikes.last[k], load(weights, spikes.places[k]), 0)
