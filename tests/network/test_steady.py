@@ -374,3 +374,16 @@ def test_a_simulator_follows_steady_currents_and_residual_connections(simulator)
     for name, exact in stimulus.expected.items():
         fired = replay.times[name].isfinite()
         assert (replay.times[name] - exact)[fired].abs().median() < 0.1 * exact[fired].std()
+
+
+@pytest.mark.parametrize("step", [0.005, 0.006])
+def test_no_population_of_a_simulator_drifts_from_the_exact_spikes(step):
+    network, x = residual_network()
+    # Some inputs come before every steady current.
+    network, t = network[1:], network[0](x[:16])
+    t[:, 0, 0, 0] = network[0].onset - torch.rand(16) / 50
+    export = fs.to_nir(describe(network, (3, 6, 6)), step)
+    replay = export.replay(stimulus := export.stimulus(t))
+    for name, exact in stimulus.expected.items():
+        errors = replay.times[name] - exact
+        assert errors[errors.isfinite()].median().abs() < step

@@ -80,7 +80,7 @@ class NirNetwork(NirExport):
             math.prod(shape[1:])
         )
         channels = torch.cat([heard, clocks.expand(len(rows), -1)], 1)
-        start = pad(channels, (0, 1), value=math.inf).amin(1).nan_to_num(posinf=0)
+        start = self._translation.start(pad(channels, (0, 1), value=math.inf).amin(1).nan_to_num(posinf=0))
         outputs = nodes[:, _outputs(simulated)]
         if every_spike:
             awaited = nodes[:, simulated.inputs :]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from firstspike._graph.files.nir.conventions import CLOCK, CURRENT, NO_LEAK, PADDING
 from firstspike._graph.operation import Shape
@@ -54,6 +55,7 @@ class Translation:
         self.sources = [SpikeSource(INPUT, np.arange(self._inputs), 0, 0.5)]
         self.clocks: list[float] = []
         """When each clock's channel must spike."""
+        self._counts_from_first_clock = False
         self.longest_run = MAX_STEPS
         self.rest: dict[str, dict[str, Floats]] = {}
         """For each population whose padding spikes, the times of rest of each source's channels."""
@@ -70,7 +72,8 @@ class Translation:
                 drives.append(builder.delay(steps, weighted))
         sources = [one for one in self.sources if np.isin(heard, one.nodes).any()]
         most = gains * self.repeats if self.sources[0] in sources else gains
-        self._fire(neurons, most, sources, drives, nodes, onset)
+        offsets = np.select([np.isin(heard, one.nodes) for one in sources], [one.offset for one in sources])
+        self._fire(neurons, most, sources, offsets, drives, nodes, onset)
 
     def add_convolution(self, layer: SpikeConvolution, sources: list[SpikeSource], nodes: Indices) -> None:
         name, builder, outputs = self._next_name(), self._builder, len(layer.weight)
@@ -98,7 +101,8 @@ class Translation:
             # Of a source that is heard twice, the first use is the one with padding.
             parts = zip(sources, np.split(layer.rest, ends[:-1]), strict=True)
             self.rest[name] = {source.name: part for source, part in reversed(list(parts))}
-        self._fire(neurons, gains, sources, drives, nodes, layer.onset)
+        offsets = np.repeat([one.offset for one in sources], np.diff(ends, prepend=0) * math.prod(taps))
+        self._fire(neurons, gains, sources, offsets, drives, nodes, layer.onset)
 
     def _padding(
         self, name: str, kernel: Floats, layout: ConvolutionLayout, source: SpikeSource, like: str
@@ -193,18 +197,23 @@ class Translation:
         neurons: Spiking,
         gains: Floats,
         heard: list[SpikeSource],
+        offsets: Floats,
         drives: list[str],
         nodes: Indices,
         onset: float | None,
     ) -> None:
+        """`offsets` has that of the source of each synapse."""
         name, rounded = self._next_name(), 0.5 * (neurons.delay is not None and bool(neurons.delay.any()))
         # A spike comes in the step in which its potential crosses, so up to one step early.
         earliest = min(source.offset - source.spread for source in heard) - rounded
         latest = max(source.offset + source.spread for source in heard) + rounded + 1
         offset, excitation = (earliest + latest) / 2, gains.clip(min=0).sum(1)
+        is_bounded = not neurons.may_jump and all(source.is_bounded for source in heard)
         if onset is not None:
             drives = [*drives, self._steady_current(name, gains[:, -1], drives[0])]
             self.clocks.append(onset - max(source.offset for source in heard) * self.step)
+            if not is_bounded and neurons.deadline is None:
+                offset, self._counts_from_first_clock = self._steady_offset(gains, offsets), True
         if neurons.deadline is not None:
             # Enough for a potential that inhibition has lowered during the longest run.
             clock, most = self._clock(name, 2 - 2 * MAX_STEPS * gains.clip(max=0).sum(1), drives[0])
@@ -213,8 +222,25 @@ class Translation:
         in_steps = [tau / self.step for tau in time_constants(neurons)]
         taus = [min(tau * DT, NO_LEAK) for tau in in_steps]
         self._builder.population(name, drives, excitation * self._overpowering(*in_steps), *taus)
-        is_bounded = not neurons.may_jump and all(source.is_bounded for source in heard)
         self.sources.append(SpikeSource(name, nodes, offset, (latest - earliest) / 2, is_bounded))
+
+    def _steady_offset(self, gains: Floats, offsets: Floats) -> float:
+        """The offset that makes up for what delays all neurons on the latest clock's current alike.
+
+        That clock is rounded to a step, and spikes that skip layers come late beside the others. Left in,
+        the shift would put the next layer's current out of time with its inputs.
+        """
+        phase = (self.clocks[-1] - self.clocks[0]) / self.step
+        lateness = np.append(offsets.max() - offsets, round(phase) - phase)
+        rising = gains[gains.sum(1) > 0]
+        shift = np.median(rising @ lateness / rising.sum(1)) if len(rising) else 0
+        return float(offsets.max() + 0.5 - shift)
+
+    def start(self, earliest: Tensor) -> Tensor:
+        """The time of step 0, for samples whose first spike or clock comes at these times."""
+        if not self._counts_from_first_clock:
+            return earliest
+        return self.clocks[0] - ((self.clocks[0] - earliest) / self.step).ceil() * self.step
 
     def _steady_current(self, name: str, gains: Floats, like: str) -> str:
         """A drive of exactly these gains from the next clock's channel."""
