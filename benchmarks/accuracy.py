@@ -32,8 +32,8 @@ class Row(NamedTuple):
     """Among the spiking layers and convolutions."""
     samples: int | None = None
     """So many of the training samples are used, or else all."""
-    second_cycle: Recipe | None = None
-    """Training goes on with this recipe."""
+    later_cycles: tuple[Recipe, ...] = ()
+    """Training goes on with each of these recipes."""
 
     def twin(self, **changes: float) -> "Row":
         """With the same sizes, dropout and augmentation, and the rate that suits it."""
@@ -78,14 +78,15 @@ CIFAR = Row(
 )
 CIFAR_SMALL = CIFAR._replace(samples=5000)
 FIRST_CYCLE = Recipe(epochs=8, temperature=0.075, shift=2, flip=True, muon_rate_factor=5.0)
+LATER_CYCLE = replace(FIRST_CYCLE, learning_rate=0.005, muon_rate_factor=3.0)
 CIFAR_RESIDUAL = Row(
     "cifar10",
     Architecture((), "all-spiking", convolutions="32,pool,64,64,pool,128,res,pool,res,global"),
     FIRST_CYCLE,
     seeds=1,
-    second_cycle=replace(FIRST_CYCLE, epochs=6, seed=1, learning_rate=0.005, muon_rate_factor=3.0),
+    later_cycles=(replace(LATER_CYCLE, epochs=6, seed=1), replace(LATER_CYCLE, epochs=12, seed=2)),
 )
-SHORT_RESIDUAL = CIFAR_RESIDUAL._replace(recipe=Recipe(epochs=2), samples=10_000, second_cycle=None)
+SHORT_RESIDUAL = CIFAR_RESIDUAL._replace(recipe=Recipe(epochs=2), samples=10_000, later_cycles=())
 FASHION_STEADY = Row(
     "fashion-mnist",
     Architecture((256,), "all-spiking", convolutions="32,pool,64,64,pool"),
@@ -154,9 +155,8 @@ def measure(name: str) -> list[str]:
             layer.requires_grad_(False)
         augment = lab.Shift(row.shift, (28, 28)) if row.shift else None
         kept = Path(folder, f"{name}-{seed}") if (folder := os.environ.get("NETWORKS")) else None
-        lab.train(briefly_tested, network, replace(row.recipe, seed=seed), augment=augment, checkpoint=kept)
-        if row.second_cycle:
-            lab.train(briefly_tested, network, row.second_cycle, augment=augment, checkpoint=kept)
+        for recipe in (replace(row.recipe, seed=seed), *row.later_cycles):
+            lab.train(briefly_tested, network, recipe, augment=augment, checkpoint=kept)
         if kept:
             save(network, f"{kept}.safetensors")
         accuracies.append(lab.accuracy(network, data.test))
