@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 from hypothesis import settings
@@ -7,6 +9,8 @@ from firstspike.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+# Each full collection searches all the objects of torch, Numba and the tests.
+gc.set_threshold(20_000)
 # Whether a test is the first to need a kernel must not show in what it prints.
 NOTICE.seconds_left = 10**6
 
