@@ -387,3 +387,12 @@ def test_no_population_of_a_simulator_drifts_from_the_exact_spikes(step):
     for name, exact in stimulus.expected.items():
         errors = replay.times[name] - exact
         assert errors[errors.isfinite()].median().abs() < step
+
+
+def test_a_late_input_that_cancels_the_current_does_not_shift_the_simulated_spike():
+    network = nn.Sequential(
+        fs.SteadyLayer.from_values([[1.0]], [2.0], [1.0], 0.0),
+        fs.SteadyLayer.from_values([[-0.999]], [0.5], [1.0], 0.123),
+    )
+    export = fs.to_nir(network, 0.01)
+    assert export.replay(export.stimulus([[0.5]])).errors["spikes1"] <= 1

@@ -20,6 +20,7 @@ from firstspike.deploy._nir.graph import DT, INPUT, ConvolutionLayout, GraphBuil
 HELD_CONSTANTS = 40
 """An inhibition that decays keeps its neuron from firing again for this many of the longer time constant."""
 _SHARE_TO_HOLD = 0.75
+_LEAST_SHARE_OF_CURRENT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class Translation:
         self.sources = [SpikeSource(INPUT, np.arange(self._inputs), 0, 0.5)]
         self.clocks: list[float] = []
         """When each clock's channel must spike."""
-        self._counts_from_first_clock = False
+        self._current_clocks: list[float] = []
         self.longest_run = MAX_STEPS
         self.rest: dict[str, dict[str, Floats]] = {}
         """For each population whose padding spikes, the times of rest of each source's channels."""
@@ -151,6 +152,16 @@ class Translation:
                 return source
         return None
 
+    def start(self, earliest: Tensor) -> Tensor:
+        """The time of step 0, for samples whose first spike or clock comes at these times.
+
+        The first steady current starts exactly on a step, so that the rounding of the others is known.
+        """
+        if not self._current_clocks:
+            return earliest
+        first = self._current_clocks[0]
+        return first - ((first - earliest) / self.step).ceil() * self.step
+
     def finish(self, outputs: Indices, metadata: dict[str, Any]) -> Any:
         builder, last = self._builder, self.sources[-1]
         if np.array_equal(last.nodes, outputs):
@@ -212,8 +223,9 @@ class Translation:
         if onset is not None:
             drives = [*drives, self._steady_current(name, gains[:, -1], drives[0])]
             self.clocks.append(onset - max(source.offset for source in heard) * self.step)
+            self._current_clocks.append(self.clocks[-1])
             if not is_bounded and neurons.deadline is None:
-                offset, self._counts_from_first_clock = self._steady_offset(gains, offsets), True
+                offset = self._steady_offset(gains, offsets)
         if neurons.deadline is not None:
             # Enough for a potential that inhibition has lowered during the longest run.
             clock, most = self._clock(name, 2 - 2 * MAX_STEPS * gains.clip(max=0).sum(1), drives[0])
@@ -230,17 +242,12 @@ class Translation:
         That clock is rounded to a step, and spikes that skip layers come late beside the others. Left in,
         the shift would put the next layer's current out of time with its inputs.
         """
-        phase = (self.clocks[-1] - self.clocks[0]) / self.step
+        phase = (self._current_clocks[-1] - self._current_clocks[0]) / self.step
         lateness = np.append(offsets.max() - offsets, round(phase) - phase)
-        rising = gains[gains.sum(1) > 0]
+        # Neurons whose inputs cancel their current fire before those are all in, if at all.
+        rising = gains[gains.sum(1) > _LEAST_SHARE_OF_CURRENT * abs(gains[:, -1])]
         shift = np.median(rising @ lateness / rising.sum(1)) if len(rising) else 0
         return float(offsets.max() + 0.5 - shift)
-
-    def start(self, earliest: Tensor) -> Tensor:
-        """The time of step 0, for samples whose first spike or clock comes at these times."""
-        if not self._counts_from_first_clock:
-            return earliest
-        return self.clocks[0] - ((self.clocks[0] - earliest) / self.step).ceil() * self.step
 
     def _steady_current(self, name: str, gains: Floats, like: str) -> str:
         """A drive of exactly these gains from the next clock's channel."""
