@@ -396,3 +396,12 @@ def test_a_late_input_that_cancels_the_current_does_not_shift_the_simulated_spik
     )
     export = fs.to_nir(network, 0.01)
     assert export.replay(export.stimulus([[0.5]])).errors["spikes1"] <= 1
+
+
+@pytest.mark.parametrize(("places", "batch"), [(49, 128), (49, 18), (25, 128), (9, 128)])
+def test_the_spread_of_flattened_images_does_not_follow_the_size_of_the_batch(places, batch):
+    t = torch.rand(1000, 32, places)
+    # The corner of each channel is blank, so a sample that met only corners would be off.
+    t[:, :, 0] = 0.5 + t[:, :, 0] / 100
+    few, many = (spread_of(one.flatten(1), torch.ones(())) for one in (t[:batch], t))
+    torch.testing.assert_close(few, many, atol=0.01, rtol=0)

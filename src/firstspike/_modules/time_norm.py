@@ -138,12 +138,16 @@ class SumTiming(TimingRule):
 def _some_pixels(t: Tensor) -> Tensor:
     """Lay a batch out as `[pixels, channels]`. Of many pixels, an even sample gives the same statistics."""
     pixels, places = t.movedim(1, -1).flatten(0, -2), math.prod(t.shape[2:])
-    stride = max(1, len(pixels) // _SAMPLED_PIXELS)
-    # The sample must go through all places of the image.
-    while math.gcd(stride, places) > 1:
-        stride += 1
+    stride = _stride_through(places, max(1, len(pixels) // _SAMPLED_PIXELS))
     # Sparse spikes might all be missed.
     return pixels[::stride] if stride > 1 and (pixels[::stride] < math.inf).any() else pixels
+
+
+def _stride_through(period: int, least: int) -> int:
+    """The first stride from `least` on that meets every place of a period, such as a row or an image."""
+    while math.gcd(least, period) > 1:
+        least += 1
+    return least
 
 
 def spread_of(t: Tensor, usual: Tensor) -> tuple[Tensor, Tensor]:
@@ -157,8 +161,7 @@ def spread_of(t: Tensor, usual: Tensor) -> tuple[Tensor, Tensor]:
     # Before a bad value can reach the running averages.
     if len(spikes) and not spikes.min() > -math.inf:
         raise ValueError("t holds NaN or -inf; a spike time is finite, or +inf for no spike")
-    # With an odd stride, the sample goes through all the channels of most layers.
-    sampled = spikes[:: len(spikes) // _SAMPLED_TIMES | 1]
+    sampled = spikes[:: _stride_through(max(1, t.shape[-1]), len(spikes) // _SAMPLED_TIMES | 1)]
     if not len(sampled := sampled[sampled < math.inf]) and not len(sampled := spikes[spikes < math.inf]):
         raise ValueError("no spike reaches a normalised layer in this batch; check that the inputs spike")
     ordered = sampled.sort().values
