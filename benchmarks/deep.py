@@ -13,7 +13,7 @@ from firstspike._modules.hardware import Hardware
 
 _SAMPLES_FOR_SHARES, _SAMPLES_ON_A_GRID, _BATCH = 16, 1000, 100
 _TIME_STEPS = (0.008, 0.004, 0.002, 0.001, 0.0005)
-_SIMULATOR_STEP = 0.001
+_SIMULATOR_STEP = 0.0004
 
 
 def main(path: str, source: str, simulated: str = "100") -> None:
